@@ -1,0 +1,1 @@
+"""The `pigeon` command: parses, calls, prints."""

@@ -1,0 +1,1 @@
+"""Staging, the sandbox, process lifetime, output capture and egress."""

@@ -1,0 +1,1 @@
+"""The part of the box that works for its owner."""

@@ -1,0 +1,1 @@
+"""The owner's line: paging, approval and chat."""

@@ -1,0 +1,1 @@
+"""The wire format: pure functions, with no I/O and the clock passed in."""

@@ -1,0 +1,1 @@
+"""The SQLite database that is the runner's only truth."""

@@ -1,0 +1,1 @@
+"""Pipes that carry text in and out. None of them sees a signing key."""
