@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.runners import Runner
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
@@ -46,3 +48,17 @@ def third_party():
     if not (folder := os.environ.get("PIGEON_TEST_DATA")):
         pytest.skip("set PIGEON_TEST_DATA to a folder that holds openapi/ and sigstore/")
     return Path(folder)
+
+
+@pytest.fixture
+def make_runner(tmp_path_factory):
+    """Starts real runners, and stops them after the test."""
+    runners = []
+
+    def make(start=True, **options):
+        runners.append(Runner(tmp_path_factory.mktemp("box") / "runner", **options))
+        return runners[-1].start() if start else runners[-1]
+
+    yield make
+    for runner in runners:
+        runner.stop()

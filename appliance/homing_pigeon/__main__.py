@@ -1,0 +1,3 @@
+from homing_pigeon.cli.main import main
+
+main()

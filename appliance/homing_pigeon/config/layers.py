@@ -1,0 +1,116 @@
+"""Turning the profile, the file and the environment into one tree of values, and noting where each came from."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from homing_pigeon.config.settings import Settings
+
+ENV_PREFIX = "PIGEON_"
+MAX_DEPTH = 8
+SECRET_KEYS = (
+    *("shared_secret", "mailbox_password", "oauth_client_secret", "oauth_refresh_token"),
+    *("transport_nats.password", "transport_nats.token", "dri.telegram_bot_token"),
+)
+
+# The reference runner's keys for things that we do not offer, each with the values that ask for nothing.
+_NOTHING: tuple[object, ...] = (None, False, "", "off", [], {})
+_NOT_OFFERED = (
+    *("dag_mode", "require_review", "worker_allowlist", "worker_compartments", "review_patterns_extra"),
+    *("inference.artifact_scan", "inference.yara_rules", "security.modes.job_user"),
+)
+_NO_EFFECT = (
+    *("task_timeout", "protocol_v2", "verbose", "transport_file.extension_poll_interval_sec"),
+    *("security.modes.policy_env", "security.modes.policy_files", "security.modes.policy_args"),
+)
+
+
+class Layers:
+    """Later layers win. Problems gather in `faults`, so that all can be reported at once."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.sources: dict[str, str] = {}
+        self.faults: list[str] = []
+        self.ignored: list[str] = []
+        self.secret_files: list[Path] = []
+
+    def add(self, tree: Mapping[str, Any], source: str, folder: Path = Path()) -> None:
+        """`folder` is where the layer's relative secret files are."""
+        leaves = dict(_leaves(tree, ()))
+        for path, value in leaves.items():
+            key = ".".join(path)
+            if (secret := _secret_named_by(path)) is not None:
+                if value and leaves.get(secret):
+                    self.faults.append(f"{key}: {'.'.join(secret)} is set too; keep one of them")
+                elif value:
+                    self._read_secret(secret, folder / Path(str(value)).expanduser(), key, source)
+            elif retired := next((old for old in _NOT_OFFERED + _NO_EFFECT if f"{key}.".startswith(f"{old}.")), None):
+                self._retire(retired, value)
+            elif not (key in SECRET_KEYS and value in ("", None)):
+                self._set(path, value, source)
+
+    def add_environment(self, environ: Mapping[str, str]) -> None:
+        """`PIGEON_MAX_RESULT_VIEW=summary`, `PIGEON_METRICS__PORT=9464`, `PIGEON_TRANSPORTS='["file"]'`."""
+        known = [*Settings.model_fields, *(f"{key}_file" for key in SECRET_KEYS), "additional_secrets_files"]
+        for name in sorted(name for name in environ if name.startswith(ENV_PREFIX)):
+            path = name.removeprefix(ENV_PREFIX).lower().split("__")
+            if path[0] not in known:
+                for near in difflib.get_close_matches(path[0], known, 1, 0.85):
+                    self.faults.append(f"{name}: not a setting; did you mean {ENV_PREFIX}{near.upper()}?")
+                continue
+            value: Any = environ[name]
+            if value.lstrip().startswith(("[", "{")) and ".".join(path) not in SECRET_KEYS:
+                try:
+                    value = json.loads(value)
+                except (ValueError, RecursionError):
+                    self.faults.append(f"{name}: starts like JSON but is not valid JSON")
+                    continue
+            for part in reversed(path):
+                value = {part: value}
+            self.add(value, f"environment ({name})")
+
+    def _set(self, path: tuple[str, ...], value: Any, source: str) -> None:
+        parent = self.values
+        for part in path[:-1]:
+            if not isinstance(parent.get(part), dict):
+                parent[part] = {}
+            parent = parent[part]
+        if value != {} or not isinstance(parent.get(path[-1]), dict):
+            parent[path[-1]] = value
+            self.sources[".".join(path)] = source
+
+    def _read_secret(self, path: tuple[str, ...], file: Path, key: str, source: str) -> None:
+        try:
+            self._set(path, file.read_text(encoding="utf-8-sig").strip(), source)
+            self.secret_files.append(file.absolute())
+        except (OSError, ValueError) as error:
+            # The value is not shown: it may be the secret itself, put under the wrong key.
+            self.faults.append(f"{key}: cannot read that file ({getattr(error, 'strerror', 'not UTF-8 text')})")
+
+    def _retire(self, key: str, value: Any) -> None:
+        if key in _NOT_OFFERED and value not in _NOTHING:
+            self.faults.append(f"{key}: this runner would not enforce it; remove it, and see docs/settings.md")
+        elif key not in self.ignored:
+            self.ignored.append(key)
+
+
+def _leaves(tree: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in tree.items():
+        if name.startswith("_"):
+            continue
+        if isinstance(value, dict) and len(above) < MAX_DEPTH:
+            yield (*above, name), {}
+            yield from _leaves(value, (*above, name))
+        else:
+            yield (*above, name), value
+
+
+def _secret_named_by(path: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The secret that a `..._file` key stands for."""
+    if path[0] == "additional_secrets_files":
+        return ("additional_secrets", *path[1:]) if path[1:] else ()
+    key = ".".join(path)
+    return tuple(key[:-5].split(".")) if key.endswith("_file") and key[:-5] in SECRET_KEYS else None

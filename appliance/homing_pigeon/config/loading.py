@@ -1,0 +1,77 @@
+"""From a path to checked settings. The environment beats the file, which beats the profile."""
+
+import os
+import stat
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from homing_pigeon.config.faults import mail_faults, meaning_faults, secret_faults, shape_faults
+from homing_pigeon.config.file import default_config_path, read_config
+from homing_pigeon.config.layers import Layers
+from homing_pigeon.config.profiles import read_profile
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: Settings
+    path: Path  # may not exist, when all comes from the environment
+    sources: Mapping[str, str]  # where each dotted key that is not at its default came from
+    warnings: tuple[str, ...]
+    secret_files: tuple[Path, ...]
+
+
+def load(path: Path | None = None) -> Loaded:
+    """A path that is given must exist. The default one need not, since the environment can supply everything."""
+    chosen = (path or default_config_path()).expanduser().absolute()
+    exists = path is not None or os.path.lexists(chosen)
+    layers = _stack(read_config(chosen) if exists else {}, os.environ, chosen.parent)
+    warnings = _check_mode(chosen) if exists else []
+    settings = _validate(layers, f"The settings in {chosen}" if exists else f"With no config at {chosen}, the settings")
+    if layers.ignored:
+        warnings.append(f"these settings have no effect in this runner: {', '.join(layers.ignored)}")
+    return Loaded(settings, chosen, layers.sources, tuple(warnings), tuple(layers.secret_files))
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    return load(path).settings
+
+
+def parse_settings(config: Mapping[str, Any]) -> Settings:
+    """Settings from what a file would hold, with its profile but without the environment."""
+    return _validate(_stack(config, {}, Path()), "The settings")
+
+
+def _stack(config: Mapping[str, Any], environ: Mapping[str, str], folder: Path) -> Layers:
+    layers = Layers()
+    named = environ.get("PIGEON_PROFILE", config.get("profile", environ.get("PIGEON_DEFAULT_PROFILE")))
+    if profile := str(named or "").strip().lower():
+        layers.add(read_profile(profile) | {"profile": profile}, f"profile {profile}")
+    layers.add(config, "config file", folder)
+    layers.add_environment(environ)
+    return layers
+
+
+def _validate(layers: Layers, what: str) -> Settings:
+    faults = [*layers.faults, *secret_faults(layers.values), *mail_faults(layers.values)]
+    try:
+        settings = Settings.model_validate(layers.values)
+    except ValidationError as invalid:
+        faults += shape_faults(invalid)
+    else:
+        faults += meaning_faults(settings)
+    if faults:
+        raise ConfigError("\n  - ".join([f"{what} cannot be used:", *faults]))
+    return settings
+
+
+def _check_mode(path: Path) -> list[str]:
+    mode = path.stat().st_mode if os.name == "posix" else 0
+    if mode & stat.S_IWOTH and stat.S_ISREG(mode):
+        raise ConfigError(f"Anyone on this machine can change {path}. Run: chmod 600 {path}")
+    return [f"others can read {path}; run: chmod 600 {path}"] if mode & 0o077 else []

@@ -1,0 +1,120 @@
+"""A job's output on disk: the head and the tail of each stream, under a cap, readable while it grows.
+
+A stream is a row of files named `<stream>.<offset of their first byte>`. The oldest of the tail's files is deleted
+as a new one starts, so the names alone tell a reader what is missing, even after a crash.
+"""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+StreamName = Literal["stdout", "stderr"]
+CHUNK_BYTES = 256 * 1024
+_TAIL_FILES = 4
+
+
+class Span(NamedTuple):
+    """A run of bytes that was kept, by offsets into the whole stream."""
+
+    start: int
+    end: int
+
+
+class StreamWriter:
+    def __init__(self, folder: Path, name: StreamName, cap: int) -> None:
+        self.size = 0
+        self._stem = folder / name
+        self._head_bytes = cap // 2
+        self._tail_file_bytes = max(1, cap // 2 // _TAIL_FILES)
+        self._tail: deque[Path] = deque()
+        self._file: int | None = None
+        self._room = 0
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            if self._file is None or self._room == 0:
+                self._file = self._next_file()
+            written = os.write(self._file, rest[: self._room])
+            self.size += written
+            self._room -= written
+            rest = rest[written:]
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def _next_file(self) -> int:
+        self.close()
+        path = self._stem.with_suffix(f".{self.size}")
+        if self.size:
+            self._tail.append(path)
+        if len(self._tail) > _TAIL_FILES:
+            self._tail.popleft().unlink()
+        self._room = self._tail_file_bytes if self.size else self._head_bytes
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+
+
+class Stream:
+    """What was kept of one stream at the moment this was made."""
+
+    def __init__(self, files: list[tuple[Span, Path]]) -> None:
+        self._files = sorted(files)
+        self.size = self._files[-1][0].end if files else 0  # all that the job wrote, kept or not
+
+    @property
+    def spans(self) -> list[Span]:
+        """One span, or the head and the tail if the middle was dropped."""
+        spans: list[Span] = []
+        for span, _ in self._files:
+            joined = spans and spans[-1].end == span.start
+            spans.append(Span(spans.pop().start, span.end) if joined else span)
+        return spans
+
+    def read(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        """The kept bytes between two offsets, in chunks. It runs over a gap without a sign: see `spans`."""
+        for span, path in self._files:
+            position, stop = max(start, span.start), span.end if end is None else min(end, span.end)
+            if position >= stop:
+                continue
+            try:
+                with path.open("rb", buffering=0) as file:
+                    file.seek(position - span.start)
+                    while chunk := file.read(min(CHUNK_BYTES, stop - position)):
+                        position += len(chunk)
+                        yield chunk
+            except FileNotFoundError:
+                return  # the job is still writing and has moved on, or the sweep came
+
+
+@dataclass(frozen=True)
+class Output:
+    """A job's folder. One that is missing reads as empty."""
+
+    folder: Path
+
+    def stream(self, name: StreamName) -> Stream:
+        return Stream([(span, path) for stream, span, path in self._files() if stream == name])
+
+    def paths(self) -> list[Path]:
+        return [path for _, _, path in self._files()]
+
+    def stored_bytes(self) -> int:
+        return sum(span.end - span.start for _, span, _ in self._files())
+
+    def _files(self) -> Iterator[tuple[str, Span, Path]]:
+        try:
+            entries = list(os.scandir(self.folder))
+        except FileNotFoundError:
+            return
+        for entry in entries:
+            stream, _, offset = entry.name.partition(".")
+            if stream in ("stdout", "stderr") and offset.isdecimal():
+                try:
+                    yield stream, Span(int(offset), int(offset) + entry.stat().st_size), Path(entry.path)
+                except FileNotFoundError:
+                    continue

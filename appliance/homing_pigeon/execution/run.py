@@ -1,0 +1,46 @@
+"""What came of running a job. None of it may leave the box except through disclosure."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from homing_pigeon.execution.output import Output, Span
+
+# Why the runner ended a job. `aborted` is for a fault of the box, such as a full disk or a quota.
+Halt = Literal["timed_out", "cancelled", "interrupted", "remediated", "aborted"]
+ENDED_BY_RUNNER = -1
+REJECTED = -2
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int
+    duration_sec: float
+    signal: int | None = None
+    halt: Halt | None = None
+    detail: str | None = None  # the runner's own words on a halt; holds nothing that the job made
+
+
+@dataclass(frozen=True)
+class StepRun:
+    name: str
+    status: Literal["ok", "failed", "check_failed", "skipped"]
+    exit_code: int | None = None
+    duration_sec: float = 0
+    stdout: Span = Span(0, 0)  # noqa: RUF009 - a tuple
+    stderr: Span = Span(0, 0)  # noqa: RUF009 - a tuple
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    name: str
+    content: bytes | None
+    omitted: str | None = None  # why there is no content
+
+
+@dataclass(frozen=True)
+class Run:
+    ending: Ending
+    output: Output
+    steps: tuple[StepRun, ...] = ()
+    files: tuple[OutputFile, ...] = ()
+    refused_hosts: tuple[str, ...] = ()  # the job chose these names, so they are output too

@@ -1,0 +1,21 @@
+"""The two ways in which the other side can be wrong. They differ in whether it earns an answer."""
+
+from typing import Literal
+
+Silence = Literal["too_large", "bad_subject", "unsigned", "bad_signature", "undecryptable", "relabelled", "expired"]
+
+
+class Unverified(Exception):
+    """Nothing shows that a key holder meant to send this now. It is never answered."""
+
+    def __init__(self, reason: Silence, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Rejection(Exception):
+    """A key holder asked for something that will not be done. The message goes back to them, signed."""
+
+    def __init__(self, detail: str, reason: str = "invalid") -> None:
+        super().__init__(detail)
+        self.reason = reason

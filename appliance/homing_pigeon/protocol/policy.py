@@ -1,0 +1,135 @@
+"""What one key may ask for. A constraint that is written is enforced."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.protocol.fields import Kind, Seconds, Sha384, Word
+from homing_pigeon.protocol.messages import Job
+
+Approval = Annotated[Literal["off", "flagged", "always"], Word]
+
+# Variables that make an interpreter or the loader run code that is not in the script.
+DANGEROUS_ENV = (
+    *("LD_*", "DYLD_*", "GCONV_PATH", "GLIBC_TUNABLES", "PATH", "HOME", "IFS", "ENV", "CDPATH", "ZDOTDIR"),
+    *("BASH_*", "BASHOPTS", "SHELLOPTS", "PS4", "PROMPT_COMMAND", "PERL5*", "PERLLIB", "RUBYOPT", "RUBYLIB"),
+    *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONUSERBASE", "PYTHONWARNINGS", "PYTHONBREAKPOINT"),
+    *("NODE_OPTIONS", "NODE_PATH", "*JAVA_OPTIONS", "JAVA_TOOL_OPTIONS", "GIT_CONFIG*", "GIT_SSH*", "GIT_EXEC_PATH"),
+)
+
+
+def matches_whole(pattern: str, text: str) -> bool:
+    """The pattern is the owner's but the text is a sender's, so the match takes linear time."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.fullmatch(pattern, text, options) is not None
+    except re2.error:
+        raise ValueError("not a valid RE2 regular expression") from None
+
+
+def _compiles(pattern: str) -> str:
+    matches_whole(pattern, "")
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+class KeyPolicy(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    allowed_kinds: list[Annotated[Kind, Word]] | None = Field(None, description="Kinds of job that it may send.")
+    allowed_interpreters: list[str | list[str]] | None = Field(
+        None, description="A name allows that program with no flags; a list allows exactly that command."
+    )
+    max_timeout_sec: Seconds | None = Field(None, description="The longest timeout that it may ask for.")
+    allowed_script_sha384: list[Sha384] | None = Field(
+        None, description="Only these scripts run, with no interpreter, env, files or workspace that is not listed."
+    )
+    allowed_env: list[str] | None = Field(None, description="Variables that it may set. `*` is a wildcard.")
+    denied_env: list[str] = Field([], description="Variables that it may not set.")
+    allow_dangerous_env: bool = Field(False, description="Allow variables that inject code, such as `LD_PRELOAD`.")
+    allowed_files: list[str] | None = Field(None, description="File names that it may send. `*` is a wildcard.")
+    allow_file_urls: bool = Field(True, description="Whether it may have the runner download files and scripts.")
+    max_args: int | None = Field(None, ge=0, description="The most arguments that a job may have.")
+    args_pattern: Pattern | None = Field(None, description="Each argument must match this whole.")
+    allowed_recipes: list[str] | None = Field(
+        None, description="Recipes that it may run. Unless `allowed_kinds` says more, it can then run nothing else."
+    )
+    allowed_workspaces: list[str] | None = Field(None, description="Workspaces and offered folders that it may use.")
+    allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
+    approval: Approval | None = Field(None, description="Replaces the box's `approval` for this key.")
+
+    def check_kind(self, kind: object) -> None:
+        allowed = self.allowed_kinds
+        if allowed is None and self.allowed_recipes is not None:
+            allowed = ["recipe", "ping"]
+        _require(allowed is None or kind in allowed, f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
+
+    def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
+        """Everything that can be told before a download."""
+        self.check_kind(job.kind)
+        if job.kind == "ping":
+            return
+        if job.kind == "recipe":
+            _require(_listed(job.recipe, self.allowed_recipes), f"run the recipe {job.recipe} (allowed_recipes)")
+        else:
+            self.check_interpreter(job.interpreter or default_interpreter, default_interpreter)
+        _require(
+            self.max_timeout_sec is None or (job.timeout_sec or 0) <= self.max_timeout_sec,
+            f"ask for a timeout over {self.max_timeout_sec} s (max_timeout_sec)",
+        )
+        _require(self.max_args is None or len(job.args) <= self.max_args, f"pass over {self.max_args} args (max_args)")
+        for arg in job.args if self.args_pattern is not None else ():
+            _require(matches_whole(self.args_pattern or "", arg), f"pass the argument {arg[:80]!r} (args_pattern)")
+        self._check_surroundings(job)
+
+    def check_interpreter(self, command: Sequence[str], default_interpreter: Sequence[str]) -> None:
+        allowed = self.allowed_interpreters
+        if allowed is None and self.allowed_script_sha384 is not None:
+            allowed = [list(default_interpreter)]  # or `sh -c anything` would run beside the pinned script
+        commands = [[entry] if isinstance(entry, str) else entry for entry in allowed or ()]
+        _require(
+            allowed is None or list(command) in commands,
+            f"use the interpreter {' '.join(command)[:80]!r} (allowed_interpreters)",
+        )
+
+    def check_scripts(self, scripts: Iterable[bytes]) -> None:
+        for script in scripts if self.allowed_script_sha384 is not None else ():
+            digest = hashlib.sha384(script).hexdigest()
+            _require(digest in (self.allowed_script_sha384 or ()), "run this script (allowed_script_sha384)")
+
+    def _check_surroundings(self, job: Job) -> None:
+        unlisted: list[str] | None = [] if self.allowed_script_sha384 is not None else None
+        env, files, workspaces = (
+            unlisted if allowed is None else allowed
+            for allowed in (self.allowed_env, self.allowed_files, self.allowed_workspaces)
+        )
+        for name in job.env:
+            _require(_listed(name, env), f"set {name} (allowed_env)")
+            _require(
+                not _listed(name.upper(), [denied.upper() for denied in self.denied_env]), f"set {name} (denied_env)"
+            )
+            _require(self.allow_dangerous_env or not _listed(name, DANGEROUS_ENV), f"set {name} (allow_dangerous_env)")
+        for file in job.files:
+            _require(_listed(file.name, files), f"send the file {file.name} (allowed_files)")
+        downloads = job.script_url or any(file.url for file in job.files)
+        _require(self.allow_file_urls or not downloads, "have the runner download anything (allow_file_urls)")
+        if job.workspace:
+            _require(_listed(job.workspace, workspaces), f"use the workspace {job.workspace} (allowed_workspaces)")
+
+
+def _listed(name: str | None, patterns: Sequence[str] | None) -> bool:
+    return patterns is None or any(fnmatchcase(name or "", pattern) for pattern in patterns)
+
+
+def _require(allowed: bool, deed: str) -> None:
+    if not allowed:
+        raise Rejection(f"this key may not {deed}", "policy")

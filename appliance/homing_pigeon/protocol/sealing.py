@@ -1,0 +1,118 @@
+"""Sealing a message, and the only way to open one: verify the envelope, decrypt, verify what was inside."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA384
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from pydantic_core import from_json
+
+from homing_pigeon.protocol.errors import Unverified
+from homing_pigeon.protocol.keys import Key, Keyring
+from homing_pigeon.protocol.signing import Signed, compact, sign, signed_objects
+
+ALGORITHM = "aes-256-gcm/hkdf-sha384"
+NONCE_BYTES = 12
+
+# What mail clients add when they wrap, flow or quote: white space, zero-width breaks and quote marks.
+_MAIL_DAMAGE = re.compile(r"[\s>\u200b\u00ad]+")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A message that one of our keys signed."""
+
+    key: Key
+    key_id: str  # the name that the sender used, under which the reply is sealed
+    sealed: bool
+    text: bytes
+    payload: dict[str, Any]  # empty if the signed text is not valid JSON
+
+    @cached_property
+    def digest(self) -> str:
+        """The message's identity, whatever its JSON style: the protocol's `received_digest`."""
+        return hashlib.sha384(compact(self.payload, sort_keys=True).encode() if self.payload else self.text).hexdigest()
+
+
+def seal(payload: Mapping[str, Any], secret: str, ident: str, key_id: str = "", nonce: bytes | None = None) -> str:
+    """Pass `nonce` only to reproduce a test vector."""
+    nonce = nonce or os.urandom(NONCE_BYTES)
+    ciphertext = _cipher(secret, nonce).encrypt(nonce, sign(payload, secret).encode(), _bound_to(ident, key_id))
+    box = {"alg": ALGORITHM, "nonce": base64.b64encode(nonce).decode(), "ct": base64.b64encode(ciphertext).decode()}
+    return sign({"hp_enc": box} | ({"key_id": key_id} if key_id else {}), secret)
+
+
+def open_message(body: str, ident: str, keys: Keyring) -> Opened:
+    """Open the signed object in `body`, which came under a subject with the id `ident`. Raises Unverified."""
+    failure = Unverified("unsigned", "it holds no signed object")
+    for signed in _candidates(body):
+        try:
+            return _open(signed, ident, keys)
+        except Unverified as error:
+            failure = error if failure.reason != "undecryptable" else failure
+    raise failure
+
+
+def _candidates(body: str) -> Iterator[Signed]:
+    yield from signed_objects(body)
+    for signed in signed_objects(_MAIL_DAMAGE.sub("", body)):
+        if b'"hp_enc":' in signed.text:
+            yield signed
+            # Most JSON libraries put a space after each separator unless told otherwise.
+            yield Signed(signed.text.replace(b'":', b'": ').replace(b',"', b', "'), signed.signature)
+
+
+def _open(signed: Signed, ident: str, keys: Keyring) -> Opened:
+    # Every key is tried, since reading `key_id` first would mean parsing what has not verified.
+    key = next((key for key in keys if signed.made_with(key.secret)), None)
+    if key is None:
+        raise Unverified("bad_signature", "no key of ours made its signature")
+    outer = _parse(signed.text)
+    key_id = outer.get("key_id") or ""
+    _check_name(key_id, key)
+    if "hp_enc" not in outer:
+        return Opened(key, key_id, False, signed.text, outer)
+    inner = next(signed_objects(_decrypt(outer["hp_enc"], key.secret, ident, key_id)), None)
+    if inner is None or not inner.made_with(key.secret):
+        raise Unverified("bad_signature", "the text inside the envelope is not signed with the envelope's key")
+    payload = _parse(inner.text)
+    _check_name(payload.get("key_id") or key_id, key)
+    return Opened(key, key_id, True, inner.text, payload)
+
+
+def _check_name(key_id: object, key: Key) -> None:
+    if not (isinstance(key_id, str) and key.answers_to(key_id)):
+        raise Unverified("bad_signature", "it names another key than the one that signed it")
+
+
+def _parse(text: bytes) -> dict[str, Any]:
+    try:
+        return dict(from_json(text, allow_inf_nan=False, cache_strings=False))
+    except ValueError:
+        return {}
+
+
+def _decrypt(box: Any, secret: str, ident: str, key_id: str) -> str:
+    try:
+        nonce, ciphertext = (base64.b64decode(box[name]) for name in ("nonce", "ct"))
+        if box["alg"] != ALGORITHM or len(nonce) != NONCE_BYTES:
+            raise ValueError("unknown algorithm")
+        return _cipher(secret, nonce).decrypt(nonce, ciphertext, _bound_to(ident, key_id)).decode()
+    except (InvalidTag, KeyError, TypeError, ValueError):
+        raise Unverified("undecryptable", "its envelope does not decrypt under the id in its subject") from None
+
+
+def _cipher(secret: str, nonce: bytes) -> AESGCM:
+    return AESGCM(HKDF(SHA384(), 32, nonce, b"homing-pigeon job-encryption v1").derive(secret.encode()))
+
+
+def _bound_to(ident: str, key_id: str) -> bytes:
+    return f"{ident}\0{key_id}\0{ALGORITHM}".encode()

@@ -1,0 +1,124 @@
+"""Opening the database, migrating it forward, and transactions that threads can share."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from homing_pigeon.errors import Unavailable
+
+FILE_NAME = "pigeon.db"
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+_ADVICE = {
+    "SQLITE_FULL": "Free some disk space; nothing that was acknowledged is lost.",
+    "SQLITE_IOERR": "Check that the disk has room and is healthy.",
+    "SQLITE_READONLY": "Make the state folder writable by this user, or change base_dir.",
+    "SQLITE_CANTOPEN": "Make the state folder writable by this user, or change base_dir.",
+    "SQLITE_BUSY": "Another program holds it; close that program.",
+    "SQLITE_CORRUPT": "It is damaged. Stop the runner and run `pigeon recover`.",
+    "SQLITE_NOTADB": "It is damaged. Stop the runner and run `pigeon recover`.",
+}
+
+
+class StoreError(Unavailable):
+    """The database cannot be read or written now."""
+
+
+class Database:
+    """One connection behind one lock. A statement outside a transaction commits alone, and is synced."""
+
+    def __init__(self, base_dir: Path) -> None:
+        self.path = base_dir / FILE_NAME
+        self._lock = threading.RLock()
+        try:
+            base_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.path.exists():  # closing any descriptor of an open database would drop SQLite's locks
+                self.path.touch(mode=0o600)
+        except OSError as error:
+            advice = _ADVICE["SQLITE_READONLY"]
+            raise StoreError(f"Cannot use the state folder {base_dir}: {error.strerror}. {advice}") from None
+        with self._explained():
+            self._connection = sqlite3.connect(self.path, timeout=10, isolation_level=None, check_same_thread=False)
+            self._connection.row_factory = sqlite3.Row
+            self._connection.executescript(
+                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608"
+            )
+        self._migrate()
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
+        with self._lock, self._explained():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    def row(self, sql: str, parameters: Parameters = ()) -> sqlite3.Row | None:
+        return next(iter(self.rows(sql, parameters)), None)
+
+    def value(self, sql: str, parameters: Parameters = ()) -> Any:
+        """The first column of the first row, or None."""
+        row = self.row(sql, parameters)
+        return None if row is None else row[0]
+
+    def execute(self, sql: str, parameters: Parameters = ()) -> int:
+        """Returns the number of rows changed."""
+        with self._lock, self._explained():
+            return self._connection.execute(sql, parameters).rowcount
+
+    @contextmanager
+    def transaction(self, *, synced: bool = True) -> Iterator[None]:
+        """Joins the caller's transaction if there is one. Unsynced work can be lost to a power cut, not to a crash."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            if not synced:
+                self.execute("PRAGMA synchronous = NORMAL")
+            try:
+                self.execute("BEGIN IMMEDIATE")
+                yield
+                self.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+                if not synced:
+                    self.execute("PRAGMA synchronous = FULL")
+
+    def _migrate(self) -> None:
+        steps = {int(path.name.partition("_")[0]): path for path in sorted(MIGRATIONS.glob("*.sql"))}
+        if self.value("PRAGMA user_version") == max(steps):
+            return
+        with self.transaction():
+            version = self.value("PRAGMA user_version")
+            if version > max(steps):
+                raise StoreError(f"{self.path} was written by a newer Homing Pigeon. Upgrade this one.")
+            for number, path in steps.items():
+                for statement in _statements(path.read_text()) if number > version else ():
+                    self.execute(statement)
+            self.execute(f"PRAGMA user_version = {max(steps)}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            if family not in _ADVICE:
+                raise
+            raise StoreError(f"Cannot use {self.path}: {error}. {_ADVICE[family]}") from None
+
+
+def _statements(script: str) -> Iterator[str]:
+    """`executescript` would commit, and a migration must be all or nothing."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,144 @@
+"""The ledger: one row for each job, which only moves forward. `received`, perhaps `held`, `started`, `finished`."""
+
+import json
+import sqlite3
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from homing_pigeon.events import Outcome
+from homing_pigeon.protocol.signing import compact
+from homing_pigeon.store.database import Database
+
+State = Literal["received", "held", "started", "finished"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How to answer a request: the way it came, under the key that it used."""
+
+    transport: str
+    key: str  # the fingerprint
+    key_id: str  # the name that the sender used
+    sealed: bool
+    route: dict[str, str] = field(default_factory=dict)  # the transport's own notes
+    reply_to: str | None = None
+
+    def dump(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def load(cls, text: str) -> "Origin":
+        return cls(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    seq: int
+    job_id: str
+    key: str
+    key_name: str
+    digest: str
+    kind: str
+    title: str
+    workspace: str | None
+    origin: Origin
+    state: State
+    outcome: Outcome | None
+    exit_code: int | None
+    reason: str | None
+    issued_at: float
+    received_at: float
+    started_at: float | None
+    finished_at: float | None
+    resent_at: float | None
+    stored_bytes: int
+    swept: bool
+
+
+class Ledger:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def folder(self, record: JobRecord) -> Path:
+        """Where its output is kept. Named by number, so that no sender's text is in a path."""
+        return self._db.path.parent / "jobs" / str(record.seq)
+
+    def find(self, job_id: str) -> JobRecord | None:
+        return next(iter(self._select("job_id = ?", job_id)), None)
+
+    def in_state(self, state: Literal["received", "held", "started"]) -> list[JobRecord]:
+        return self._select("state != 'finished' AND state = ? ORDER BY seq", state)
+
+    def count(self, state: Literal["received", "held", "started"]) -> int:
+        return int(self._db.value("SELECT count(*) FROM jobs WHERE state != 'finished' AND state = ?", (state,)))
+
+    def latest(self, limit: int) -> list[JobRecord]:
+        return self._select("NOT swept ORDER BY seq DESC LIMIT ?", limit)
+
+    def oldest_kept(self, limit: int) -> list[JobRecord]:
+        return self._select("swept = 0 AND finished_at IS NOT NULL ORDER BY finished_at LIMIT ?", limit)
+
+    def request(self, record: JobRecord) -> dict[str, Any] | None:
+        """The job as it was signed."""
+        text = self._db.value("SELECT text FROM requests WHERE seq = ?", (record.seq,))
+        return None if text is None else dict(json.loads(text))
+
+    def result(self, record: JobRecord) -> dict[str, Any] | None:
+        """The result as it was disclosed."""
+        text = self._db.value("SELECT text FROM results WHERE seq = ?", (record.seq,))
+        return None if text is None else dict(json.loads(text))
+
+    def receive(self, request: bytes, origin: Origin, **columns: str | float | None) -> JobRecord:
+        """`columns` are job_id, key_name, digest, kind, title, workspace and issued_at."""
+        with self._db.transaction():
+            (row,) = self._db.rows(
+                "INSERT INTO jobs (job_id, key, key_name, digest, kind, title, workspace, origin, state, issued_at,"
+                " received_at, stored_bytes) VALUES (:job_id, :key, :key_name, :digest, :kind, :title, :workspace,"
+                " :origin, 'received', :issued_at, :now, :size) RETURNING *",
+                columns | {"key": origin.key, "origin": origin.dump(), "now": time.time(), "size": len(request)},
+            )
+            self._db.execute("INSERT INTO requests VALUES (?, ?)", (row["seq"], request))
+        return _record(row)
+
+    def hold(self, record: JobRecord) -> bool:
+        return self._move(record, "received", "held")
+
+    def release(self, record: JobRecord) -> bool:
+        return self._move(record, "held", "received")
+
+    def start(self, record: JobRecord) -> bool:
+        """True once in a job's life, and only the caller that got True may make its process."""
+        sql = "UPDATE jobs SET state = 'started', started_at = ? WHERE seq = ? AND state = 'received'"
+        return self._db.execute(sql, (time.time(), record.seq)) == 1
+
+    def finish(
+        self, record: JobRecord, outcome: Outcome, reason: str | None, result: dict[str, Any], output_bytes: int = 0
+    ) -> bool:
+        """True once in a job's life. Call it in the transaction that queues the result."""
+        text = compact(result)
+        changed = self._db.execute(
+            "UPDATE jobs SET state = 'finished', outcome = ?, exit_code = ?, reason = ?, finished_at = ?,"
+            " stored_bytes = stored_bytes + ? WHERE seq = ? AND state != 'finished'",
+            (outcome, result["exit_code"], reason, time.time(), len(text) + output_bytes, record.seq),
+        )
+        if changed:
+            self._db.execute("INSERT INTO results VALUES (?, ?)", (record.seq, text))
+        return changed == 1
+
+    def may_resend(self, record: JobRecord, every_sec: float) -> bool:
+        sql = "UPDATE jobs SET resent_at = :now WHERE seq = :seq AND abs(:now - coalesce(resent_at, 0)) >= :every"
+        return self._db.execute(sql, {"now": time.time(), "seq": record.seq, "every": every_sec}) == 1
+
+    def _move(self, record: JobRecord, source: State, target: State) -> bool:
+        return (
+            self._db.execute("UPDATE jobs SET state = ? WHERE seq = ? AND state = ?", (target, record.seq, source)) == 1
+        )
+
+    def _select(self, clause: str, *parameters: object) -> list[JobRecord]:
+        return [_record(row) for row in self._db.rows(f"SELECT * FROM jobs WHERE {clause}", parameters)]
+
+
+def _record(row: sqlite3.Row) -> JobRecord:
+    return JobRecord(**dict(row) | {"origin": Origin.load(row["origin"]), "swept": bool(row["swept"])})

@@ -1,0 +1,73 @@
+"""Replies that are signed and waiting to leave."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from homing_pigeon.protocol.framing import Subject
+from homing_pigeon.store.database import Database
+from homing_pigeon.store.jobs import Origin
+
+
+@dataclass(frozen=True)
+class Parcel:
+    id: int
+    subject: Subject
+    body: str
+    origin: Origin
+    arrived_at: float | None
+    queued_at: float
+    attempts: int
+    shortened: bool
+
+
+class Outbox:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, subject: Subject, body: str, origin: Origin, arrived_at: float | None = None) -> None:
+        self._db.execute(
+            "INSERT INTO outbox (transport, verb, ident, origin, arrived_at, queued_at, due_at, body)"
+            " VALUES (?, ?, ?, ?, ?, ?, 0, ?)",
+            (origin.transport, subject.verb, subject.ident, origin.dump(), arrived_at, time.time(), body),
+        )
+
+    def next_due(self, transport: str, now: float) -> Parcel | None:
+        sql = "SELECT * FROM outbox WHERE transport = ? AND due_at <= ? ORDER BY due_at, id LIMIT 1"
+        if (row := self._db.row(sql, (transport, now))) is None:
+            return None
+        subject, origin = Subject(row["verb"], row["ident"]), Origin.load(row["origin"])
+        history = (row["arrived_at"], row["queued_at"], row["attempts"], bool(row["shortened"]))
+        return Parcel(row["id"], subject, row["body"], origin, *history)
+
+    def next_due_at(self, transport: str) -> float | None:
+        due_at: float | None = self._db.value("SELECT min(due_at) FROM outbox WHERE transport = ?", (transport,))
+        return due_at
+
+    def remove(self, parcel: Parcel) -> None:
+        with self._db.transaction(synced=False):  # losing this only sends the reply again
+            self._db.execute("DELETE FROM outbox WHERE id = ?", (parcel.id,))
+
+    def postpone(self, parcel: Parcel, error: str, due_at: float | None) -> None:
+        """With no `due_at` it is given up, and waits for the owner."""
+        sql = "UPDATE outbox SET attempts = attempts + 1, last_error = ?, due_at = ? WHERE id = ?"
+        self._db.execute(sql, (error, due_at, parcel.id))
+
+    def shorten(self, parcel: Parcel, body: str) -> None:
+        self._db.execute("UPDATE outbox SET body = ?, shortened = 1 WHERE id = ?", (body, parcel.id))
+
+    def hasten(self, transport: str) -> None:
+        """Make all that is waiting for its next try due now."""
+        self._db.execute("UPDATE outbox SET due_at = 0 WHERE transport = ? AND due_at > 0", (transport,))
+
+    def retry(self, ident: str | None) -> int:
+        """Start afresh with one job's replies, or all, given up or not."""
+        sql = "UPDATE outbox SET due_at = 0, attempts = 0, queued_at = :now WHERE :ident IS NULL OR ident = :ident"
+        return self._db.execute(sql, {"now": time.time(), "ident": ident})
+
+    def listing(self) -> list[dict[str, Any]]:
+        rows = self._db.rows(
+            "SELECT ident AS id, verb, transport, iif(due_at IS NULL, 'given up', 'waiting') AS state, queued_at,"
+            " attempts, last_error FROM outbox ORDER BY outbox.id"
+        )
+        return [dict(row) for row in rows]

@@ -1,0 +1,21 @@
+"""Keeping other people's text from steering a terminal, a log or a reader."""
+
+import re
+
+# Control characters, and those that reorder or hide text.
+_UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+_IN_A_BLOCK = re.compile(f"[{_UNSAFE}]")
+_IN_A_LINE = re.compile(f"[{_UNSAFE}\t\n]")
+
+
+def printable(text: str) -> str:
+    """The text with line breaks and tabs kept, and every other control character spelled out."""
+    return _IN_A_BLOCK.sub(_spell, text)
+
+
+def one_line(text: str, limit: int = 2000) -> str:
+    return _IN_A_LINE.sub(_spell, text[:limit]) + ("..." if len(text) > limit else "")
+
+
+def _spell(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()

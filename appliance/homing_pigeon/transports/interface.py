@@ -1,0 +1,124 @@
+"""What a transport is, seen from the runner (`Transport`) and from a sender (`Channel`)."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, Protocol
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.errors import Unavailable
+from homing_pigeon.events import Events
+from homing_pigeon.protocol.framing import Subject, split_text
+from homing_pigeon.store.marks import Marks
+
+
+class TransportError(Unavailable):
+    """The pipe is down for now. The work is tried again."""
+
+
+class Undeliverable(TransportError):
+    """This one message was refused for good, as when it is too large. A short one is sent in its place."""
+
+
+class Receipt(Enum):
+    RECORDED = "recorded"  # it verified, and whatever it needs is on disk: acknowledge it
+    REFUSED = "refused"  # it will never be answered: acknowledge it
+    NOT_OURS = "not ours"  # in a fleet, it is for another runner: leave it
+
+
+# Asked once a job has verified and before it is recorded, with its id and digest. The fleet's answer is that it
+# is `ours` now, that a live runner has it or has finished it (`taken`), or that its runner died (`abandoned`).
+Claim = Callable[[str, str], Literal["ours", "taken", "abandoned"]]
+
+
+@dataclass(frozen=True)
+class Incoming:
+    subject: str
+    bodies: tuple[str, ...]  # the places where the signed text may be, likeliest first
+    route: Mapping[str, str] = field(default_factory=dict)  # stored, and handed back with the reply
+    claim: Claim | None = None  # set when other runners share this pipe
+
+    @classmethod
+    def from_text(
+        cls, content: bytes, route: Mapping[str, str] | None = None, claim: Claim | None = None
+    ) -> "Incoming":
+        subject, body = split_text(content.decode(errors="replace"))
+        return cls(subject, (body,), route or {}, claim)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    subject: Subject
+    body: str
+    route: Mapping[str, str] = field(default_factory=dict)
+    reply_to: str | None = None  # from the signed request
+
+
+class Intake(Protocol):
+    """The runner, as one transport sees it."""
+
+    def accept(self, message: Incoming) -> Receipt:
+        """If this raises, nothing was recorded: do not acknowledge the message, and let the error through."""
+
+    def refuse(self, reason: Literal["too_large", "untrusted_sender", "unreadable"], detail: str) -> None:
+        """Log and count a message that the transport itself turned away."""
+
+    def alive(self) -> None:
+        """Say that the pipe works: after connecting, and after each poll or renewal."""
+
+    def wait_for_worker(self, timeout: float) -> bool:
+        """Whether a job accepted now would start at once."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a transport is built from."""
+
+    settings: Settings  # without the signing keys
+    marks: Marks  # its own durable values
+    events: Events
+    # For each key, 32 bytes derived from it for the named purpose. They cannot sign or open a message.
+    derive: Callable[[str], list[bytes]]
+
+
+class Transport(ABC):
+    """Building one checks its settings (ConfigError) and touches no network. One thread receives, another sends."""
+
+    @abstractmethod
+    def receive(self, intake: Intake, stop: threading.Event) -> None:
+        """Hand over messages until `stop` is set. After a TransportError it is called again, with back-off."""
+
+    @abstractmethod
+    def drain(self, intake: Intake, *, consume: bool) -> None:
+        """Hand over what is waiting now, and return. Without `consume`, acknowledge nothing and change nothing."""
+
+    @abstractmethod
+    def send(self, message: Outgoing) -> None:
+        """Return only once the other side has the message. Raises TransportError or Undeliverable."""
+
+    @abstractmethod
+    def check(self) -> str:
+        """For `pigeon doctor`, perhaps beside a running runner: say what works, or raise with the fix."""
+
+    def wake(self) -> None:  # noqa: B027 - needed only where `receive` blocks on something other than `stop`
+        """Called from another thread after `stop` is set, to make `receive` return."""
+
+    def close(self) -> None:  # noqa: B027 - needed only where something stays open
+        """Called after the last `send`."""
+
+
+class Channel(ABC):
+    """A sender's end of a transport. It imports nothing that only Linux has."""
+
+    @abstractmethod
+    def post(self, subject: Subject, body: str) -> None:
+        """Deliver a request, such that its reply cannot be missed. Raises TransportError."""
+
+    @abstractmethod
+    def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
+        """Yield bodies that came, or come in time, under this subject. Any may be forged or stale."""
+
+    def close(self) -> None:  # noqa: B027 - needed only where something stays open
+        """Release connections."""

@@ -1,0 +1,41 @@
+"""Finding a transport by name. Each is imported only when it is used."""
+
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+
+from cryptography.hazmat.primitives.hashes import SHA384
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.events import Events
+from homing_pigeon.protocol.keys import Key
+from homing_pigeon.store.database import Database
+from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.revocations import is_revoked
+from homing_pigeon.transports.interface import Channel, Context, Transport
+
+# Each package has `transport.open_transport(name, context)` and `channel.open_channel(name, settings, derive)`.
+_PACKAGES = {"email": "email", "file": "folder", "nats": "nats", "dtls": "dtls", "queues": "queue"}
+
+
+def open_transport(name: str, settings: Settings, db: Database, events: Events) -> Transport:
+    def derive(purpose: str) -> list[bytes]:
+        return [_derived(key, purpose) for key in settings.keyring if not is_revoked(db, key)]
+
+    context = Context(settings.without_keys(), Marks(db, f"transport.{name}."), events, derive)
+    transport: Transport = _module(name, "transport").open_transport(name, context)
+    return transport
+
+
+def open_channel(name: str, settings: Settings, key: Key) -> Channel:
+    channel: Channel = _module(name, "channel").open_channel(name, settings.without_keys(), partial(_derived, key))
+    return channel
+
+
+def _module(name: str, part: str) -> ModuleType:
+    return import_module(f"homing_pigeon.transports.{_PACKAGES.get(name, 'extension')}.{part}")
+
+
+def _derived(key: Key, purpose: str) -> bytes:
+    return HKDF(SHA384(), 32, None, f"homing-pigeon transport v1 {purpose}".encode()).derive(key.secret.encode())

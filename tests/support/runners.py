@@ -1,0 +1,88 @@
+"""A real runner in its own process, and a client that talks to it."""
+
+import os
+import socket
+import subprocess
+import sys
+from functools import cached_property
+
+from homing_pigeon.config.file import write_config
+from tests.support.boxes import base_config, wait_for
+
+SANDBOX = {"modes": {"confinement": "enforce"}}
+PIGEON = [sys.executable, "-m", "homing_pigeon"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def pigeon(*words, env=None, stdin=""):
+    command = [*PIGEON, *map(str, words)]
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, env=os.environ | (env or {}), timeout=90
+    )
+
+
+class Runner:
+    """On the folder transport unless the settings say otherwise."""
+
+    def __init__(self, folder, flags=(), env=None, **settings):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.flags, self.env = folder, flags, env or {}
+        self.config_file, self.log_file, self.state = folder / "config.json", folder / "log", folder / "state"
+        self.config = base_config(folder, local_signal_port=0, resources={"enabled": False}) | settings
+        self.process = None
+        self.reconfigure()
+
+    def reconfigure(self, **settings):
+        self.config |= settings
+        write_config(self.config_file, self.config)
+
+    def start(self, wait=True):
+        ready_before = self.log.count("ready")
+        with self.log_file.open("a") as log:
+            command = [*PIGEON, "run", "--config", self.config_file, *self.flags]
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | self.env
+            )
+        if wait:
+            wait_for(lambda: self.log.count("ready") > ready_before or self.process.poll() is not None, "the start")
+            assert self.process.poll() is None, self.log
+        return self
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self):
+        """SIGTERM first, so that extensions end with it."""
+        if "client" in vars(self):
+            self.client.close()
+        if self.process:
+            self.process.terminate()
+            try:
+                self.process.wait(3)
+            except subprocess.TimeoutExpired:
+                self.kill()
+
+    @property
+    def log(self):
+        return self.log_file.read_text() if self.log_file.exists() else ""
+
+    @cached_property
+    def client(self):
+        from homing_pigeon.sender import Client
+
+        return Client.from_config(self.config_file)
+
+    def run(self, script, **members):
+        """The verified result, as it is on the wire."""
+        return self.client.wait(self.client.submit(script, **members), timeout=60).members
+
+    def owner(self, *words, stdin=""):
+        """Run a `pigeon` command on this box."""
+        return pigeon(*words, "--config", self.config_file, env=self.env, stdin=stdin)
