@@ -1,0 +1,87 @@
+"""Real podman, and images that are built once and shared by every test process."""
+
+import fcntl
+import functools
+import os
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+BASE = "localhost/pigeon-test-base:bookworm"
+APPLIANCE = "localhost/pigeon-test-appliance:latest"
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+PROGRAMS = ("podman", "runc", "mmdebstrap")  # for `pytest.mark.needs`
+
+# crun refuses hybrid cgroups, and podman's default limits can exceed what a nested machine may grant.
+_CONTAINERS_CONF = """\
+[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+"""
+
+
+def _shared_folder():
+    folder = Path(tempfile.gettempdir()) / f"pigeon-test-images-{os.geteuid()}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@contextmanager
+def building(name):
+    """Only one process at a time builds the image of this name."""
+    with (_shared_folder() / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@functools.cache
+def _containers_conf():
+    path = _shared_folder() / "containers.conf"
+    with building("conf"):
+        if not path.exists() or path.read_text() != _CONTAINERS_CONF:
+            path.write_text(_CONTAINERS_CONF)
+    return path
+
+
+def podman_env():
+    """The whole environment for a process that calls podman."""
+    return os.environ | {"CONTAINERS_CONF": str(_containers_conf())}
+
+
+def podman(*words, check=True, stdin="", timeout=900):
+    command = ["podman", "--log-level=error", *map(str, words)]
+    done = subprocess.run(command, env=podman_env(), input=stdin, capture_output=True, text=True, timeout=timeout)
+    assert not (check and done.returncode), f"{command}\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
+    return done
+
+
+@functools.cache
+def base_image():
+    """A stand-in for Debian's slim image, made from packages so that no image registry is needed."""
+    with building("base"), tempfile.TemporaryDirectory() as folder:
+        if podman("image", "exists", BASE, check=False).returncode:
+            slim = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "info", "locale", "man")]
+            flags = ["--quiet", "--variant=minbase", "--dpkgopt=force-unsafe-io", *slim]
+            subprocess.run(["mmdebstrap", *flags, "bookworm", f"{folder}/base.tar"], check=True)
+            podman("import", f"{folder}/base.tar", BASE)
+    return BASE
+
+
+def build_flags():
+    """Flags for `podman build` on the test base. pip must trust what this machine trusts, and no image may keep it."""
+    with building("conf"):
+        (pip_conf := _shared_folder() / "pip.conf").write_text("[global]\ncert = /run/host-ca.crt\n")
+    trust = ["--volume", f"{CA_BUNDLE}:/run/host-ca.crt:ro", "--volume", f"{pip_conf}:/etc/pip.conf:ro"]
+    return ["--layers", "--pull=never", "--network=host", "--build-arg", f"BASE_IMAGE={base_image()}", *trust]
+
+
+@functools.cache
+def appliance_image():
+    """The Containerfile, built as `make image` builds it. podman's cache redoes only what a change touches."""
+    flags = build_flags()
+    with building("appliance"):
+        podman("build", *flags, "--format=docker", "--tag", APPLIANCE, CHECKOUT)
+    return APPLIANCE
