@@ -1,0 +1,62 @@
+"""Serving the metrics to Prometheus, on loopback only."""
+
+import logging
+import socketserver
+from typing import Any
+
+import psutil
+from prometheus_client import MetricsHandler
+
+from homing_pigeon.box import Box
+from homing_pigeon.errors import Unavailable
+from homing_pigeon.runner.health import Health
+from homing_pigeon.runner.metrics import build_registry
+
+log = logging.getLogger(__name__)
+
+
+def start_exporter(box: Box, health: Health) -> None:
+    """Call it before the first event is published: counters start here, at zero."""
+    metrics = box.settings.metrics
+    try:
+        server = _Server(box, health)
+    except OSError as error:
+        raise Unavailable(
+            f"The exporter cannot listen on {metrics.bind}:{metrics.port}: {error.strerror}."
+            " Is another runner using it? Set metrics.port to a free port, or to 0 for no metrics."
+        ) from None
+
+    def serve() -> None:
+        while not box.stopping.is_set():
+            server.handle_request()  # blocks, where `serve_forever` would poll
+
+    box.spawn("exporter", serve)
+    log.info("metrics at http://%s:%d/metrics", metrics.bind, metrics.port)
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, box: Box, health: Health) -> None:
+        settings = box.settings
+        self._network_is_open = settings.sandboxed and settings.security.confinement.network == "open"
+        handler = type("Handler", (MetricsHandler,), {"registry": build_registry(box, health), "timeout": 10})
+        super().__init__((settings.metrics.bind, settings.metrics.port or 0), handler)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """The sandbox's own network keeps jobs away. This turns away those that the owner gave the machine's."""
+        runner = psutil.Process()  # which makes connections for jobs: downloads, and the proxy
+        return not any(self._holds(process, client_address) for process in [runner, *runner.children(recursive=True)])
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.debug("a scrape broke off", exc_info=True)
+
+    def _holds(self, process: psutil.Process, address: tuple[str, int]) -> bool:
+        try:
+            ends = [connection.laddr for connection in process.net_connections("tcp")]
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:  # in the sandbox, a job that hides its sockets; outside it, any use of sudo
+            return self._network_is_open
+        return address in ends or (f"::ffff:{address[0]}", address[1]) in ends
