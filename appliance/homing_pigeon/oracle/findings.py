@@ -1,5 +1,6 @@
 """What the Oracle found about one job, before and while it ran. Disclosure decides how much of it is told."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +17,8 @@ class Prediction:
     repaired: bool = False
     wanted: bool = False  # it rides the result even if the job succeeds
     model_note: str | None = None
+    plain_note: str = ""  # for the narrow views: it quotes nothing that the sender did not write
+    coming_note: Future[str | None] | None = None  # the model is asked while the job runs
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,4 @@ class Findings:
     objections: tuple[str, ...] | None = None  # None: the judge is off
     prediction: Prediction | None = None
     watch: WatchReport = WatchReport()
+    plain_objections: tuple[str, ...] | None = None  # for the narrow views, where `objections` quote more

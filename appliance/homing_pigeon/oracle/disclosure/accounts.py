@@ -1,0 +1,57 @@
+"""What is remembered about a job's disclosure, and the budgets that its queries draw on."""
+
+from typing import NamedTuple
+
+from homing_pigeon.protocol.fields import View
+from homing_pigeon.store.database import Database
+
+HOUR = 3600
+
+
+class Account(NamedTuple):
+    seq: int
+    view: View
+    digest: str
+    salt: str | None
+    budget: int
+    spent: int
+    exit_code: int
+    withheld: bool
+    confined: bool | None
+    partly_watched: bool
+
+
+class Accounts:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def open(self, account: Account) -> None:
+        with self._db.transaction(synced=False):  # the commit that finishes the job syncs this too
+            self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", account)
+
+    def find(self, seq: int) -> Account | None:
+        row = self._db.row("SELECT * FROM disclosures WHERE seq = ?", (seq,))
+        return None if row is None else Account(*row)
+
+    def spend(self, seq: int, queries: int, ceiling: int) -> int:
+        """Returns what was left before. It is on disk before any answer exists, so a crash refunds nothing."""
+        with self._db.transaction():
+            left = self._db.value(
+                "SELECT max(0, min(budget, ?) - spent) FROM disclosures WHERE seq = ?", (ceiling, seq)
+            )
+            self._db.execute("UPDATE disclosures SET spent = spent + ? WHERE seq = ?", (min(queries, left or 0), seq))
+        return int(left or 0)
+
+    def admit(self, key: str, queries: int, hourly_limit: int, now: float) -> bool:
+        """Counts the queries against the key's hour if they all fit."""
+        with self._db.transaction():
+            used = self._db.value("SELECT total(queries) FROM follow_ups WHERE key = ? AND at > ?", (key, now - HOUR))
+            if used + queries > hourly_limit:
+                return False
+            self._db.execute("INSERT INTO follow_ups VALUES (?, ?, ?)", (key, now, queries))
+        return True
+
+    def sweep(self, now: float) -> None:
+        with self._db.transaction(synced=False):
+            self._db.execute("DELETE FROM follow_ups WHERE at <= ?", (now - HOUR,))
+            self._db.execute("DELETE FROM disclosures WHERE (SELECT swept FROM jobs WHERE seq = disclosures.seq)")
