@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ class Database:
     def __init__(self, base_dir: Path) -> None:
         self.path = base_dir / FILE_NAME
         self._lock = threading.RLock()
+        self._after_commit: list[Callable[[], object]] = []
         try:
             base_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.path.exists():  # closing any descriptor of an open database would drop SQLite's locks
@@ -86,9 +87,16 @@ class Database:
                 yield
                 self.execute("COMMIT")
             finally:
+                committed, self._after_commit = self._after_commit, []
                 self._connection.rollback()
                 if not synced:
                     self.execute("PRAGMA synchronous = FULL")
+        for action in committed:
+            action()
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        """Call this inside a transaction. The action runs once that has committed, outside the lock, or never."""
+        self._after_commit.append(action)
 
     def _migrate(self) -> None:
         steps = {int(path.name.partition("_")[0]): path for path in sorted(MIGRATIONS.glob("*.sql"))}

@@ -141,4 +141,5 @@ class Ledger:
 
 
 def _record(row: sqlite3.Row) -> JobRecord:
-    return JobRecord(**dict(row) | {"origin": Origin.load(row["origin"]), "swept": bool(row["swept"])})
+    columns: dict[str, Any] = dict(row) | {"origin": Origin.load(row["origin"]), "swept": bool(row["swept"])}
+    return JobRecord(**columns)

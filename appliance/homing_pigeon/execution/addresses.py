@@ -1,0 +1,75 @@
+"""Connecting on a job's behalf without letting it reach the owner's own network."""
+
+import ipaddress
+import socket
+from collections.abc import Callable, Iterable
+from ipaddress import IPv4Address, IPv6Address
+
+Address = IPv4Address | IPv6Address
+CONNECT_TIMEOUT_SEC = 15
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+# Azure's host agent has an address that looks public. Older Pythons take most of 192.0.0.0/24 for public too.
+_NOT_PUBLIC = (ipaddress.ip_network("168.63.129.16/32"), ipaddress.ip_network("192.0.0.0/24"))
+
+
+class PrivateAddress(OSError):
+    pass
+
+
+def is_public(address: Address) -> bool:
+    if isinstance(address, IPv6Address):
+        if address in _NAT64:
+            return is_public(IPv4Address(int(address) & 0xFFFFFFFF))
+        if address not in _GLOBAL_UNICAST or address.sixtofour or address.teredo:
+            return False
+    return address.is_global and not address.is_multicast and not any(address in block for block in _NOT_PUBLIC)
+
+
+class HostList:
+    """Entries are `host`, `*.domain`, an address or a network; all but a network may end in `:port`."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._entries = [_split_port(entry.strip().lower()) for entry in entries]
+
+    def names(self, host: str, port: int) -> bool:
+        host = host.lower().removesuffix(".")
+        return any(
+            host == pattern.removesuffix(".") or (pattern.startswith("*.") and host.endswith(pattern[1:]))
+            for pattern in self._for_port(port)
+        )
+
+    def covers(self, address: Address, port: int) -> bool:
+        for pattern in self._for_port(port):
+            if pattern == "localhost" and address.is_loopback:
+                return True
+            try:
+                if address in ipaddress.ip_network(pattern, strict=False):
+                    return True
+            except ValueError:
+                continue  # a name
+        return False
+
+    def _for_port(self, port: int) -> list[str]:
+        return [pattern for pattern, only_port in self._entries if only_port in (None, port)]
+
+
+def connect(host: str, port: int, permitted: Callable[[Address], bool]) -> socket.socket:
+    """Resolves once and dials the address that it checked, so that a second answer from DNS changes nothing."""
+    failure: OSError = PrivateAddress(f"{host} is a loopback, link-local or private address")
+    for *_, place in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        address = ipaddress.ip_address(place[0])
+        if permitted(getattr(address, "ipv4_mapped", None) or address):
+            try:
+                return socket.create_connection((str(address), port), CONNECT_TIMEOUT_SEC)
+            except OSError as error:
+                failure = error
+    raise failure
+
+
+def _split_port(entry: str) -> tuple[str, int | None]:
+    host, _, port = entry.rpartition(":")
+    if port.isdecimal() and host and (":" not in host or host.endswith("]")):
+        return host.strip("[]"), int(port)
+    return entry.strip("[]"), None

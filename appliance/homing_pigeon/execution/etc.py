@@ -1,0 +1,54 @@
+"""The sandbox's /etc: what everyday tools need, and nothing that tells about the machine's users or secrets."""
+
+import shutil
+import socket
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from homing_pigeon.execution.scene import Mount
+
+JOB_UID = 1000
+JOB_USER = "job"
+JOB_HOME = "/home/job"
+
+_ETC = Path("/etc")
+_COPIED = (
+    *("os-release", "debian_version", "localtime", "timezone", "services", "protocols", "mime.types", "magic"),
+    *("ld.so.conf", "ld.so.conf.d", "ld-musl-*.path", "ssl/openssl.cnf", "crypto-policies", "terminfo", "fonts"),
+    *("python3*", "java-*", "perl", "R", "texmf"),
+)
+# These change when a package is installed, so they are mounted rather than copied.
+_LIVE = ("alternatives", "ld.so.cache")
+_CERTIFICATES = ("ssl/certs", "ssl/cert.pem", "ca-certificates", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust")
+
+
+def build_etc(folder: Path, *, online: bool, resolver: bool) -> list[Mount]:
+    """Fill the empty `folder`, and return the mounts that make it /etc."""
+    written = {
+        "passwd": f"{JOB_USER}:x:{JOB_UID}:{JOB_UID}::{JOB_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+        "group": f"{JOB_USER}:x:{JOB_UID}:\nnogroup:x:65534:\n",
+        "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "gitconfig": f"[user]\n\tname = {JOB_USER}\n\temail = {JOB_USER}@localhost\n",
+    }
+    for name, text in written.items():
+        (folder / name).write_text(text)
+    for source in (found for pattern in _COPIED for found in _ETC.glob(pattern)):
+        for file in source.rglob("*") if source.is_dir() else [source]:
+            _copy_if_public(file, folder / file.relative_to(_ETC))
+    mounts = [Mount("/etc", folder)]
+    for name in (*_LIVE, *(_CERTIFICATES if online else ()), *(("resolv.conf",) if resolver else ())):
+        if (source := (_ETC / name).resolve()).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).mkdir() if source.is_dir() else (folder / name).touch()
+            mounts.append(Mount(f"/etc/{name}", source))
+    return mounts
+
+
+def _copy_if_public(source: Path, target: Path) -> None:
+    with suppress(FileNotFoundError, PermissionError):
+        mode = source.stat().st_mode
+        if stat.S_ISREG(mode) and mode & stat.S_IROTH:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)

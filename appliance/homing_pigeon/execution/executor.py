@@ -1,0 +1,131 @@
+"""Running a job's programs, one after another, into one pair of streams."""
+
+import io
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from homing_pigeon.config.sections import Confinement
+from homing_pigeon.execution.beneath import write_beneath
+from homing_pigeon.execution.lifetime import Brake, Lookout, drain, see_out
+from homing_pigeon.execution.output import Output, Span, StreamWriter
+from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
+from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Run, StepRun
+from homing_pigeon.execution.sandbox import Sandboxed
+from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.stage import SCRIPT_DIR, Site
+from homing_pigeon.execution.warden import start_guarded
+from homing_pigeon.protocol.messages import Step
+
+if TYPE_CHECKING:
+    from homing_pigeon.execution.egress import Egress
+
+NOT_FOUND = 127
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`programs` is the one script, or each step's `run` followed by its `check` if it has one."""
+
+    programs: Sequence[Program]
+    steps: Sequence[Step]
+    site: Site
+    scene: Scene
+    limits: Confinement
+    timeout_sec: float
+    retained_bytes: int
+
+
+class Execution:
+    def __init__(self, plan: Plan, brake: Brake, lookout: Lookout, egress: "Egress | None" = None) -> None:
+        self._plan, self._brake, self._lookout, self._egress = plan, brake, lookout, egress
+        self._stdout = StreamWriter(plan.site.job_folder, "stdout", plan.retained_bytes // 2)
+        self._stderr = StreamWriter(plan.site.job_folder, "stderr", plan.retained_bytes // 2)
+
+    def run(self) -> Run:
+        plan, began = self._plan, time.monotonic()
+        try:
+            if plan.steps:
+                ending, steps = self._run_steps(began + plan.timeout_sec)
+            else:
+                ending, steps = self._run_program(plan.programs[0], began + plan.timeout_sec), []
+        finally:
+            self._stdout.close()
+            self._stderr.close()
+        ending = replace(ending, duration_sec=round(time.monotonic() - began, 3))
+        refused = tuple(self._egress.refused) if self._egress else ()
+        return Run(ending, Output(plan.site.job_folder), tuple(steps), refused_hosts=refused)
+
+    def _run_steps(self, job_deadline: float) -> tuple[Ending, list[StepRun]]:
+        programs, ending, reports = iter(self._plan.programs), Ending(0, 0), []
+        for step in self._plan.steps:
+            if ending.exit_code != 0:
+                reports.append(StepRun(step.name, "skipped"))
+                continue
+            began, stdout, stderr = time.monotonic(), self._stdout.size, self._stderr.size
+            deadline = min(job_deadline, began + (step.timeout_sec or self._plan.timeout_sec))
+            ending = self._run_program(next(programs), deadline)
+            report = StepRun(step.name, "failed" if ending.exit_code else "ok")
+            if step.check is not None and ending.exit_code == 0:
+                ending = self._run_program(next(programs), deadline)
+                report = StepRun(step.name, "check_failed" if ending.exit_code else "ok")
+            spans = Span(stdout, self._stdout.size), Span(stderr, self._stderr.size)
+            reports.append(
+                StepRun(step.name, report.status, ending.exit_code, round(time.monotonic() - began, 3), *spans)
+            )
+        return ending, reports
+
+    def _run_program(self, program: Program, deadline: float) -> Ending:
+        brake = self._brake
+        try:
+            finished = None if brake.halt else self._run_to_end(program, deadline)
+        except (LaunchError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            brake.pull("aborted", f"it could not be started: {cause}; the owner can run `pigeon doctor`")
+            finished = None
+        if finished is None or brake.halt == "aborted":
+            return Ending(ENDED_BY_RUNNER, 0, None, brake.halt, brake.detail)
+        return Ending(finished.code, 0, finished.signal)
+
+    def _run_to_end(self, program: Program, deadline: float) -> Exit | None:
+        """None if the runner ended it."""
+        site, scene = self._plan.site, self._plan.scene
+        if scene.which(program.interpreter[0]) is None:
+            self._stderr.write(f"{program.interpreter[0]}: interpreter not found\n".encode())
+            return Exit(NOT_FOUND)
+        write_beneath(site.script_folder, program.file_name, io.BytesIO(program.script))
+        folder = site.script_folder if not scene.sandboxed else SCRIPT_DIR if site.lasting else scene.cwd
+        with self._started([*program.interpreter, f"{folder}/{program.file_name}", *program.args]) as (tree, pipes):
+            try:
+                halted = see_out(tree, pipes, deadline, self._brake, self._lookout)
+            except BaseException:
+                tree.kill()
+                raise
+            finally:
+                finished = tree.wait()
+        return None if halted else finished
+
+    @contextmanager
+    def _started(self, argv: list[str]) -> Iterator[tuple[ProcessTree, dict[int, StreamWriter]]]:
+        plan = self._plan
+        with ExitStack() as running:
+            with ExitStack() as starting:
+                pipes, streams = {}, []
+                for writer in (self._stdout, self._stderr):
+                    ours, theirs = os.pipe()
+                    running.callback(os.close, ours)
+                    starting.callback(os.close, theirs)
+                    pipes[ours] = writer
+                    streams.append(theirs)
+                if self._egress:
+                    argv, handoff = running.enter_context(self._egress.serving(argv))
+                    streams.append(handoff)
+                if plan.scene.sandboxed:
+                    tree: ProcessTree = Sandboxed(argv, plan.scene, plan.limits, streams, plan.site.job_folder)
+                else:
+                    tree = start_guarded(argv, plan.scene.env, plan.site.workdir, *streams)
+            running.callback(drain, pipes, self._brake)
+            yield tree, pipes

@@ -1,0 +1,58 @@
+"""Starting a command outside the sandbox, under a warden (warden_main.py) that ends its tree with it, or with us."""
+
+import marshal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from homing_pigeon.execution.process import Exit, ProcessTree
+
+_WARDEN = Path(__file__).with_name("warden_main.py")
+
+
+def start_guarded(
+    argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int, stderr: int | None = None
+) -> ProcessTree:
+    """Without `stderr`, both streams go to `stdout`."""
+    return _Guarded(argv, env, cwd, stdout, stdout if stderr is None else stderr)
+
+
+class _Guarded(ProcessTree):
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int, stderr: int) -> None:
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-I", "-S", _WARDEN, str(theirs.fileno())],
+                cwd=cwd,
+                env={},
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.root_pid = self._warden.pid
+        order = marshal.dumps((list(argv), dict(env)))
+        self._line.sendall(len(order).to_bytes(4) + order)
+
+    def fileno(self) -> int:
+        return self._line.fileno()
+
+    def terminate(self) -> None:
+        with suppress(OSError):  # it has ended
+            self._line.send(b"t")
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+
+    def wait(self) -> Exit:
+        report = b""
+        with self._line, suppress(ConnectionError):
+            report = self._line.recv(16)
+        wardens_own = self._warden.wait()
+        code = int(report) if report else wardens_own or 1
+        return Exit(128 - code, -code) if code < 0 else Exit(code)

@@ -1,0 +1,50 @@
+"""One runner to a state folder. The kernel drops the lock however its holder dies."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from homing_pigeon.errors import Unavailable
+
+_NAME = "runner.lock"
+_PATIENCE_SEC = 0.5  # `runner_is_running` holds the lock for an instant
+
+
+@contextmanager
+def sole_runner(base_dir: Path) -> Iterator[None]:
+    try:
+        base_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(base_dir / _NAME, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot write to the state folder {base_dir}: {error.strerror}."
+            " Make it writable by this user, or change base_dir."
+        ) from None
+    try:
+        patience = time.monotonic() + _PATIENCE_SEC
+        while not _take(descriptor, fcntl.LOCK_EX):
+            time.sleep(0.02)
+            if time.monotonic() > patience:
+                raise Unavailable(f"Another runner is already running on {base_dir}. Stop it, or use another base_dir.")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def runner_is_running(base_dir: Path) -> bool:
+    try:
+        with (base_dir / _NAME).open("rb") as file:
+            return not _take(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _take(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,41 @@
+"""The sender's end. It looks for replies often rather than waiting for events, which works on any system."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from homing_pigeon.atomic import write_atomically
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
+from homing_pigeon.transports.folder.layout import folders, reply_paths
+from homing_pigeon.transports.interface import Channel, TransportError
+
+
+def open_channel(_name: str, settings: Settings, _derive: Callable[[str], bytes]) -> Channel:
+    return FolderChannel(*folders(settings))
+
+
+class FolderChannel(Channel):
+    def __init__(self, inbox: Path, outbox: Path) -> None:
+        self._inbox, self._outbox = inbox, outbox
+
+    def post(self, subject: Subject, body: str) -> None:
+        name = f"{subject.verb}-{subject.ident}-{secrets.token_hex(4)}.job.txt"
+        try:
+            write_atomically(self._inbox / name, join_text(subject, body).encode(), 0o644)
+        except OSError as error:
+            raise TransportError(
+                f"Cannot write to {self._inbox}: {error.strerror}. The runner makes it when it first starts."
+            ) from None
+
+    def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
+        began = time.monotonic()
+        for path in reply_paths(self._outbox, subject.ident):
+            while not path.exists():
+                if (waited := time.monotonic() - began) >= timeout:
+                    return
+                time.sleep(min(0.002 + waited / 20, 0.25))
+            line, body = split_text(path.read_text(encoding="utf-8", errors="replace"))
+            if parse_subject(line) == subject:
+                yield body
