@@ -35,7 +35,7 @@ def ask(
 
 
 def _verdict(answer: str) -> str:
-    """The owner hides output. No filter on prose could hold against "spell it backwards", so one of three words goes."""
+    """The owner hides output. No filter on prose holds against "spell it backwards", so one of three words goes."""
     first = next(iter(re.findall(r"\w+", answer.lower())), "")
     if first not in _VERDICTS:
         raise ModelError("sanitization", "under this ceiling it may answer only yes, no or unknown")

@@ -15,6 +15,7 @@ _IS = r"""\\?["']?[ \t]*(?:=>|[:=]|[ \t])[ \t]*\\?["']?"""
 _B64 = "[A-Za-z0-9+/]"
 _TOKEN = "[A-Za-z0-9._~+/=:%-]"
 _WRAP = r"(?:\r?\n)?"
+_HEADERS = "authorization|x-api-key|x-auth-token|private-token"
 
 FORMATS = (
     ("aws_key", r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}"),
@@ -55,7 +56,7 @@ FORMATS = (
     ("bearer_token", rf"""(?i:authorization)\\?["']?[ \t]*[:=][ \t]*\\?["']?(?i:bearer|token) +({_TOKEN}+)"""),
     ("jwt", r"eyJ[\w-]{8,}(?:\.[\w-]*){2,4}"),
     ("authorization", rf"(?i:authorization){_IS}(?i:basic|bot|apikey|key|negotiate|ntlm) +({_TOKEN}{{8,}})"),
-    ("authorization", rf"""(?i:authorization|x-api-key|x-auth-token|private-token)\\?["']?: *\\?["']?({_TOKEN}{{16,}})"""),
+    ("authorization", rf"""(?i:{_HEADERS})\\?["']?: *\\?["']?({_TOKEN}{{16,}})"""),
     ("url_password", r"""://[^\s/:"'<>\[]*:([^\s/"<>]+)@[\w\[]"""),
 )  # fmt: skip
 
