@@ -1,0 +1,97 @@
+"""The config that the box gets: the owner's file, environment, flags and answers, made fit for a container."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from homing_pigeon.config.file import read_config
+from homing_pigeon.config.layers import ENV_PREFIX, Layers
+from homing_pigeon.config.loading import parse_settings
+from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.config.settings import MailSettings, Settings
+from homing_pigeon.errors import ConfigError
+from pigeon_deploy import console
+from pigeon_deploy.providers.target import EXPORTER_PORT
+from pigeon_deploy.record import Config
+
+_LOCAL_PATHS = ("folders", "extensions_dir", "workspace_root")
+_MAIL_VARIABLES = {f"{ENV_PREFIX}{key.upper()}{end}" for key in MailSettings.model_fields for end in ("", "_FILE")}
+
+
+def gather(stored: Config, file: Path | None, flags: Mapping[str, object]) -> Config:
+    """A file replaces the stored settings, except for the secret: that is ours to make, and to keep."""
+    layers = _layers(file) if file else Layers()
+    if not file:
+        layers.add(stored, "the last run")
+    layers.add_environment({name: value for name, value in os.environ.items() if name in _MAIL_VARIABLES})
+    layers.add({key: value for key, value in flags.items() if value is not None}, "flags")
+    config = _values(layers) | {"shared_secret": stored.get("shared_secret") or new_secret()}
+    _ask_for_mailbox(config)
+    return fit(config)
+
+
+def read(file: Path) -> Config:
+    return _values(_layers(file))
+
+
+def _layers(file: Path) -> Layers:
+    layers = Layers()
+    layers.add(read_config(file), str(file), file.parent)  # reads in the secret files, which the box will not have
+    return layers
+
+
+def _values(layers: Layers) -> Config:
+    if layers.faults:
+        raise ConfigError("\n  - ".join(["The settings cannot be used:", *layers.faults]))
+    return layers.values
+
+
+def _ask_for_mailbox(config: Config) -> None:
+    if not config.get("mailbox_user"):
+        config["mailbox_user"] = console.ask("The mailbox's address", otherwise="Pass --mailbox or --config.")
+    if not config.get("mailbox_password") and str(config.get("auth")).strip().lower() != "oauth":
+        otherwise = f"Set {ENV_PREFIX}MAILBOX_PASSWORD or {ENV_PREFIX}MAILBOX_PASSWORD_FILE, or pass --config."
+        config["mailbox_password"] = console.ask("Its app password", otherwise=otherwise, hidden=True)
+
+
+def fit(config: Config) -> Config:
+    """Checked, sandboxed, and with the state and the exporter where the image and the tunnel expect them."""
+    layers = Layers()
+    layers.add({"security": {"modes": {"confinement": "enforce"}}}, "defaults")
+    layers.add({key: value for key, value in config.items() if key != "base_dir"}, "the config")
+    layers.add({"profile": config.get("profile") or "hosted", "metrics": {"port": EXPORTER_PORT}}, "the image")
+    settings = parse_settings(layers.values)
+    if local := [key for key in _LOCAL_PATHS if getattr(settings, key)]:
+        raise ConfigError(f"The box cannot see this computer's folders. Remove {' and '.join(local)} from the config.")
+    if not settings.sandboxed:
+        raise ConfigError(
+            "A deployed box always sandboxes its jobs. Remove security.modes.confinement from the config."
+        )
+    return layers.values
+
+
+def route_mail(config: Config, cloud: str, blocked_ports: frozenset[int], *, insisted: bool) -> Config:
+    """Choose another way for replies to leave where the cloud blocks SMTP, and say so."""
+    settings = parse_settings(config)
+    if settings.mail_send != "smtp" or (port := _smtp_port(settings)) not in blocked_ports:
+        return config
+    blocked = f"{cloud} blocks outgoing mail on port {port}"
+    if insisted:
+        other_port = "" if 587 in blocked_ports else "--smtp-port 587, or "
+        raise ConfigError(f"{blocked}, so no reply would leave. Use {other_port}--mail-send append, gmail or graph.")
+    if settings.auth == "oauth" and _is_google(settings):
+        console.say(f"{blocked}, so replies will go through Gmail's API (mail_send: gmail).")
+        return config | {"mail_send": "gmail"}
+    console.say(
+        f"{blocked}, so replies will be put straight into {settings.mailbox_user} (mail_send: append). "
+        "They will reach only an assistant that reads that same mailbox."
+    )
+    return config | {"mail_send": "append"}
+
+
+def _smtp_port(settings: Settings) -> int:
+    return settings.smtp_port
+
+
+def _is_google(settings: Settings) -> bool:
+    return settings.oauth_provider == "google"

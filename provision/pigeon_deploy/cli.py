@@ -1,0 +1,226 @@
+"""`pigeon-deploy`: parses, calls, prints."""
+
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from homing_pigeon.cli.main import PLAIN
+from homing_pigeon.cli.printing import print_fields, print_json
+from homing_pigeon.config.file import read_config
+from homing_pigeon.errors import PigeonError, UsageError
+from pigeon_deploy import box_config, console, lifecycle, signatures
+from pigeon_deploy import options as flags
+from pigeon_deploy.options import BoxFlags, ImageFlags, MailFlags, grouped
+from pigeon_deploy.providers.digitalocean import DigitalOcean
+from pigeon_deploy.providers.fly import Fly
+from pigeon_deploy.providers.hetzner import Hetzner
+from pigeon_deploy.providers.host import Host
+from pigeon_deploy.providers.target import EXPORTER_PORT, Target, Wishes
+from pigeon_deploy.record import Kind, Record, checked_name, chosen_name
+from pigeon_deploy.ssh import Login
+from pigeon_deploy.tunnel import Tunnel
+
+TARGETS: dict[str, type[Target]] = {"fly": Fly, "hetzner": Hetzner, "digitalocean": DigitalOcean, "ssh": Host}
+
+app = typer.Typer(
+    help="Put Homing Pigeon on your own cloud account or your own machine, from a verified release.",
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    **PLAIN,
+)
+
+
+@app.command()
+@grouped
+def fly(
+    box: BoxFlags,
+    mail: MailFlags,
+    image: ImageFlags,
+    region: flags.Region = None,
+    memory: Annotated[int | None, Option(min=256, help="In MB. Default: 256.")] = None,
+    org: flags.Org = None,
+) -> None:
+    """Deploy to Fly.io, with the token in FLY_API_TOKEN."""
+    with _opened(box.name, "fly", org=org) as record:
+        _deploy(Fly(record, Wishes(region, memory_mb=memory)), box, mail, image)
+
+
+@app.command()
+@grouped
+def hetzner(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.ServerFlags) -> None:
+    """Deploy to Hetzner Cloud, with the token in HCLOUD_TOKEN."""
+    with _opened(box.name, "hetzner") as record:
+        _deploy(Hetzner(record, Wishes(**asdict(server))), box, mail, image)
+
+
+@app.command()
+@grouped
+def digitalocean(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.ServerFlags) -> None:
+    """Deploy to DigitalOcean, with the token in DIGITALOCEAN_ACCESS_TOKEN."""
+    with _opened(box.name, "digitalocean") as record:
+        _deploy(DigitalOcean(record, Wishes(**asdict(server))), box, mail, image)
+
+
+@app.command()
+@grouped
+def ssh(
+    destination: Annotated[str, Argument(metavar="USER@HOST[:PORT]")],
+    box: BoxFlags,
+    mail: MailFlags,
+    image: ImageFlags,
+    ssh_key: flags.SshKey = None,
+    host_key: flags.HostKey = None,
+    harden: Annotated[bool, Option("--harden", help="Close all but SSH, allow only keys, and update daily.")] = False,
+) -> None:
+    """Deploy to a Debian or Ubuntu machine of your own."""
+    with _opened(box.name, "ssh", login=Login.parse(destination, ssh_key)) as record:
+        record.harden |= harden
+        _deploy(Host(record, Wishes(host_key=host_key)), box, mail, image)
+
+
+@contextmanager
+def _opened(name: str, kind: Kind, *, login: Login | None = None, org: str | None = None) -> Iterator[Record]:
+    fresh = Record(name=checked_name(name), kind=kind, login=login, fly_org=org or "personal")
+    with fresh.locked():
+        stored = Record.load(name)
+        yield stored.continued_as(kind, login, org) if stored else fresh
+
+
+def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -> None:
+    record = target.record
+    stored = read_config(record.config_file) if record.config_file.exists() else {}
+    request = image.request(record, record.image.version if record.image and record.image.signed else None)
+    config = box_config.gather(stored, box.config, asdict(mail))
+    config = box_config.route_mail(config, target.title, target.blocked_mail_ports, insisted=bool(mail.mail_send))
+    lifecycle.deploy(target, config, request)
+    if not request.dry_run:
+        console.say(
+            f"Its settings and secret are in {record.config_file}\nWhoever has that secret can run jobs there. Next:\n"
+            f"  pigeon send --config {record.config_file} -c date\n  pigeon prompt --config {record.config_file}"
+        )
+
+
+def _existing(name: str | None) -> Target:
+    if not (record := Record.load(name := chosen_name(name))):
+        raise UsageError(
+            f"This computer has no record of a deployment named {name}. "
+            "If the record was lost, `pigeon-deploy destroy --from TARGET` still finds what it made."
+        )
+    return TARGETS[record.kind](record, Wishes())
+
+
+@app.command()
+def status(name: flags.Name = None, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Show what exists, and exit with 0 if the runner is healthy."""
+    facts = lifecycle.describe(_existing(name))
+    show: Any = print_json if as_json else print_fields
+    show(facts)
+    raise typer.Exit(0 if facts["healthy"] else 1)
+
+
+@app.command()
+def logs(
+    name: flags.Name = None,
+    lines: Annotated[int, Option("--lines", "-n", min=1, help="How many of the last lines.")] = 100,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing.")] = False,
+) -> None:
+    """Print the runner's log."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = _existing(name).logs_command(Path(scratch), lines, follow=follow)
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace") as reader:
+            assert reader.stdout
+            for line in reader.stdout if follow else deque(reader.stdout, lines):
+                console.say(line.rstrip("\n"))
+    raise typer.Exit(reader.returncode)
+
+
+@app.command()
+@grouped
+def upgrade(image: ImageFlags, name: flags.Name = None) -> None:
+    """Move to the latest release, keeping the state. Rolls back if it does not work."""
+    target = _existing(name)
+    with target.record.locked():
+        lifecycle.deploy(target, lifecycle.working(target.record)[1], image.request(target.record, None))
+
+
+@app.command()
+def rotate_secret(name: flags.Name = None, yes: flags.Yes = False) -> None:
+    """Give the box a new signing secret. The old one stops working."""
+    target = _existing(name)
+    if not yes:
+        console.confirm("Every assistant that has the old secret will be locked out. Go ahead?")
+    with target.record.locked():
+        lifecycle.rotate_secret(target)
+    console.say(f"The new secret is in {target.record.config_file}")
+
+
+@app.command()
+def destroy(
+    name: flags.Name = None,
+    place: Annotated[
+        str | None, Option("--from", help="If the record is lost: fly, hetzner, digitalocean or USER@HOST.")
+    ] = None,
+    org: flags.Org = None,
+    ssh_key: flags.SshKey = None,
+    host_key: flags.HostKey = None,
+    yes: flags.Yes = False,
+    dry_run: flags.DryRun = False,
+) -> None:
+    """Delete all that was made for a deployment, and nothing else."""
+    kind: Any = place.strip().lower() if place else _existing(name).record.kind
+    login = Login.parse(place, ssh_key) if place and kind not in TARGETS.keys() - {"ssh"} else None
+    with _opened(chosen_name(name), "ssh" if login else kind, login=login, org=org) as record:
+        lifecycle.destroy(TARGETS[record.kind](record, Wishes(host_key=host_key)), yes=yes, dry_run=dry_run)
+
+
+@app.command()
+def tunnel(
+    name: flags.Name = None,
+    port: Annotated[int, Option(min=0, max=65535, help="The loopback port on this computer.")] = EXPORTER_PORT,
+) -> None:
+    """Bring the box's metrics to this computer, for the dashboards."""
+    target = _existing(name)
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as scratch,  # short, because it will hold a socket
+        Tunnel(port, target.relay_command(Path(scratch))) as server,
+        suppress(KeyboardInterrupt),
+    ):
+        console.say(
+            f"The metrics of {target.record.name} are at http://127.0.0.1:{server.server_address[1]}/metrics\n"
+            "For the dashboards, run this in the checkout, and open http://127.0.0.1:3000\n"
+            "  podman compose -f appliance/dashboards/compose.yaml up\n"
+            "Ctrl-C closes the tunnel."
+        )
+        server.serve_forever()
+
+
+@app.command()
+def verify(
+    file: Annotated[Path, Argument(help="The artifact.")],
+    bundle: Annotated[Path, Option(help="Its Sigstore bundle, plain or DSSE.")],
+    identity: Annotated[str, Option(help="Who must have signed it.")],
+    issuer: Annotated[str, Option(help="Who must vouch for that identity.")],
+    offline: flags.Offline = False,
+    trusted_root: flags.TrustedRoot = None,
+) -> None:
+    """Check a file's Sigstore signature, as every deployment does."""
+    verifier = signatures.trust(trusted_root, offline=offline)
+    signatures.verify(file, bundle, identity=identity, issuer=issuer, verifier=verifier)
+    console.say(f"OK: {file} is signed by {identity}, vouched for by {issuer}")
+
+
+def run() -> None:
+    try:
+        app(prog_name="pigeon-deploy")
+    except (PigeonError, OSError) as error:
+        console.say(f"pigeon-deploy: {error}", err=True)
+        sys.exit(error.exit_code if isinstance(error, PigeonError) else 1)

@@ -1,0 +1,205 @@
+"""Deploying, changing and destroying, the same way on every target."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from homing_pigeon.config.file import read_config, write_config
+from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.errors import PigeonError, UsageError
+from pigeon_deploy import console, images, proof, releases
+from pigeon_deploy.images import Image
+from pigeon_deploy.providers.target import Health, Target, poll
+from pigeon_deploy.record import Config, Record
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which image the owner wants, and how much to ask before acting."""
+
+    version: str | None = None  # None is the latest
+    build: bool = False
+    offline: bool = False
+    allow_downgrade: bool = False
+    yes: bool = False
+    dry_run: bool = False
+
+
+def deploy(target: Target, config: Config, request: Request) -> None:
+    """Verify, show the plan, ask, create what is missing, and finish only when a job has come back."""
+    record = target.record
+    release = _verified_release(record, request)  # before any machine hears from us
+    version = release.manifest.version if release else images.checkout_version()
+    survey = target.survey()
+    if not request.allow_downgrade:
+        images.refuse_downgrade(version, survey.running)
+    image = release.image(survey.architecture, with_archive=target.needs_archive) if release else None
+
+    changes = [*survey.plan, *_changes(record, image, version, config, survey.running)]
+    console.say(f"\n{record.name} on {target.title} " + ("will get:" if changes else "is already as it should be."))
+    for change in changes:
+        console.say(f"  - {change}")
+    if request.dry_run:
+        console.say("This was a dry run: nothing was changed.")
+        return
+    if changes and not request.yes:
+        console.confirm("Go ahead?")
+
+    proof.check_mailbox(config)
+    with tempfile.TemporaryDirectory() as scratch:
+        image = image or images.build(survey.architecture, save_in=Path(scratch) if target.needs_archive else None)
+        record.save()
+        if not record.image:  # so that a run that resumes asks nothing again, and keeps the secret
+            write_config(record.config_file, config)
+        with _owning_up(target):
+            target.prepare()
+            _switch(target, image, config)
+
+
+def _verified_release(record: Record, request: Request) -> releases.Release | None:
+    if request.build:
+        if request.version:
+            raise UsageError("--build takes its version from the checkout. Leave out --version.")
+        return None
+    if not record.source:
+        console.say("No release is configured: --releases OWNER/NAME names the GitHub repository that publishes them.")
+        otherwise = "Pass --releases, or --build for an UNSIGNED image from this checkout."
+        if request.yes:  # agreeing to a plan is not agreeing to do without a signature
+            raise UsageError(f"Nothing was changed. {otherwise}")
+        console.confirm("Build an UNSIGNED image from this checkout instead?", otherwise=otherwise)
+        return None
+    release = releases.fetch(record.source, request.version, offline=request.offline)
+    version, root = release.manifest.version, record.source.trusted_root
+    console.step(f"Release {version} is signed by {record.source.identity(version)}")
+    if root:
+        console.say(f"    That is by the private trust root {root}, not by the public Sigstore.")
+    return release
+
+
+def _changes(record: Record, image: Image | None, version: str, config: Config, running: str | None) -> Iterator[str]:
+    instead = f", in place of {running}" if running else ""
+    if not image:
+        yield f"version {version} as an UNSIGNED image built from this checkout{instead}"
+    elif not record.image or record.image.id != image.id or running != version:
+        yield f"version {image}{instead}"
+    if not record.image:
+        yield f"the mailbox {config['mailbox_user']}, with a signing secret of its own"
+    elif changed := _differing_keys(read_config(record.config_file), config):
+        yield f"new values for {', '.join(changed)}"
+
+
+def _differing_keys(old: Config, new: Config) -> list[str]:
+    return sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+
+
+def rotate_secret(target: Target) -> None:
+    image, config = working(target.record)
+    _switch(target, image, config | {"shared_secret": new_secret()})
+
+
+def working(record: Record) -> tuple[Image, Config]:
+    """What last answered a job."""
+    if not record.image:
+        raise UsageError(f"{record.name} was never finished. Run `pigeon-deploy {record.kind}` again to resume.")
+    return record.image, read_config(record.config_file)
+
+
+def _switch(target: Target, image: Image, config: Config) -> None:
+    """The record changes only once a job has come back, so it always names something to roll back to."""
+    record = target.record
+    try:
+        deployed = target.run(image, config)
+        proof.send_job(config)
+    except PigeonError as failure:
+        if not record.image or (record.image.id, working(record)[1]) == (image.id, config):
+            raise
+        console.say(str(failure), err=True)
+        raise _roll_back(target) from failure
+    except KeyboardInterrupt:
+        console.say("\nThe change is half done. Run the same command again to finish it.", err=True)
+        raise
+    write_config(record.config_file, config)
+    record.image = deployed
+    record.save()
+    console.say(f"\n{record.name} runs {deployed}.")
+
+
+def _roll_back(target: Target) -> PigeonError:
+    """Restores the image and the settings. The ledger is never wound back: jobs that it forgot could run twice."""
+    image, config = working(target.record)
+    console.step(f"Rolling back to {image}")
+    try:
+        target.run(image, config)
+    except PigeonError as failure:
+        return PigeonError(f"The change failed, and so did the rollback. The state is kept. {failure}")
+    return PigeonError(f"The change failed and was rolled back: {image.version} is running and healthy.")
+
+
+@contextmanager
+def _owning_up(target: Target) -> Iterator[None]:
+    """However the block fails, say what is left that costs money."""
+    try:
+        yield
+    except BaseException:
+        if target.is_rented:
+            _report_bills(target)
+        raise
+
+
+def _report_bills(target: Target) -> None:
+    record = target.record
+    remedy = f"Run the same command to resume, or `pigeon-deploy destroy --name {record.name}` to remove it all."
+    console.say(f"\nStopped. Looking for what bills at {target.title}. {remedy}", err=True)
+    try:
+        billing = [each.description for each in target.resources() if each.bills]
+    except PigeonError:
+        console.say(f"{target.title} cannot be asked now, so something MAY BE BILLING.", err=True)
+    else:
+        console.say(f"STILL BILLING: {', '.join(billing)}." if billing else "Nothing is billing.", err=True)
+
+
+def describe(target: Target) -> dict[str, object]:
+    record, resources = target.record, target.resources()
+    try:
+        health = target.health()
+    except PigeonError as error:  # what bills is still worth showing
+        health = Health(False, str(error))
+    return {
+        "name": record.name,
+        "target": record.kind,
+        "login": record.login and str(record.login),
+        "version": record.image and record.image.version,
+        "signed": record.image and record.image.signed,
+        "healthy": health.ok,
+        "health": health.report,
+        "resources": [each.description for each in resources],
+        "billing": [each.description for each in resources if each.bills],
+        "config": str(record.config_file),
+    }
+
+
+def destroy(target: Target, *, yes: bool, dry_run: bool) -> None:
+    record = target.record
+    resources = target.resources()
+    if not resources:
+        console.say(f"Nothing on {target.title} is labelled {record.name}.")
+    else:
+        console.say(f"This deletes, with every job's record and output, from {target.title}:")
+    for resource in resources:
+        console.say(f"  - {resource.description}")
+    if dry_run:
+        console.say("This was a dry run: nothing was changed.")
+        return
+    if not yes and (resources or record.folder.exists()):
+        # With the token of the wrong account, finding nothing does not mean that there is nothing.
+        console.confirm("Delete them?" if resources else "Forget its record, secret and key on this computer?")
+    with _owning_up(target):
+        for resource in resources:
+            console.step(f"Deleting {resource.description}")
+            resource.delete()
+        if resources and not poll(lambda: not target.resources(), tries=30):
+            raise PigeonError(f"{target.title} has not finished deleting. Run this again to be sure.")
+    record.forget()
+    console.say(f"{record.name} is gone.")

@@ -1,0 +1,1 @@
+"""Showing, from this computer, that the mailbox and the box really work."""

@@ -1,0 +1,1 @@
+"""The places that the appliance can be put, each behind the `Target` interface."""

@@ -1,0 +1,285 @@
+"""Fly.io, through the Machines API. An app takes no labels, so its private network's name is the label."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import secrets
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from homing_pigeon.errors import PigeonError, Unavailable
+from pigeon_deploy import console, programs
+from pigeon_deploy.images import Image
+from pigeon_deploy.providers.rest import Api, Json, Refused
+from pigeon_deploy.providers.target import (
+    EXPORTER_PORT,
+    LABEL,
+    Health,
+    ReplyLost,
+    Resource,
+    Survey,
+    Target,
+    Unhealthy,
+    ensure,
+    poll,
+    token_from,
+)
+from pigeon_deploy.record import Config
+
+VOLUME = "pigeon_state"
+VOLUME_GB = 3  # room for the default max_state_bytes
+MEMORY_MB = 256
+_NO_CAPACITY = re.compile(r"capacity|insufficient|could not reserve", re.I)
+# `fly proxy` dials the machine's private address, and so cannot reach a loopback port. This runs on the machine.
+RELAY = f"""
+import os, socket, threading
+exporter = socket.create_connection(("127.0.0.1", {EXPORTER_PORT}))
+def forward():
+    while request := os.read(0, 65536):
+        exporter.sendall(request)
+    exporter.shutdown(socket.SHUT_WR)
+threading.Thread(target=forward, daemon=True).start()
+with open(1, "wb") as out:
+    while reply := exporter.recv(65536):
+        out.write(reply)
+        out.flush()
+"""
+
+
+def machine_config(reference: str, volume_id: str, memory_mb: int = MEMORY_MB) -> Json:
+    """The same machine as fly.toml describes. With no `services`, it has no public port."""
+    return {
+        "image": reference,
+        "guest": {"cpu_kind": "shared", "cpus": 1, "memory_mb": memory_mb},
+        "mounts": [{"volume": volume_id, "path": "/var/lib/pigeon"}],
+        "restart": {"policy": "always"},
+        "stop_config": {"signal": "SIGTERM", "timeout": "30s"},
+    }
+
+
+def as_environment(config: Config) -> dict[str, str]:
+    return {
+        f"PIGEON_{key.upper()}": value if isinstance(value, str) else json.dumps(value)
+        for key, value in config.items()
+        if value not in (None, "")
+    }
+
+
+def authorization(pasted: str) -> str:
+    token = re.sub(r"(?i)^((bearer|flyv1)\s+)+", "", pasted)
+    is_macaroon = any(part.strip().startswith(("fm2_", "fm1r_")) for part in token.split(","))
+    return f"{'FlyV1' if is_macaroon else 'Bearer'} {token}"
+
+
+class Fly(Target):
+    title = "Fly"
+    needs_archive = False
+
+    @cached_property
+    def _authorization(self) -> str:
+        return authorization(token_from(self.title, "FLY_API_TOKEN", "FLY_ACCESS_TOKEN"))
+
+    @cached_property
+    def _api(self) -> Api:
+        base = os.environ.get("FLY_FLAPS_BASE_URL", "https://api.machines.dev").rstrip("/")
+        return Api(self.title, f"{base}/v1", self._authorization, "FLY_API_TOKEN")
+
+    @property
+    def _network(self) -> str:
+        return f"{LABEL}-{self.record.name}"
+
+    def _find_app(self) -> str | None:
+        apps = self._api.get("/apps", org_slug=self.record.fly_org).get("apps") or []
+        return next((app["name"] for app in apps if app.get("network") == self._network), None)
+
+    @cached_property
+    def _app(self) -> str:
+        if app := self._find_app():
+            return app
+        raise Unavailable(f"Fly has no app for {self.record.name}. Run `pigeon-deploy fly` again.")
+
+    def _living(self, kind: str) -> list[Json]:
+        listed = self._api.get(f"/apps/{self._app}/{kind}") or []
+        return [each for each in listed if "destroy" not in each.get("state", "")]
+
+    def _is_ours(self, item: Json) -> bool:
+        return item.get("name") == VOLUME or _metadata(item).get(LABEL) == self.record.name
+
+    def _find(self, kind: str) -> Json | None:
+        return next(filter(self._is_ours, self._living(kind)), None)
+
+    def _path(self, machine: Json) -> str:
+        return f"/apps/{self._app}/machines/{machine['id']}"
+
+    def survey(self) -> Survey:
+        app = self._find_app()
+        volume, machine = (self._find("volumes"), self._find("machines")) if app else (None, None)
+        if volume:
+            self.wishes.refuse_move(region=volume["region"])
+        if machine:
+            resized = self.wishes.memory_mb not in (None, machine["config"]["guest"]["memory_mb"])
+            plan = [f"{self.wishes.memory_mb} MB of memory"] if resized else []
+            return Survey("amd64", _metadata(machine).get("pigeon-version"), plan)
+        self._region = volume["region"] if volume else self._choose_region()
+        plan = [] if app else [f"an app on a network of its own, in the organisation {self.record.fly_org}"]
+        plan += [] if volume else [f"a {VOLUME_GB} GB volume in {self._region}"]
+        memory = self.wishes.memory_mb or MEMORY_MB
+        plan += [f"a shared-cpu-1x machine with {memory} MB and no public port (prices: https://fly.io/pricing)"]
+        return Survey("amd64", plan=plan)
+
+    def _choose_region(self) -> str:
+        # The API's description has these keys in lower case, and Fly's guide has them capitalised.
+        reply = {key.lower(): value for key, value in self._api.get("/platform/regions").items()}
+        codes = sorted(region["code"] for region in reply["regions"] if not region.get("deprecated"))
+        if (region := self.wishes.region or reply.get("nearest")) not in codes:
+            raise PigeonError(f"Choose a --region that Fly has: {', '.join(codes)}.")
+        return str(region)
+
+    def prepare(self) -> None:
+        def create_app() -> str:
+            name = f"{self._network}-{secrets.token_hex(3)}"  # names are shared by all of Fly's customers
+            self._api.post("/apps", {"name": name, "org_slug": self.record.fly_org, "network": self._network})
+            return name
+
+        def create_volume() -> Json:
+            guest = machine_config("", "", self.wishes.memory_mb or MEMORY_MB)["guest"]  # so it lands where one fits
+            volume = {"name": VOLUME, "region": self._region, "size_gb": VOLUME_GB, "compute": guest}
+            return self._post_with_patience(f"/apps/{self._app}/volumes", volume)
+
+        self._app = ensure("the app", self._find_app, create_app)
+        ensure("the volume", partial(self._find, "volumes"), create_volume)
+
+    def _post_with_patience(self, path: str, body: Json, headers: dict[str, str] | None = None) -> Json:
+        """Fly leaves it to the caller to try again when it has no room."""
+
+        def attempt() -> Json | None:
+            try:
+                return dict(self._api.post(path, body, headers))
+            except (Refused, ReplyLost) as error:
+                if _NO_CAPACITY.search(str(error)):
+                    return None
+                raise
+
+        if reply := poll(attempt, tries=6):
+            return reply
+        raise Unavailable("Fly has no capacity there now. Try again later, or destroy and choose another --region.")
+
+    def run(self, image: Image, config: Config) -> Image:
+        volume, machine = self._find("volumes"), self._find("machines")
+        if not volume:
+            raise Unavailable("The volume is gone. Run `pigeon-deploy fly` again.")
+        reference = image.reference or self._push(image, machine)
+        memory = self.wishes.memory_mb or (machine["config"]["guest"]["memory_mb"] if machine else MEMORY_MB)
+        wanted, environment = machine_config(reference, volume["id"], memory), as_environment(config)
+        stamp = hashlib.sha256(json.dumps([wanted, environment], sort_keys=True).encode()).hexdigest()[:16]
+        labels = {LABEL: self.record.name, "pigeon-version": image.version, "pigeon-image": image.id}
+        wanted["metadata"] = labels | {"pigeon-stamp": stamp}
+        if not machine or _metadata(machine) != wanted["metadata"] or machine["config"]["image"] != reference:
+            machine = self._launch(machine, wanted, environment, volume["region"])
+        self._await_health(machine, reference)
+        return image.model_copy(update={"reference": reference})
+
+    def _push(self, image: Image, machine: Json | None) -> str:
+        if machine and _metadata(machine).get("pigeon-image") == image.id:
+            return str(machine["config"]["image"])
+        registry = os.environ.get("FLY_REGISTRY_HOST", "registry.fly.io")
+        console.step(f"Pushing the image to {registry}")
+        login = base64.b64encode(f"x:{self._authorization.partition(' ')[2]}".encode()).decode()
+        with tempfile.TemporaryDirectory() as scratch:
+            auth, digest = Path(scratch, "auth.json"), Path(scratch, "digest")
+            auth.write_text(json.dumps({"auths": {registry: {"auth": login}}}))
+            destination = f"{registry}/{self._app}:{image.id[:12]}"
+            programs.output("podman", "push", "--authfile", auth, "--digestfile", digest, image.id, destination)
+            return f"{registry}/{self._app}@{digest.read_text().strip()}"
+
+    def _launch(self, machine: Json | None, wanted: Json, environment: dict[str, str], region: str) -> Json:
+        if machine:  # if we are stopped between the secrets and the update, the next run must not think it done
+            self._api.delete(f"{self._path(machine)}/metadata/pigeon-stamp")
+        body = {"config": wanted, "min_secrets_version": self._set_secrets(environment)}
+        if not machine:
+            create = partial(self._post_with_patience, f"/apps/{self._app}/machines", body | {"region": region})
+            return ensure("the machine", partial(self._find, "machines"), create)
+        console.step("Updating the machine")
+        with self._lease(machine) as headers:
+            return self._post_with_patience(self._path(machine), body, headers)
+
+    def _set_secrets(self, environment: dict[str, str]) -> int:
+        path = f"/apps/{self._app}/secrets"
+        for secret in self._api.get(path).get("secrets") or []:
+            if secret["name"].startswith("PIGEON_") and secret["name"] not in environment:
+                self._api.delete(f"{path}/{secret['name']}")
+        return int(self._api.post(path, {"values": environment})["version"])
+
+    @contextmanager
+    def _lease(self, machine: Json) -> Iterator[dict[str, str]]:
+        path = f"{self._path(machine)}/lease"
+        lease = self._api.post(path, {"ttl": 120})
+        headers = {"fly-machine-lease-nonce": lease.get("data", lease)["nonce"]}
+        try:
+            yield headers
+        finally:
+            with suppress(PigeonError):  # it expires by itself
+                self._api.delete(path, headers=headers)
+
+    def _await_health(self, machine: Json, reference: str) -> None:
+        path = self._path(machine)
+        if machine["state"] == "stopped":
+            self._api.post(f"{path}/start", None)
+        with suppress(Refused):  # a wait that times out is no verdict: the health check gives that
+            self._api.get(f"{path}/wait", state="started", instance_id=machine["instance_id"])
+        if (running := self._api.get(path)["image_ref"]["digest"]) != reference.partition("@")[2]:
+            raise Unhealthy(f"Fly runs the image {running}, not {reference}.")
+        if not poll(lambda: self._check(machine).ok, tries=45):
+            raise Unhealthy(f"The runner did not become healthy: {self._check(machine).report}")
+
+    def _check(self, machine: Json) -> Health:
+        try:
+            done = self._api.post(f"{self._path(machine)}/exec", {"command": ["pigeon", "health"], "timeout": 30})
+        except (Refused, ReplyLost) as error:
+            return Health(False, str(error))
+        report = ((done.get("stdout") or "") + (done.get("stderr") or "")).strip()
+        return Health(not done.get("exit_code") and not done.get("exit_signal") and bool(report), report)
+
+    def health(self) -> Health:
+        machine = self._find("machines")
+        return self._check(machine) if machine else Health(False, "there is no machine")
+
+    def resources(self) -> list[Resource]:
+        if not (app := self._find_app()):
+            return []
+        machines, volumes = self._living("machines"), self._living("volumes")
+        ours = [
+            Resource(f"{kind} {each['id']}", True, partial(delete, each))
+            for kind, held, delete in (("machine", machines, self._destroy), ("volume", volumes, self._delete_volume))
+            for each in filter(self._is_ours, held)
+        ]
+        if len(ours) < len(machines + volumes):
+            console.say(f"The app {app} also holds machines or volumes that are not ours, so it will be left.")
+            return ours
+        return [*ours, Resource(f"app {app}", False, partial(self._api.delete, f"/apps/{app}"))]
+
+    def _destroy(self, machine: Json) -> None:
+        self._api.delete(self._path(machine), params={"force": "true"})
+        with suppress(Refused):  # its volume cannot go until it has
+            self._api.get(f"{self._path(machine)}/wait", state="destroyed")
+
+    def _delete_volume(self, volume: Json) -> None:
+        self._api.delete(f"/apps/{self._app}/volumes/{volume['id']}")
+
+    def logs_command(self, scratch: Path, lines: int, *, follow: bool) -> list[str]:
+        return [programs.locate("fly"), "logs", "--app", self._app, *([] if follow else ["--no-tail"])]
+
+    def relay_command(self, scratch: Path) -> list[str]:
+        relay = f"python3 -c {shlex.quote(RELAY)}"
+        return [programs.locate("fly"), "ssh", "console", "--quiet", "--app", self._app, "--command", relay]
+
+
+def _metadata(machine: Json) -> dict[str, Any]:
+    return dict((machine.get("config") or machine.get("incomplete_config") or {}).get("metadata") or {})

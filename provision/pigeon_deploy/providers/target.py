@@ -1,0 +1,129 @@
+"""What every target can do, and the waiting and retrying that they share."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from homing_pigeon.errors import PigeonError, Unavailable, UsageError
+from pigeon_deploy import console
+from pigeon_deploy.images import Architecture, Image
+from pigeon_deploy.record import Config, Record
+
+T = TypeVar("T")
+LABEL = "pigeon-deploy"
+EXPORTER_PORT = 9464
+PAUSE_SEC = 2.0  # between looks at a cloud, none of which can call us back; Fly allows one request a second
+
+
+class ReplyLost(Unavailable):
+    """A request may or may not have been carried out."""
+
+
+class Unhealthy(PigeonError):
+    """The box was given an image and settings, and does not work with them."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Choices that need no record, because the machine keeps them once it exists."""
+
+    region: str | None = None
+    size: str | None = None
+    memory_mb: int | None = None
+    host_key: str | None = None
+
+    def refuse_move(self, **facts: str) -> None:
+        for flag, fact in facts.items():
+            if getattr(self, flag) not in (None, fact):
+                raise UsageError(f"It already exists with --{flag} {fact}. To change that, destroy it and start anew.")
+
+
+@dataclass(frozen=True)
+class Survey:
+    architecture: Architecture
+    running: str | None = None  # the version
+    plan: list[str] = field(default_factory=list)  # what is yet to be made, in the owner's words
+
+
+@dataclass(frozen=True)
+class Resource:
+    description: str
+    bills: bool
+    delete: Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Health:
+    ok: bool
+    report: str
+
+
+class Target(ABC):
+    title: ClassVar[str]
+    blocked_mail_ports: ClassVar[frozenset[int]] = frozenset()
+    needs_archive: ClassVar[bool] = True  # otherwise it pulls from a registry
+    is_rented: ClassVar[bool] = True
+
+    def __init__(self, record: Record, wishes: Wishes) -> None:
+        self.record, self.wishes = record, wishes
+
+    @abstractmethod
+    def survey(self) -> Survey:
+        """Look, and change nothing."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Create whatever the survey found missing."""
+
+    @abstractmethod
+    def run(self, image: Image, config: Config) -> Image:
+        """Have the box run `image` with `config`, and wait until it is healthy. Returns the image as deployed."""
+
+    @abstractmethod
+    def health(self) -> Health: ...
+
+    @abstractmethod
+    def resources(self) -> list[Resource]:
+        """All that carries this deployment's label, in an order in which it can be deleted."""
+
+    @abstractmethod
+    def logs_command(self, scratch: Path, lines: int, *, follow: bool) -> list[str]: ...
+
+    @abstractmethod
+    def relay_command(self, scratch: Path) -> list[str]:
+        """A command whose input and output are one connection to the box's exporter."""
+
+
+def token_from(title: str, *variables: str) -> str:
+    token = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
+    token = token or console.ask(f"Your {title} API token", otherwise=f"Set {variables[0]}.", hidden=True)
+    if not (token.isascii() and token.isprintable()):  # requests would quote it in its own complaint
+        raise PigeonError(f"{variables[0]} holds a line break or a character that no token has. Copy it again.")
+    return token
+
+
+def poll(look: Callable[[], T | None], tries: int) -> T | None:
+    """The first true thing that `look` returns, or None if there is none in so many tries."""
+    for remaining in reversed(range(tries)):
+        if found := look():
+            return found
+        if remaining:
+            time.sleep(PAUSE_SEC)
+    return None
+
+
+def ensure(what: str, find: Callable[[], T | None], create: Callable[[], T]) -> T:
+    """Find it or create it. A create is never sent twice, because that could buy two."""
+    if found := find():
+        return found
+    console.step(f"Creating {what}")
+    try:
+        return create()
+    except ReplyLost as lost:
+        if found := poll(find, tries=10):
+            return found
+        raise ReplyLost(f"{lost} It may yet create {what}, and bill for it: look again with `status`.") from lost

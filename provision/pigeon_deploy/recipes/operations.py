@@ -1,0 +1,50 @@
+"""The pyinfra operations that the recipes add to pyinfra's own."""
+
+import hashlib
+from collections.abc import Iterator
+from importlib import resources
+from string import Template
+
+from pyinfra.api import StringCommand, operation
+from pyinfra.context import host
+from pyinfra.facts.server import Command
+from pyinfra.operations import apt
+
+
+def template(file: str, **values: object) -> str:
+    return Template(resources.files(__package__).joinpath("files", file).read_text()).substitute(values)
+
+
+def holds(condition: str) -> bool:
+    """Whether a shell condition, which must change nothing, is true on the host."""
+    return bool(host.get_fact(Command, f"if {{ {condition}; }} >/dev/null 2>&1; then echo yes; fi"))
+
+
+@operation()
+def unless(condition: str, command: str) -> Iterator[str]:
+    if not holds(condition):
+        yield command
+
+
+@operation()
+def written(path: str, text: str, *, mode: str = "644", owner: str = "0:0") -> Iterator[StringCommand]:
+    """Unlike `files.put`, this never lets the text rest in /tmp, or in a file that others can read."""
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    if not holds(f'[ "$(stat -c %a,%u:%g {path}),$(sha256sum <{path})" = "{mode},{owner},{digest}  -" ]'):
+        new = f"{path}~"  # apt, sshd, systemd and AppArmor all ignore such a name
+        finish = f"chown {owner} {new} && chmod {mode} {new} && sync {new} && mv {new} {path}"
+        yield StringCommand(f"umask 077 && cat >{new} && {finish}", _stdin=text)
+
+
+def install_missing(package_by_program: dict[str, str]) -> None:
+    """Goes by program, since the owner's may come from another package: Docker's brings its own runc."""
+    if missing := [package for program, package in package_by_program.items() if not holds(f"command -v {program}")]:
+        apt.packages(
+            name=f"Install {' and '.join(missing)}",
+            packages=missing,
+            update=True,
+            no_recommends=True,
+            extra_install_args="--no-remove",
+            _retries=5,  # a machine that has just started is often running apt itself
+            _retry_delay=10,
+        )

@@ -1,0 +1,109 @@
+"""What this computer remembers of a deployment: one private folder for each."""
+
+import fcntl
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+from pydantic import BaseModel, ValidationError
+
+from homing_pigeon.config.file import write_config
+from homing_pigeon.errors import ConfigError, Unavailable, UsageError
+from pigeon_deploy.images import Image
+from pigeon_deploy.releases import Source
+from pigeon_deploy.ssh import Login
+
+Kind = Literal["fly", "hetzner", "digitalocean", "ssh"]
+Config = dict[str, Any]
+DEFAULT_NAME = "pigeon"
+
+
+def home() -> Path:
+    return platformdirs.user_state_path("pigeon-deploy")
+
+
+def chosen_name(name: str | None) -> str:
+    """With only one deployment, its name goes without saying."""
+    known = sorted(path.parent.name for path in home().glob("*/record.json"))
+    if name is None and len(known) > 1:
+        raise UsageError(f"Say which deployment with --name: {', '.join(known)}.")
+    return checked_name(next(iter(known), DEFAULT_NAME) if name is None else name)
+
+
+def checked_name(name: str) -> str:
+    """The name goes into labels, host names and a path, so it must suit them all."""
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", name := name.strip().lower()):
+        raise UsageError(f"A name is up to 30 letters, digits and hyphens, starting with a letter; not {name!r}.")
+    return name
+
+
+class Record(BaseModel):
+    """A stored format. It holds no secret: those are in `config_file` and `key_file`."""
+
+    format: Literal[1] = 1
+    name: str
+    kind: Kind
+    source: Source | None = None
+    image: Image | None = None  # the last one that answered a job, and so the one to roll back to
+    login: Login | None = None
+    harden: bool = False
+    fly_org: str = "personal"
+
+    @classmethod
+    def load(cls, name: str) -> "Record | None":
+        path = home() / checked_name(name) / "record.json"
+        if not path.exists():
+            return None
+        try:
+            return cls.model_validate_json(path.read_text("utf-8-sig"))
+        except (ValidationError, UnicodeError) as error:
+            raise ConfigError(
+                f"{path} is damaged, or was written by a newer pigeon-deploy. "
+                "Upgrade, or move it away: `pigeon-deploy destroy --from TARGET` works without it."
+            ) from error
+
+    def continued_as(self, kind: Kind, login: Login | None, fly_org: str | None) -> "Record":
+        """Refuses to point the name at another place, which would orphan what is in this one."""
+        old = self.login
+        moved = login and old and (login.host, login.port or 22) != (old.host, old.port or 22)
+        if kind != self.kind or moved or fly_org not in (None, self.fly_org):
+            place = {"ssh": old, "fly": f"fly, in {self.fly_org}"}.get(self.kind, self.kind)
+            raise UsageError(f"{self.name} is already on {place}. Choose another --name, or destroy that one first.")
+        if login and old:
+            self.login = old.model_copy(update=login.model_dump(exclude_none=True))
+        return self
+
+    @property
+    def folder(self) -> Path:
+        return home() / self.name
+
+    @property
+    def config_file(self) -> Path:
+        """The box's settings, with its secret. A sender can use the same file."""
+        return self.folder / "config.json"
+
+    @property
+    def key_file(self) -> Path:
+        return self.folder / "ssh_key"
+
+    def save(self) -> None:
+        write_config(self.folder / "record.json", self.model_dump(mode="json"))
+
+    def forget(self) -> None:
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Two runs at once could each create a machine."""
+        home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (home() / f".{self.name}.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Unavailable(f"Another pigeon-deploy is working on {self.name}. Let it finish.") from None
+            yield
