@@ -1,0 +1,108 @@
+"""A sender's end: it mails the runner's mailbox, and reads replies there without marking anything."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.protocol.framing import Subject, parse_subject
+from homing_pigeon.transports.email.account import Account, SignInRefused
+from homing_pigeon.transports.email.bodies import candidate_bodies
+from homing_pigeon.transports.email.imap import BATCH, INBOX, Folder, Session
+from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of
+from homing_pigeon.transports.email.posting import Post
+from homing_pigeon.transports.interface import Channel, TransportError
+
+PAUSE_SEC = 1  # between polls where there is no push, and between attempts to reconnect
+
+
+class EmailChannel(Channel):
+    """Threads may share it: each wait has a session to itself."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._account = Account(settings)
+        self._post = Post(self._account)
+        self._spare: deque[Session] = deque()
+        self._posted: dict[Subject, Folder] = {}  # the inbox as it stood when each awaited reply was asked for
+        self._subjects: dict[tuple[int, int], Subject | None] = {}  # by UIDVALIDITY and UID
+
+    def post(self, subject: Subject, body: str) -> None:
+        with self._inbox() as (_, inbox):
+            self._posted[subject.reply] = inbox
+        self._post.send(self._account.address, str(subject), body, None)
+
+    def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
+        deadline = time.monotonic() + timeout
+        reachable = subject in self._posted
+        while True:
+            try:
+                with self._inbox() as (session, inbox):
+                    reachable = True
+                    yield from self._watch(session, inbox, subject, deadline)
+                return
+            except TransportError as error:
+                if isinstance(error, SignInRefused) or not reachable or time.monotonic() + PAUSE_SEC > deadline:
+                    raise
+                time.sleep(PAUSE_SEC)
+
+    def close(self) -> None:
+        self._post.close()
+        while self._spare:
+            self._spare.pop().close()
+
+    def _watch(self, session: Session, inbox: Folder, subject: Subject, deadline: float) -> Iterator[str]:
+        start = self._posted.get(subject)
+        if start is None or start.validity != inbox.validity:
+            start = inbox
+            earlier = session.search("SUBJECT", subject.ident)[-BATCH:]
+            yield from self._bodies(session, inbox, earlier, subject)
+        done = start.last_uid
+        while True:
+            new = session.newer_than(done)
+            yield from self._bodies(session, inbox, new, subject)
+            done = max(new, default=done)
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            if session.pushes:
+                session.await_mail(left)
+            else:
+                time.sleep(min(left, PAUSE_SEC))
+                session.select(INBOX, readonly=True)
+
+    def _bodies(self, session: Session, inbox: Folder, uids: Sequence[int], subject: Subject) -> Iterator[str]:
+        unknown = [uid for uid in uids if (inbox.validity, uid) not in self._subjects]
+        for start in range(0, len(unknown), BATCH):
+            for heading in session.headings(unknown[start : start + BATCH]):
+                with suppress(Unreadable):
+                    self._subjects[inbox.validity, heading.uid] = parse_subject(subject_of(parse_mail(heading.content)))
+        for uid in uids:
+            if self._subjects.get((inbox.validity, uid)) == subject:
+                for message in session.messages([uid]):
+                    with suppress(Unreadable):
+                        yield from candidate_bodies(parse_mail(message.content))
+
+    @contextmanager
+    def _inbox(self) -> Iterator[tuple[Session, Folder]]:
+        session, inbox = self._select()
+        try:
+            yield session, inbox
+        finally:
+            self._spare.append(session)  # if it broke, the next `_select` finds out
+
+    def _select(self) -> tuple[Session, Folder]:
+        while True:
+            try:
+                session, reused = self._spare.pop(), True
+            except IndexError:
+                session, reused = Session(self._account), False
+            try:
+                return session, session.select(INBOX, readonly=True)
+            except TransportError:
+                session.close()
+                if not reused:
+                    raise
+
+
+def open_channel(_name: str, settings: Settings, _derive: Callable[[str], bytes]) -> EmailChannel:
+    return EmailChannel(settings)

@@ -1,0 +1,83 @@
+"""A mail from the owner, cut down to what they have just written."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from email.message import Message
+
+from homing_pigeon.transports.email.bodies import text_of
+from homing_pigeon.transports.email.parsing import Unreadable, decode_words, message_ids, subject_of, thread_of
+
+MAX_TEXT_CHARS = 8000
+MAX_NAME_CHARS = 200
+MAX_ATTACHMENTS = 20
+
+_NOT_NEW_IN_HTML = (
+    "blockquote, .gmail_quote, .gmail_signature, .yahoo_quoted, .moz-cite-prefix, .moz-signature, #Signature,"
+    " #divRplyFwdMsg, #divRplyFwdMsg ~ *, [hidden], [style*='display:none'], [style*='display: none']"
+)
+# Where a signature or an unquoted copy of the earlier mail begins.
+_END_OF_NEW_TEXT = re.compile(
+    r"^(-- ?$|_{10,}$|-{2,} ?(Original|Forwarded) message|Begin forwarded message:"
+    r"|From: .*\n(Sent|Date): |(Sent from my|Get Outlook for) [\w ]{1,30}$)",
+    re.I | re.M,
+)
+_ATTRIBUTION = re.compile(
+    r"^On .{1,200}(\n.{0,200})?wrote:$|^(?=.*[\d@]).{1,200}(wrote|schrieb|écrit|escribió).{0,100}:\n+(?=>)", re.M
+)
+_QUOTED_LINE = re.compile(r"^>.*\n?", re.M)
+
+
+@dataclass(frozen=True)
+class OwnerMail:
+    sender: str  # a listed address that passed DMARC
+    subject: str
+    text: str  # no quotes, signature or HTML
+    attachments: tuple[str, ...]  # names only
+    message_id: str  # the same if this mail is heard again, as after a crash
+    conversation: str  # the same for every mail of one thread
+    thread: Mapping[str, str]  # for `answer_owner`
+
+
+def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
+    thread = thread_of(mail)
+    message_id = thread.get("in-reply-to") or hashlib.sha256(raw).hexdigest()
+    root = next(iter(message_ids(thread.get("references", ""))), message_id)
+    parts = [(part, _file_name(part)) for part in _own_parts(mail)]
+    inline = [part for part, name in parts if not name]
+    texts = [part for kind in ("text/plain", "text/html") for part in inline if part.get_content_type() == kind]
+    return OwnerMail(
+        sender=sender,
+        subject=subject_of(mail)[:MAX_NAME_CHARS],
+        text=new_text(text_of(texts[0], _NOT_NEW_IN_HTML)) if texts else "",
+        attachments=tuple(name for _, name in parts if name)[:MAX_ATTACHMENTS],
+        message_id=message_id,
+        conversation=hashlib.sha256(f"{sender} {root}".encode()).hexdigest()[:32],
+        thread=thread,
+    )
+
+
+def new_text(text: str) -> str:
+    written = _END_OF_NEW_TEXT.split(text[:MAX_TEXT_CHARS], maxsplit=1)[0]
+    lines = _QUOTED_LINE.sub("", _ATTRIBUTION.sub("", written)).split("\n")
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines)).strip()
+
+
+def _own_parts(part: Message) -> Iterator[Message]:
+    """An attached mail counts as one part: its words are someone else's."""
+    children = part.get_payload()
+    if part.get_content_maintype() == "multipart" and isinstance(children, list):
+        for child in children:
+            if isinstance(child, Message):
+                yield from _own_parts(child)
+    else:
+        yield part
+
+
+def _file_name(part: Message) -> str:
+    attached = part.get_content_disposition() == "attachment" or part.is_multipart()
+    try:
+        return decode_words(part.get_filename("unnamed" if attached else ""))[:MAX_NAME_CHARS]
+    except (ValueError, TypeError):
+        raise Unreadable("an attachment's name is broken") from None

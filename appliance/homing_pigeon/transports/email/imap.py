@@ -1,0 +1,171 @@
+"""A signed-in IMAP session. It addresses mail by UID alone, reads without marking, and never expunges."""
+
+import imaplib
+import re
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from imapclient import IMAPClient
+
+from homing_pigeon.transports.email.account import Account, SignInRefused
+from homing_pigeon.transports.email.imap_wire import READ_TIMEOUT_SEC, Wire
+from homing_pigeon.transports.email.parsing import mail_size_limit
+from homing_pigeon.transports.interface import TransportError
+
+INBOX = "INBOX"
+STARTTLS_PORT = 143
+HEADING_BYTES = 8192
+BATCH = 250
+RENEWAL_SEC = 120  # a router may drop a silent connection without a word, and only a command finds that out
+
+_BUSY = re.compile(r"\[(UNAVAILABLE|THROTTLED|LIMIT|INUSE)\]", re.I)
+
+
+class Withheld(TransportError):
+    """The connection is well, but the server would not hand over some message."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    validity: int
+    last_uid: int
+
+
+@dataclass(frozen=True)
+class Fetched:
+    uid: int
+    size: int  # of the whole message
+    content: bytes
+
+
+class _Client(IMAPClient):  # type: ignore[misc]
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        super().__init__(wire.host, wire.port, ssl=False, timeout=READ_TIMEOUT_SEC)
+        wire.debug = 0  # imapclient turns on a trace that would hold credentials and mail
+
+    def _create_IMAP4(self) -> Wire:  # noqa: N802 - imapclient's name
+        return self._wire
+
+
+class Session:
+    """Every method raises TransportError, after which the session is to be closed."""
+
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._server = f"The IMAP server {account.imap_host}:{account.settings.imap_port}"
+        self._size_limit = mail_size_limit(max(account.settings.max_job_bytes, account.settings.max_result_bytes))
+        with self._explained("Check the network, imap_host and imap_port."):
+            self._wire = self._connect()
+            try:
+                self._client = _Client(self._wire)
+                self._sign_in()
+                self.pushes: bool = self._client.has_capability("IDLE")
+            except BaseException:
+                self.close()
+                raise
+
+    def _connect(self) -> Wire:
+        settings = self._account.settings
+        place, limit = (self._account.imap_host, settings.imap_port), self._size_limit
+        try:
+            return Wire(*place, tls=settings.imap_port != STARTTLS_PORT, max_literal_bytes=limit)
+        except ssl.SSLError as error:
+            if settings.mail_tls_required or isinstance(error, ssl.SSLCertVerificationError):
+                raise
+            return Wire(*place, tls=False, max_literal_bytes=limit)
+
+    def _sign_in(self) -> None:
+        account, wire = self._account, self._wire
+        if not isinstance(wire.sock, ssl.SSLSocket):
+            if "STARTTLS" in wire.capabilities:
+                wire.upgrade()
+            elif account.settings.mail_tls_required:
+                raise TransportError(f"{self._server} offers no TLS, so it got no password. Try imap_port 993.")
+        mechanism, response = account.sasl()
+        try:
+            if account.tokens or "AUTH=PLAIN" in wire.capabilities:
+                wire.sign_in(mechanism, response)
+            elif (account.address + account.password).isascii() and account.password.isprintable():
+                self._client.login(account.address, account.password)
+            else:
+                raise SignInRefused(f"{self._server} takes only plain ASCII in mailbox_password. Use an app password.")
+        except imaplib.IMAP4.abort:
+            raise
+        except imaplib.IMAP4.error as error:
+            raise account.refused(self._server, error, response) from None
+
+    def select(self, name: str, *, readonly: bool) -> Folder:
+        with self._explained():
+            facts = self._client.select_folder(name, readonly)
+            last = facts[b"UIDNEXT"] - 1 if b"UIDNEXT" in facts else max(self._client.search("UID *"), default=0)
+            return Folder(facts.get(b"UIDVALIDITY", 0), last)
+
+    def spam_folder(self) -> str | None:
+        with self._explained():
+            return next((name for flags, _, name in self._client.list_folders() if rb"\Junk" in flags), None)
+
+    def search(self, *criteria: Any) -> list[int]:
+        with self._explained():
+            return sorted(self._client.search(list(criteria)))
+
+    def newer_than(self, uid: int) -> list[int]:
+        """Whatever arrives too late to be listed here ends the next `await_mail` at once."""
+        self._wire.forget_notices()
+        # `n:*` always holds the last message, even when that is below n.
+        return [found for found in self.search("UID", f"{uid + 1}:*") if found > uid]
+
+    def await_mail(self, timeout: float) -> None:
+        with self._explained():
+            try:
+                self._wire.await_mail(min(timeout, RENEWAL_SEC))
+            except imaplib.IMAP4.abort:
+                raise
+            except imaplib.IMAP4.error:
+                self.pushes = False  # it offers IDLE, and then refuses it
+
+    def headings(self, uids: Sequence[int]) -> list[Fetched]:
+        """Each message's Subject and From. A message that has been deleted is left out."""
+        return self._fetch(uids, f"BODY.PEEK[HEADER.FIELDS (SUBJECT FROM)]<0.{HEADING_BYTES}>")
+
+    def messages(self, uids: Sequence[int]) -> list[Fetched]:
+        return self._fetch(uids, f"BODY.PEEK[]<0.{self._size_limit}>")
+
+    def _fetch(self, uids: Sequence[int], section: str) -> list[Fetched]:
+        with self._explained():
+            try:
+                found = self._client.fetch(uids, ["RFC822.SIZE", section])
+            except imaplib.IMAP4.error as error:
+                if isinstance(error, imaplib.IMAP4.abort) or _BUSY.search(str(error)):
+                    raise
+                raise Withheld(str(self._account.failure(self._server, error, ""))) from None
+        return [
+            Fetched(uid, items.get(b"RFC822.SIZE", 0), content or b"")
+            for uid, items in sorted(found.items())
+            for name, content in items.items()
+            if name.startswith(b"BODY[")
+        ]
+
+    def mark_taken(self, uids: Sequence[int]) -> None:
+        with self._explained():
+            self._client.add_flags(uids, [rb"\Seen", rb"\Answered"], silent=True)
+
+    def append(self, mail: bytes) -> None:
+        with self._explained():
+            self._client.append(INBOX, mail)
+
+    def interrupt(self) -> None:
+        self._wire.interrupt()
+
+    def close(self) -> None:
+        self._wire.shutdown()
+
+    @contextmanager
+    def _explained(self, fix: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, imaplib.IMAP4.error) as error:
+            raise self._account.failure(self._server, error, fix) from None

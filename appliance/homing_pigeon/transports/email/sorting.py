@@ -1,0 +1,74 @@
+"""Deciding what each new mail is: a request for the runner, a question from the owner, or none of our business."""
+
+import logging
+from collections.abc import Callable
+from email.message import Message
+
+from homing_pigeon.protocol.framing import parse_subject
+from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.bodies import candidate_bodies
+from homing_pigeon.transports.email.conversation import OwnerMail, read_owner_mail
+from homing_pigeon.transports.email.imap import Fetched
+from homing_pigeon.transports.email.parsing import Unreadable, mail_size_limit, parse_mail, subject_of, thread_of
+from homing_pigeon.transports.email.trust import TrustedSenders, Untrusted, is_from_a_person, is_machine_reply
+from homing_pigeon.transports.interface import Incoming, Intake, Receipt
+
+log = logging.getLogger(__name__)
+
+Hear = Callable[[OwnerMail], None]
+
+
+class Sorter:
+    def __init__(self, account: Account, intake: Intake, hear: Hear | None = None) -> None:
+        self.intake = intake
+        self._settings = account.settings
+        self._hear = hear
+        self._gate = TrustedSenders(account) if account.settings.require_trusted_sender else None
+        self._owners = TrustedSenders(account) if hear else None
+
+    def wants(self, heading: Fetched) -> bool:
+        """Whether to fetch the whole of a message, going by its Subject, From and size."""
+        try:
+            mail = parse_mail(heading.content)
+            wanted = _is_request(mail) or (self._owners is not None and self._owners.lists(mail))
+        except Unreadable:
+            return False
+        if wanted and heading.size > mail_size_limit(self._settings.max_job_bytes):
+            self.intake.refuse("too_large", f"a mail of {heading.size} bytes is past what max_job_bytes allows")
+            return False
+        return wanted
+
+    def take(self, raw: bytes) -> bool:
+        """Whether the mail was ours and is now recorded."""
+        try:
+            mail = parse_mail(raw)
+            return self._take_request(mail) if _is_request(mail) else self._take_question(mail, raw)
+        except Unreadable as error:
+            self.intake.refuse("unreadable", f"a mail was passed over: {error}")
+        except Untrusted as error:
+            self.intake.refuse("untrusted_sender", f"a mail was passed over: {error}")
+        return False
+
+    def _take_request(self, mail: Message) -> bool:
+        if is_machine_reply(mail):
+            log.info("passed over a bounce or an automatic reply")
+            return False
+        if self._gate:
+            self._gate.verify(mail)
+        bodies = candidate_bodies(mail) or [""]
+        fitting = tuple(body for body in bodies if len(body) <= self._settings.max_job_bytes)
+        if not fitting:
+            self.intake.refuse("too_large", "a mail's text is larger than max_job_bytes")
+            return False
+        return self.intake.accept(Incoming(subject_of(mail), fitting, thread_of(mail))) is Receipt.RECORDED
+
+    def _take_question(self, mail: Message, raw: bytes) -> bool:
+        if not (self._hear and self._owners and is_from_a_person(mail)):
+            return False
+        self._hear(read_owner_mail(mail, raw, self._owners.verify(mail)))
+        return True
+
+
+def _is_request(mail: Message) -> bool:
+    subject = parse_subject(subject_of(mail))
+    return subject is not None and subject.is_request

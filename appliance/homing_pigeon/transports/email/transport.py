@@ -1,0 +1,106 @@
+"""The runner's end: requests from one mailbox, and replies to it or to the address that a request signed."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import closing
+
+from homing_pigeon.errors import ConfigError
+from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, Session
+from homing_pigeon.transports.email.posting import Post
+from homing_pigeon.transports.email.reader import Reader
+from homing_pigeon.transports.email.sorting import Hear, Sorter
+from homing_pigeon.transports.email.trust import TrustedSenders
+from homing_pigeon.transports.interface import Context, Intake, Outgoing, Transport, TransportError, Undeliverable
+
+
+class EmailTransport(Transport):
+    def __init__(self, context: Context) -> None:
+        settings = context.settings
+        self._account = Account(settings, context.events)
+        self._marks = context.marks
+        self._post = Post(self._account)
+        self._hear: Hear | None = None
+        self._session: Session | None = None
+        self._readers: dict[str, Reader] = {}
+        if settings.require_trusted_sender or settings.chat.email:
+            TrustedSenders(self._account)  # a gate that cannot work stops the start
+        if settings.chat.email and settings.mail_send == "append":
+            raise ConfigError("chat.email: answers could not reach you while mail_send is append; change one of them")
+
+    def listen_to_owner(self, hear: Hear) -> None:
+        """Call before `receive`. `hear` must store the question durably; after a crash it may get one again."""
+        self._hear = hear
+
+    def answer_owner(self, to: str, subject: str, text: str, thread: Mapping[str, str]) -> None:
+        if to.lower() not in self._account.settings.trusted_senders:
+            raise Undeliverable("The recipient is not in trusted_senders.")
+        self._post.send(to, subject if subject.lower().startswith("re:") else f"Re: {subject}", text, thread)
+
+    def receive(self, intake: Intake, stop: threading.Event) -> None:
+        try:
+            with closing(Session(self._account)) as self._session:
+                spam = self._session.spam_folder()
+                while not stop.is_set():
+                    self._watch(self._session, spam, intake, stop)
+        except TransportError:
+            if not stop.is_set():
+                raise
+
+    def _watch(self, session: Session, spam: str | None, intake: Intake, stop: threading.Event) -> None:
+        """Look in the spam folder, where a sealed job can easily land, then watch the inbox until the renewal."""
+        if spam:
+            self._open(session, spam, intake).step()
+        inbox = self._open(session, INBOX, intake)
+        intake.alive()
+        renewal = time.monotonic() + RENEWAL_SEC
+        while not stop.is_set() and time.monotonic() < renewal:
+            if inbox.step():
+                continue
+            if not session.pushes:
+                stop.wait(min(self._account.settings.poll_interval_sec, 2 * RENEWAL_SEC))
+                return
+            session.await_mail(renewal - time.monotonic())
+
+    def drain(self, intake: Intake, *, consume: bool) -> None:
+        with closing(Session(self._account)) as session:
+            for folder in filter(None, (session.spam_folder(), INBOX)):
+                reader = self._reader(folder, intake, consume=consume)
+                reader.open(session)
+                reader.catch_up()
+
+    def _open(self, session: Session, folder: str, intake: Intake) -> Reader:
+        if folder not in self._readers:
+            self._readers[folder] = self._reader(folder, intake, consume=True)
+        self._readers[folder].open(session)
+        return self._readers[folder]
+
+    def _reader(self, folder: str, intake: Intake, *, consume: bool) -> Reader:
+        sorter = Sorter(self._account, intake, self._hear if consume and folder == INBOX else None)
+        return Reader(self._account, folder, self._marks, sorter, consume=consume)
+
+    def send(self, message: Outgoing) -> None:
+        self._post.send(message.reply_to or self._account.address, str(message.subject), message.body, message.route)
+
+    def check(self) -> str:
+        return check_mailbox(self._account)
+
+    def wake(self) -> None:
+        if self._session:
+            self._session.interrupt()
+
+    def close(self) -> None:
+        self._post.close()
+
+
+def check_mailbox(account: Account) -> str:
+    """Sign in for reading and for sending, and change nothing. Raises TransportError with the fix."""
+    with closing(Session(account)) as session:
+        session.select(INBOX, readonly=True)
+    manner = "push" if session.pushes else f"polled every {account.settings.poll_interval_sec:g} s"
+    return f"reads {account.address} at {account.imap_host} ({manner}), and {Post(account).check()}"
+
+
+def open_transport(_name: str, context: Context) -> EmailTransport:
+    return EmailTransport(context)
