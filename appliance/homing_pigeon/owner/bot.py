@@ -1,0 +1,122 @@
+"""The few calls of Telegram's Bot API that we use. Its URLs hold the token, so no error quotes one."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+
+from homing_pigeon.errors import ConfigError
+from homing_pigeon.owner.wording import shorten
+from homing_pigeon.text import one_line
+from homing_pigeon.transports.interface import TransportError, Undeliverable
+
+MESSAGE_UNITS = 4096
+CAPTION_UNITS = 1024
+LONG_POLL_SEC = 50
+_PACE_SEC = 1.0  # Telegram asks for about one message a second in a chat, and allows short bursts
+_BURST = 10
+_ADVICE = {
+    400: "Check dri.telegram_chat_id, and send the bot a first message",
+    401: "Check dri.telegram_bot_token",
+    403: "Unblock the bot, or add it to the chat",
+    404: "Check dri.telegram_bot_token",
+    409: "Another program reads this bot's messages. Give each box its own bot, or set chat.telegram to false",
+}
+
+Buttons = Mapping[str, str]  # label: callback data
+
+
+def fits(text: str) -> bool:
+    return _units(text) <= MESSAGE_UNITS
+
+
+class Bot:
+    """One thread may send messages while another polls."""
+
+    def __init__(self, api_url: str, token: str, chat_id: str) -> None:
+        if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
+            raise ConfigError("dri.telegram_bot_token is not a bot's token. Copy all of it from BotFather: 123:ABC...")
+        self.id = token.partition(":")[0]
+        self.chat_id = chat_id
+        self._token = token
+        self._base = _checked(api_url.strip().rstrip("/"))
+        self._free_at = 0.0  # when the next message may go
+        self._banned_until = 0.0
+
+    def say(self, text: str, buttons: Buttons | None = None) -> None:
+        """As one code block with no parse mode, so that nothing in it is markup, a link or a command to tap."""
+        if not fits(text):
+            self.send_file("message.txt", text, "This is too long for a message.", buttons)
+            return
+        self._pace()
+        message = {"text": text, "entities": _code_block(text), "link_preview_options": {"is_disabled": True}}
+        self._call("sendMessage", json={"chat_id": self.chat_id} | message | _keyboard(buttons))
+
+    def send_file(self, name: str, content: str, caption: str, buttons: Buttons | None = None) -> None:
+        self._pace()
+        caption = shorten(caption, CAPTION_UNITS // 2)  # a character is at most two units
+        nested = {"caption_entities": _code_block(caption)} | _keyboard(buttons)
+        fields = {"chat_id": self.chat_id, "caption": caption} | {key: json.dumps(nested[key]) for key in nested}
+        self._call("sendDocument", data=fields, files={"document": (name, content.encode(), "text/plain")})
+
+    def updates(self, offset: int | None, wait_sec: int = LONG_POLL_SEC) -> list[dict[str, Any]]:
+        """An offset acknowledges every update before it."""
+        query = {"offset": offset or 0, "timeout": wait_sec, "allowed_updates": ["message", "callback_query"]}
+        return list(self._call("getUpdates", json=query))
+
+    def close_buttons(self, press_id: str, message_id: int, notice: str) -> None:
+        self._call("answerCallbackQuery", json={"callback_query_id": press_id, "text": shorten(notice, 200)})
+        self._call("editMessageReplyMarkup", json={"chat_id": self.chat_id, "message_id": message_id})
+
+    def _pace(self) -> None:
+        now = time.monotonic()
+        self._free_at = max(self._free_at, now - _BURST * _PACE_SEC) + _PACE_SEC
+        time.sleep(max(0, self._free_at - now, self._banned_until - now))
+
+    def _call(self, method: str, **request: Any) -> Any:
+        url = f"{self._base}/bot{self._token}/{method}"
+        try:
+            response = requests.post(url, timeout=(10, LONG_POLL_SEC + 15), allow_redirects=False, **request)
+        except requests.RequestException as error:
+            raise TransportError(f"cannot reach Telegram ({type(error).__name__}). Check the network") from None
+        status = response.status_code
+        try:
+            reply = dict(response.json())
+        except (ValueError, TypeError):
+            raise TransportError(f"Telegram answered {status} with something that is not the Bot API's") from None
+        if reply.get("ok"):
+            return reply["result"]
+        if status == 429:
+            self._banned_until = time.monotonic() + reply.get("parameters", {}).get("retry_after", 1)
+        said = one_line(str(reply.get("description")).replace(self._token, "the token"), 200)
+        failure = Undeliverable if status in (400, 413) else TransportError
+        raise failure(f"Telegram answered {status}: {said}. {_ADVICE.get(status, 'This usually passes')}")
+
+
+def _checked(api_url: str) -> str:
+    try:
+        parts = urlsplit(api_url)
+    except ValueError:
+        parts = urlsplit("")
+    local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+    if not (local or (parts.scheme == "https" and parts.hostname)):
+        raise ConfigError("dri.telegram_api_url must start with https://, unless the server is on loopback.")
+    return api_url
+
+
+def _units(text: str) -> int:
+    """Telegram counts in UTF-16."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _code_block(text: str) -> list[dict[str, object]]:
+    return [{"type": "pre", "offset": 0, "length": _units(text)}]
+
+
+def _keyboard(buttons: Buttons | None) -> dict[str, object]:
+    row = [{"text": label, "callback_data": data} for label, data in (buttons or {}).items()]
+    return {"reply_markup": {"inline_keyboard": [row]}} if row else {}

@@ -1,0 +1,122 @@
+"""Questions and their answers. A question is on disk from before its channel is acknowledged until it is answered."""
+
+import json
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from homing_pigeon.box import Box
+from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.owner import letters, pause
+from homing_pigeon.owner.answers import Answer, Exchange, Oracle, command_in
+from homing_pigeon.owner.chore import Chore
+from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter
+from homing_pigeon.store.database import Database
+
+log = logging.getLogger(__name__)
+
+MOST_QUESTION_CHARS = 8000
+MOST_PENDING = 20
+_REMEMBERED_TURNS = 6
+_STOPPED = "Stopped. Running jobs are ended and new ones rejected. Only `pigeon resume` on the box undoes this."
+_TOO_LONG = f"That is over {MOST_QUESTION_CHARS} characters. Please ask in fewer."
+_TOO_MANY = f"{MOST_PENDING} questions are already waiting. Please ask this again once they are answered."
+
+
+@dataclass(frozen=True)
+class Question:
+    channel: str
+    conversation: str
+    ident: str  # the same if the message comes again
+    text: str
+    preamble: str = ""  # what else the model is told of the message
+    route: Mapping[str, Any] = field(default_factory=dict)
+
+
+def sweep(db: Database, now: float, before: float) -> None:
+    db.execute("DELETE FROM turns WHERE asked_at < ?", (min(before, now - DAY_SEC),))
+
+
+class Conversations(Chore):
+    def __init__(self, box: Box, model: LocalModel, couriers: Mapping[str, Courier]) -> None:
+        super().__init__("answers", self.answer_next)
+        self._box = box
+        self._db = box.db
+        self._oracle = Oracle(box, model)
+        self._couriers = couriers
+
+    def hear(self, question: Question) -> None:
+        """/stop acts here, so that it never waits behind a slow model."""
+        if self._db.value("SELECT 1 FROM turns WHERE channel = ? AND ident = ?", (question.channel, question.ident)):
+            return
+        at_once = _TOO_LONG if len(question.text) > MOST_QUESTION_CHARS else None
+        if command_in(question.text)[0] == "stop":
+            pause.pause(self._box, question.channel)
+            at_once = _STOPPED
+        elif self._db.value("SELECT count(*) FROM turns WHERE answer IS NULL") >= MOST_PENDING:
+            at_once = _TOO_MANY
+        with self._db.transaction():
+            number = self._record(question)
+            if at_once:
+                self._settle(number, Answer(at_once))
+        self._couriers[question.channel].wake()
+        self.wake()
+
+    def answer_next(self, now: float) -> float | None:
+        if lost := self._db.execute("DELETE FROM turns WHERE answer IS NULL AND asked_at <= ?", (now - DAY_SEC,)):
+            log.warning("dropped %d of the owner's questions that had waited for over a day", lost)
+        turn = self._db.row(
+            "SELECT * FROM turns WHERE answer IS NULL AND channel IN (SELECT value FROM json_each(?)) ORDER BY id",
+            (json.dumps(list(self._couriers)),),
+        )
+        if turn is None:
+            return None
+        history = self._history(turn["channel"], turn["conversation"])
+        answer = self._oracle.answer(turn["question"], history, turn["preamble"])
+        with self._db.transaction():
+            self._settle(turn["id"], answer)
+        self._couriers[turn["channel"]].wake()
+        return now
+
+    def ask(self, question: Question) -> Answer:
+        """For an owner who waits at the terminal."""
+        if len(question.text) > MOST_QUESTION_CHARS:
+            return Answer(_TOO_LONG)
+        answer = self._oracle.answer(question.text, self._history(question.channel, question.conversation))
+        with self._db.transaction():
+            self._keep(self._record(question), answer)
+        return answer
+
+    def _record(self, question: Question) -> int:
+        names = (question.channel, question.conversation, question.ident, json.dumps(question.route), time.time())
+        texts = (question.preamble, question.text)
+        sql = (
+            "INSERT INTO turns (channel, conversation, ident, route, asked_at, preamble, question)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id"
+        )
+        kept = (text[:MOST_QUESTION_CHARS].encode(errors="replace").decode() for text in texts)
+        return int(self._db.value(sql, (*names, *kept)))
+
+    def _keep(self, number: int, answer: Answer) -> None:
+        sql = "UPDATE turns SET answer = ?, cited = ?, had_output = ? WHERE id = ?"
+        self._db.execute(sql, (answer.text, json.dumps(answer.cited), answer.has_output, number))
+
+    def _settle(self, number: int, answer: Answer) -> None:
+        self._keep(number, answer)
+        for turn in self._db.rows("SELECT channel, route, asked_at FROM turns WHERE id = ?", (number,)):
+            letter = Letter("answer", answer.text, json.loads(turn["route"]))
+            letters.queue(self._db, turn["channel"], letter, time.time(), turn["asked_at"] + DAY_SEC)
+
+    def _history(self, channel: str, conversation: str) -> list[Exchange]:
+        """Once output is turned off, the model does not get to repeat what it said of it before."""
+        rows = self._db.rows(
+            "SELECT question, answer, cited, had_output FROM turns WHERE channel = ? AND conversation = ?"
+            " AND answer IS NOT NULL AND had_output <= ? ORDER BY id DESC LIMIT ?",
+            (channel, conversation, self._box.settings.chat.include_output, _REMEMBERED_TURNS),
+        )
+        return [
+            Exchange(question, Answer(text, tuple(json.loads(cited)), bool(had_output)))
+            for question, text, cited, had_output in reversed(rows)
+        ]

@@ -1,0 +1,36 @@
+"""Questions by email. The transport has already checked the sender and cleaned the text."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from homing_pigeon.box import Box
+from homing_pigeon.owner.conversation import Question
+from homing_pigeon.owner.letters import Courier, Letter
+
+if TYPE_CHECKING:
+    from homing_pigeon.transports.email.conversation import OwnerMail
+
+EMAIL = "email"
+
+
+class Mailbox(Protocol):
+    def listen_to_owner(self, hear: "Callable[[OwnerMail], None]") -> None: ...
+
+    def answer_owner(self, to: str, subject: str, text: str, thread: Mapping[str, str]) -> None: ...
+
+
+def chat_by_mail(box: Box, mailbox: Mailbox, hear: Callable[[Question], None]) -> Courier:
+    def send(letter: Letter) -> None:
+        mailbox.answer_owner(letter.route["to"], letter.route["subject"], letter.text, letter.route["thread"])
+
+    mailbox.listen_to_owner(lambda mail: hear(_question(mail)))
+    return Courier(box, EMAIL, send)
+
+
+def _question(mail: "OwnerMail") -> Question:
+    preamble = f"From: {mail.sender}\nSubject: {mail.subject}\n"
+    if mail.attachments:
+        preamble += f"Attachments, which you cannot open: {', '.join(mail.attachments)}\n"
+    route = {"to": mail.sender, "subject": mail.subject, "thread": dict(mail.thread)}
+    ident = f"{mail.sender} {mail.message_id}"
+    return Question(EMAIL, mail.conversation, ident, mail.text or mail.subject, preamble, route)

@@ -1,0 +1,100 @@
+"""The box's records, each told as a short text. None holds a job's output."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from homing_pigeon.store.database import Database
+from homing_pigeon.store.jobs import Ledger
+
+_STATES = {
+    "received": "is queued",
+    "held": "is held, waiting for approval",
+    "started": "is running",
+    "ok": "succeeded",
+    "failed": "failed",
+    "timed_out": "timed out",
+    "remediated": "was remediated by the watch, and its output is in quarantine",
+}
+_LESSON = "kind || ' ' || subject || ' for ' || key"
+
+
+class Source(NamedTuple):
+    listing: str  # SQL that gives the `ref`, `state` and `at` of each record that has not expired
+    tell: Callable[[Database, str], str | None]  # None if it has gone meanwhile
+
+
+def _tell_job(db: Database, job_id: str) -> str | None:
+    ledger = Ledger(db)
+    if (job := ledger.find(job_id)) is None:
+        return None
+    state = job.outcome or job.state
+    ending = _STATES.get(state, f"was {state}")
+    if state == "failed":
+        ending += f" with exit code {job.exit_code}"
+    if job.started_at and job.finished_at:
+        ending += f" after {job.finished_at - job.started_at:.1f} s"
+    place = f", workspace {job.workspace}" if job.workspace else ""
+    lines = [f"{ending} (key {job.key_name}{place})", *([f"Reason: {job.reason}"] if job.reason else [])]
+    return "\n".join([*lines, *_findings(ledger.result(job) or {}), *_work(ledger.request(job) or {})])
+
+
+def _findings(result: dict[str, Any]) -> Iterator[str]:
+    yield from (f"The judge objected: {reason}" for reason in result.get("judgment", {}).get("reasons", ()))
+    if note := result.get("oracle_opinion", {}).get("note"):
+        yield f"The Oracle's opinion before the run: {note}"
+    for step in result.get("steps", ()):
+        yield f"Step {step['name']}: {step['status']}"
+
+
+def _work(request: dict[str, Any]) -> Iterator[str]:
+    """A rejected job may have any shape."""
+    for member in ("recipe", "script_url", "args", "script", "steps"):
+        if value := request.get(member):
+            yield f"{member.replace('_', ' ').capitalize()}: {_spelled(value)}"
+
+
+def _spelled(value: object) -> str:
+    """Not as JSON, whose escapes would hide a secret from the redactor."""
+    if isinstance(value, dict):
+        return "\n".join(f"{name}: {_spelled(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return shlex.join(value) if all(isinstance(item, str) for item in value) else "\n".join(map(_spelled, value))
+    return str(value)
+
+
+def _tell_alert(db: Database, ref: str) -> str | None:
+    if (alert := db.row("SELECT * FROM alerts WHERE id = ?", (ref,))) is None:
+        return None
+    jobs = ", ".join(json.loads(alert["jobs"]))
+    lines = (
+        f"from {alert['sensor']} ({alert['severity']}): {alert['title']}",
+        alert["signal"] and f"Signal: {alert['signal']}",
+        jobs and f"Jobs running: {jobs}",
+        _spelled(json.loads(alert["detail"]) or ""),
+    )
+    return "\n".join(filter(None, lines))
+
+
+def _column(sql: str) -> Callable[[Database, str], str | None]:
+    return lambda db, ref: db.value(sql, (ref,))
+
+
+SOURCES = {
+    "job": Source(
+        "SELECT job_id AS ref, coalesce(outcome, state) AS state, coalesce(started_at, received_at) AS at"
+        " FROM jobs WHERE NOT swept AND kind != 'ping'",
+        _tell_job,
+    ),
+    "alert": Source("SELECT id AS ref, '' AS state, received_at AS at FROM alerts", _tell_alert),
+    "brief": Source(
+        "SELECT alert_id AS ref, '' AS state, written_at AS at FROM briefs WHERE written_at",
+        _column("SELECT text FROM briefs WHERE alert_id = ?"),
+    ),
+    "lesson": Source(
+        f"SELECT {_LESSON} AS ref, status || confirmations AS state, updated_at AS at FROM lessons",
+        _column(f"SELECT text || ' (' || status || ', from job ' || job_id || ')' FROM lessons WHERE {_LESSON} = ?"),
+    ),
+    "note": Source("SELECT id AS ref, '' AS state, at FROM notes", _column("SELECT text FROM notes WHERE id = ?")),
+}

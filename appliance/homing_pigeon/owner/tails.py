@@ -1,0 +1,23 @@
+"""The one place where a job's output can enter an answer to the owner."""
+
+from homing_pigeon.box import Box
+from homing_pigeon.execution.output import Output
+from homing_pigeon.oracle.disclosure.lens import Scanner
+from homing_pigeon.oracle.disclosure.reading import Reader
+from homing_pigeon.store.jobs import Ledger
+
+_LINES = 10
+_CHARS = 400  # of each stream
+
+
+def output_tail(box: Box, job_id: str) -> str:
+    """Redacted. Empty unless the owner turned output on, and the watch has let the job finish in peace."""
+    settings, ledger = box.settings, Ledger(box.db)
+    job = ledger.find(job_id) if settings.chat.include_output else None
+    if job is None or job.outcome in (None, "remediated") or "remediation" in (ledger.result(job) or {}):
+        return ""
+    output, tail = Output(ledger.folder(job)), ""
+    for name in ("stdout", "stderr"):
+        if lines := Reader(output.stream(name), Scanner(settings)).last_lines(_LINES):
+            tail += f"\nEnd of {name}:\n" + "\n".join(lines)[-_CHARS:]
+    return tail

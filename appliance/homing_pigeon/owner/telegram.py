@@ -1,0 +1,105 @@
+"""The owner's Telegram chat: cards and answers out, taps and questions in."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from homing_pigeon.box import Box
+from homing_pigeon.owner import letters
+from homing_pigeon.owner.approval import Approvals, Decision, NotWaiting
+from homing_pigeon.owner.bot import Bot, fits
+from homing_pigeon.owner.channels import TELEGRAM
+from homing_pigeon.owner.conversation import Question
+from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter
+from homing_pigeon.owner.wording import shareable
+from homing_pigeon.store.marks import Marks
+from homing_pigeon.transports.interface import TransportError
+
+log = logging.getLogger(__name__)
+
+_DECISIONS: dict[str, Decision] = {"approve": "approved", "deny": "denied"}
+
+
+class TelegramChat:
+    def __init__(self, box: Box, bot: Bot, hear: Callable[[Question], object]) -> None:
+        self._box = box
+        self._bot = bot
+        self._hear = hear
+        self._approvals = Approvals(box)
+        self._marks = Marks(box.db, f"telegram.{bot.id}.")
+        settings = box.settings
+        # A private chat's id is its user's. A group's is negative, so there it matches nobody.
+        self._user_id = settings.dri.telegram_user_id or bot.chat_id
+        self.listens = settings.chat.telegram and self._user_id.isdecimal()
+        if settings.chat.telegram and not self.listens:
+            log.warning("Telegram is not a private chat, so nobody is heard there until dri.telegram_user_id is set")
+        self.courier = Courier(box, TELEGRAM, self._send)
+
+    def queue_cards(self) -> None:
+        now = time.time()
+        with self._box.db.transaction(synced=False):
+            for token in self._approvals.take_unasked():
+                if request := self._approvals.for_token(token):
+                    letters.queue(self._box.db, TELEGRAM, Letter("card", "", {"token": token}), now, request.expires_at)
+        self.courier.wake()
+
+    def listen(self, stop: threading.Event) -> None:
+        """An update is acknowledged only after its effect is on disk, and has no further effect if it comes again."""
+        while not stop.is_set():
+            offset = self._marks.get("offset")
+            updates = self._bot.updates(offset)
+            if offset and not updates and not stop.is_set():
+                self._marks.clear("offset")  # after a quiet week Telegram numbers afresh, perhaps lower
+            for update in updates:
+                if stop.is_set():
+                    return
+                self._take(update)
+                self._marks.set("offset", update["update_id"] + 1)
+
+    def _take(self, update: dict[str, Any]) -> None:
+        press = update.get("callback_query")
+        message = (press or update).get("message") or {}
+        chat_id, user_id = message.get("chat", {}).get("id"), (press or message).get("from", {}).get("id")
+        if (str(chat_id), str(user_id)) != (self._bot.chat_id, self._user_id):
+            log.info("ignored Telegram user %s in chat %s", user_id, chat_id)
+        elif press:
+            self._pressed(press["id"], message["message_id"], press.get("data", ""))
+        elif text := message.get("text") or message.get("caption"):
+            self._hear(Question(TELEGRAM, str(chat_id), f"{self._bot.id}:{chat_id}:{message['message_id']}", text))
+
+    def _pressed(self, press_id: str, message_id: int, data: str) -> None:
+        verb, _, token = data.partition(":")
+        if (decision := _DECISIONS.get(verb)) is None:
+            return
+        try:
+            notice = f"Job {self._approvals.decide(token, decision, TELEGRAM).job_id} is {decision}."
+        except NotWaiting as error:
+            notice = str(error)
+        notice, now = shareable(self._box.settings, notice), time.time()
+        letters.queue(self._box.db, TELEGRAM, Letter("answer", notice, {}), now, now + DAY_SEC)
+        self.courier.wake()
+        try:
+            self._bot.close_buttons(press_id, message_id, notice)
+        except TransportError as error:  # a tap made while the runner was down is too old to answer
+            log.info("could not take the buttons off a card: %s", error)
+
+    def _send(self, letter: Letter) -> None:
+        if letter.kind != "card":
+            self._bot.say(letter.text)
+            return
+        if (request := self._approvals.for_token(letter.route["token"])) is None:
+            return  # decided on the box, cancelled or expired meanwhile
+        card = self._approvals.card(request)
+        shown = card.redacted
+        buttons = {"Approve": f"approve:{request.token}", "Deny": f"deny:{request.token}"}
+        if card.hides_code:
+            del buttons["Approve"]
+            shown = f"Redaction hides part of this job. Read it on the box: pigeon approve ID --show\n\n{shown}"
+        if not self.listens:
+            buttons, shown = {}, f"Answer on the box: pigeon approve ID, or pigeon deny ID\n\n{shown}"
+        if fits(shown):
+            self._bot.say(shown, buttons)
+        else:
+            self._bot.send_file("job.txt", shown + "\n", f"Too long to show: read the file.\n\n{shown}", buttons)

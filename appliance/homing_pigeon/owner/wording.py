@@ -1,0 +1,14 @@
+"""Text on its way to a channel that is not sealed."""
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.oracle.redaction import redactor_for
+from homing_pigeon.text import printable
+
+
+def shareable(settings: Settings, text: str) -> str:
+    """With secrets redacted and control characters spelled out."""
+    return printable(redactor_for(settings).text(text.replace("\r\n", "\n")))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: max(0, limit - 3)] + "..."
