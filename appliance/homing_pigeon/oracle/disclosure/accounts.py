@@ -42,13 +42,13 @@ class Accounts:
             self._db.execute("UPDATE disclosures SET spent = spent + ? WHERE seq = ?", (min(queries, left or 0), seq))
         return int(left or 0)
 
-    def admit(self, key: str, queries: int, hourly_limit: int, now: float) -> bool:
-        """Counts the queries against the key's hour if they all fit."""
+    def admit(self, key: str, hourly_limit: int, now: float) -> bool:
+        """Counts one follow-up against the key's hour, if it fits."""
         with self._db.transaction():
-            used = self._db.value("SELECT total(queries) FROM follow_ups WHERE key = ? AND at > ?", (key, now - HOUR))
-            if used + queries > hourly_limit:
+            used = self._db.value("SELECT count(*) FROM follow_ups WHERE key = ? AND at > ?", (key, now - HOUR))
+            if used >= hourly_limit:
                 return False
-            self._db.execute("INSERT INTO follow_ups VALUES (?, ?, ?)", (key, now, queries))
+            self._db.execute("INSERT INTO follow_ups VALUES (?, ?)", (key, now))
         return True
 
     def sweep(self, now: float) -> None:

@@ -13,13 +13,16 @@ from homing_pigeon.oracle.disclosure.reading import Reader
 from homing_pigeon.oracle.model import LocalModel, ModelError
 
 READ_BYTES = 3000  # of each stream, so that both fit a context of 4,096 tokens
-_TASK = "Answer a question about a finished job from its exit code and output. Be brief, and say so if you cannot tell."
-_VERDICTS = ("yes", "no", "unknown")
-_WORD = re.compile(r"\w{4,}")
-_PLAIN_WORDS = re.compile(
-    r"(test|pass|fail|error|warn|build|succe|complet|finish|miss|exit|code|file|line|command|output)"
-    r"(s|d|e|es|ed|ing|ings|ure|ures|ss|ssful|ssfully|eded)?|found|with|from|that|this|were|have|done"
+MOST_PLAIN_WORDS = 8
+PLAIN_WORDS = (
+    "yes no unknown not ok it the a all some one two many is was were are did with without and but because"
+    " job build test tests step command file network disk memory permission dependency syntax output"
+    " passed failed succeeded finished ran found missing denied full timeout error errors warning warnings"
+    " success failure successfully fine"
 )
+_TASK = "Answer a question about a finished job from its exit code and output. Be brief, and say so if you cannot tell."
+_TERSELY = f"Answer in at most {MOST_PLAIN_WORDS} words, all from this list: {PLAIN_WORDS}."
+_PLAIN = frozenset(PLAIN_WORDS.split())
 
 
 def ask(
@@ -29,24 +32,26 @@ def ask(
     data = f"exit code: {account.exit_code}\nstdout:\n{stdout}\nstderr:\n{stderr}"
     task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
     if not Lens("full", settings).shows_text:
-        return _verdict(model.answer(task, data, f"{question}\nReply with one word: yes, no or unknown.", max_chars=40))
+        return _in_plain_words(model.answer(f"{task}\n{_TERSELY}", data, question, max_chars=200))[:limit]
     answer = model.answer(task, data, question, max_chars=limit)
-    return Lens(account.view, settings).text(answer)[:limit] or _unquoted(answer, stdout + stderr, question)[:limit]
+    return (Lens(account.view, settings).text(answer) or _unquoted(answer, stdout + stderr, question))[:limit]
 
 
-def _verdict(answer: str) -> str:
-    """The owner hides output. No filter on prose holds against "spell it backwards", so one of three words goes."""
-    first = next(iter(re.findall(r"\w+", answer.lower())), "")
-    if first not in _VERDICTS:
-        raise ModelError("sanitization", "under this ceiling it may answer only yes, no or unknown")
-    return first
+def _in_plain_words(answer: str) -> str:
+    """The owner hides output. No filter on prose holds against "spell it backwards", so we write the sentence."""
+    words = re.findall(r"\w+", answer.lower())
+    if not _PLAIN.issuperset(words) or len(words) > MOST_PLAIN_WORDS:
+        words = [word for word in words[:1] if word in ("yes", "no", "unknown")]
+    if not words:
+        raise ModelError("sanitization", "it said more than the owner's ceiling allows")
+    return " ".join(words).capitalize() + "."
 
 
 def _unquoted(answer: str, output: str, question: str) -> str:
-    """The sender chose not to see output that it was entitled to, so the answer's words from there are left out."""
+    """The sender chose not to see output that it could have had, so the answer's words from there are left out."""
     output, question = output.lower(), question.lower()
 
     def is_quoted(word: str) -> bool:
-        return word in output and word not in question and not _PLAIN_WORDS.fullmatch(word)
+        return word in output and word not in question and word not in _PLAIN
 
-    return _WORD.sub(lambda word: "[withheld]" if is_quoted(word[0].lower()) else word[0], answer)
+    return re.sub(r"\w{4,}", lambda word: "[withheld]" if is_quoted(word[0].lower()) else word[0], answer)

@@ -83,7 +83,7 @@ class Disclosure:
         if (account := self._accounts.find(record.seq)) is None:
             return _refusal("unsupported")  # nothing ran
         hourly = settings.max_queries_per_hour
-        if hourly and not self._accounts.admit(record.key, max(1, len(query.queries)), hourly, now):
+        if hourly and not self._accounts.admit(record.key, hourly, now):
             self._box.events.publish(BudgetSpent("hourly_queries"))
             return _refusal("rate_limit")
         left = self._accounts.spend(record.seq, len(query.queries), settings.max_query_budget)

@@ -12,8 +12,8 @@ CREATE TABLE disclosures (
     partly_watched INTEGER NOT NULL
 );
 
--- The last hour's follow-up queries.
-CREATE TABLE follow_ups (key TEXT NOT NULL, at REAL NOT NULL, queries INTEGER NOT NULL);
+-- The last hour's follow-up messages.
+CREATE TABLE follow_ups (key TEXT NOT NULL, at REAL NOT NULL);
 CREATE INDEX follow_ups_by_key ON follow_ups (key, at);
 
 -- Predictions, frozen when their jobs start. Only the columns from `model_note` on are written later.

@@ -1,0 +1,166 @@
+"""Looking a job over before it runs: the judge, a repair, and a prediction that is scored when the job ends."""
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from homing_pigeon.box import Box
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.events import JobJudged, OpinionScored
+from homing_pigeon.execution.run import Run
+from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.oracle.findings import Findings, Prediction
+from homing_pigeon.oracle.judge import judge
+from homing_pigeon.oracle.learning import experience, records
+from homing_pigeon.oracle.learning.case import Case
+from homing_pigeon.oracle.learning.counsel import Counsel
+from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.oracle.opinion import Opinion, form_opinion
+from homing_pigeon.oracle.repair import repair
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.protocol.fields import Latitude, lesser
+from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store.jobs import JobRecord
+
+DAY = 86_400
+PolicyCheck = Callable[[Sequence[Program]], None]
+
+_QUOTED = re.compile(r"`([^`]*)`")
+_UNQUOTED_OBJECTION = "A script or file that the job runs holds a destructive command. This view does not quote it."
+_UNQUOTED_NOTE = "The reason lies in text that the job did not carry, which this view does not quote."
+
+
+@dataclass(frozen=True)
+class Call:
+    """A prediction, with what it rests on."""
+
+    case: Case
+    opinion: Opinion
+    applied: tuple[records.Lesson, ...]
+    prediction: Prediction
+
+
+@dataclass(frozen=True)
+class Review:
+    programs: tuple[Program, ...]
+    findings: Findings
+    blocked: bool = False
+    call: Call | None = None  # made even for a job that asks for no opinion
+
+
+class Reviewer:
+    def __init__(self, box: Box, model: LocalModel) -> None:
+        self._box = box
+        self._counsel = Counsel(box, model)
+        self._running: dict[int, Call] = {}
+
+    def review(
+        self, record: JobRecord, job: Job, programs: Sequence[Program], scene: Scene, check_policy: PolicyCheck
+    ) -> Review:
+        settings = self._box.settings
+        mode = lesser(job.oracle_opinion or "repair", settings.oracle_opinion_mode)
+        received, changes = tuple(programs), ""
+        final = received
+        if mode == "repair" and (settings.judge, settings.oracle_opinion_repair) != ("enforce", "refuse"):
+            final, changes = _repaired(received, scene, check_policy)
+        case = Case(record, job, final, scene)
+
+        findings = Findings() if settings.judge == "off" else _judged(case, received)
+        blocked = settings.judge == "enforce" and bool(findings.objections)
+        if findings.objections is not None:
+            self._box.events.publish(JobJudged(record.job_id, findings.objections, blocked))
+        if blocked or settings.oracle_opinion_mode == "off":
+            return Review(final, findings, blocked)
+
+        call = self._call(case, mode, changes, final != received, settings)
+        return Review(final, findings if mode == "off" else replace(findings, prediction=call.prediction), call=call)
+
+    def freeze(self, record: JobRecord, review: Review) -> None:
+        """Call it in the transaction that starts the job, so that no prediction is made after the fact."""
+        if review.call is None or not self._box.settings.oracle_learning:
+            return
+        records.freeze(self._box.db, record.seq, review.call.prediction)
+        self._running[record.seq] = review.call
+        if coming := review.call.prediction.coming_note:
+            coming.add_done_callback(lambda done: self._keep_note(record.seq, done))
+
+    def score(self, record: JobRecord, run: Run) -> None:
+        """A job that someone else ended proves nothing about its prediction, and is left unscored."""
+        call, ending = self._running.pop(record.seq, None), run.ending
+        if call is None or ending.halt not in (None, "timed_out"):
+            return
+        db, settings, verdict = self._box.db, self._box.settings, call.prediction.verdict
+        failed = ending.exit_code != 0
+        correct = None if verdict == "no_opinion" else (verdict == "likely_failure") == failed
+        with db.transaction(synced=False):
+            records.score(db, record.seq, correct)
+            experience.absorb(db, call.case, call.opinion, call.applied, ending, settings)
+        self._box.events.publish(OpinionScored(verdict, correct, call.prediction.repaired))
+        if failed and not correct and settings.oracle_learning_model and call.case.is_all_written:
+            self._counsel.propose(call.case, ending.exit_code)
+
+    def sweep(self, now: float) -> None:
+        records.sweep(self._box.db, now - self._box.settings.output_retention_days * DAY)
+
+    def _call(self, case: Case, mode: Latitude, changes: str, repaired: bool, settings: Settings) -> Call:
+        opinion = form_opinion(case.programs, case.scene)
+        memory = experience.Recollection(opinion.verdict)
+        if settings.oracle_learning:
+            memory = experience.recall(self._box.db, case, opinion, settings)
+        reading = opinion.note if memory.verdict == opinion.verdict else ""
+        asked = {"always": True, "requested": case.job.oracle_opinion is not None, "never": False}
+        wants_note = settings.oracle_opinion_model and mode != "off"
+        prediction = Prediction(
+            mode,
+            memory.verdict,
+            _sentences(changes, reading, memory.facts),
+            repaired,
+            wanted=mode in ("advise", "repair") and asked[settings.oracle_opinion_predict],
+            model_note=memory.hearsay or None,
+            plain_note=_sentences(changes, _plain(reading, opinion, case), memory.facts),
+            coming_note=self._counsel.note(case, memory.verdict) if wants_note else None,
+        )
+        return Call(case, opinion, memory.applied, prediction)
+
+    def _keep_note(self, seq: int, done: Future[str | None]) -> None:
+        if note := done.result():
+            records.add_model_note(self._box.db, seq, note)
+
+
+def _repaired(
+    programs: tuple[Program, ...], scene: Scene, check_policy: PolicyCheck
+) -> tuple[tuple[Program, ...], str]:
+    """The programs to run, and what to tell the sender about them."""
+    repairs = [repair(program, scene) for program in programs]
+    if not any(repairs):
+        return programs, ""
+    mended = tuple(fix.program if fix else program for fix, program in zip(repairs, programs, strict=True))
+    try:
+        check_policy(mended)
+    except Rejection as refusal:
+        return programs, f"No repair was made, because {refusal}."
+    return mended, " ".join(dict.fromkeys(fix.note for fix in repairs if fix))
+
+
+def _judged(case: Case, received: tuple[Program, ...]) -> Findings:
+    """A repaired job is judged both as it came and as it will run."""
+    both = dict.fromkeys((*received, *case.programs))
+    objections = tuple(dict.fromkeys(each for program in both for each in judge(program, case.scene)))
+    plain = objections if case.is_all_written else (_UNQUOTED_OBJECTION,) * len(objections)
+    return Findings(objections, plain_objections=plain)
+
+
+def _plain(note: str, opinion: Opinion, case: Case) -> str:
+    """The note, unless it quotes what was read from a file, a download or a recipe."""
+    known = [" ".join(program.interpreter) for program in case.programs]
+    quotes = [opinion.subject or "", *_QUOTED.findall(note)]
+    return (
+        note
+        if not note or all(any(each in text for text in (case.written, *known)) for each in quotes)
+        else _UNQUOTED_NOTE
+    )
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
