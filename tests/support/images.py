@@ -48,12 +48,15 @@ def _containers_conf():
 
 def podman_env():
     """The whole environment for a process that calls podman."""
-    return os.environ | {"CONTAINERS_CONF": str(_containers_conf())}
+    # Health checks are run by the tests themselves, since there may be no systemd to time them.
+    return os.environ | {"CONTAINERS_CONF": str(_containers_conf()), "DISABLE_HC_SYSTEMD": "true"}
 
 
-def podman(*words, check=True, stdin="", timeout=900):
-    command = ["podman", "--log-level=error", *map(str, words)]
-    done = subprocess.run(command, env=podman_env(), input=stdin, capture_output=True, text=True, timeout=timeout)
+def podman(*words, check=True, stdin="", timeout=900, through=(), **options):
+    """`through` is a command that runs podman, and `options` go to `subprocess.run`."""
+    command = [*through, "podman", "--log-level=error", *map(str, words)]
+    options = {"env": podman_env()} | options
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=timeout, **options)
     assert not (check and done.returncode), f"{command}\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
     return done
 
