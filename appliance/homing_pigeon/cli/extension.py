@@ -1,0 +1,99 @@
+"""`pigeon extension` and `pigeon inspect review`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from homing_pigeon.cli.options import ConfigOption, JsonOption
+from homing_pigeon.cli.printing import print_rows
+from homing_pigeon.cli.state import open_box
+from homing_pigeon.config.loading import Loaded, load, load_settings
+from homing_pigeon.errors import UsageError
+from homing_pigeon.senses.extensions import Extension, find_folder, open_extension, verdicts
+from homing_pigeon.senses.installing import add_extension, create_sense
+from homing_pigeon.senses.sources import Sources
+from homing_pigeon.text import one_line
+
+app = typer.Typer(help="Make or add an extension, and manage the sources that briefs may draw on.")
+
+Name = Annotated[str, typer.Argument(help="The extension's name.")]
+AnySource = Annotated[str | None, typer.Argument(help="A source's name, or `code`. Default: all of them.")]
+
+
+@app.command()
+def new(name: Name, config: ConfigOption = None) -> None:
+    """Make a working sense, with a key of its own."""
+    loaded = load(config)
+    _say_installed(create_sense(name, loaded), loaded)
+
+
+@app.command()
+def add(
+    origin: Annotated[str, typer.Argument(help="An extension's folder, or the example `lab-results`.")],
+    config: ConfigOption = None,
+) -> None:
+    """Review an extension and copy it in. A sense gets a key of its own."""
+    loaded = load(config)
+    _say_installed(add_extension(origin, loaded), loaded)
+
+
+@app.command()
+def sources(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List what briefs about its alerts may draw on."""
+    print_rows(_sources_of(name, config).listing(), ("source", "kind", "url", "state"), as_json=as_json, empty="")
+
+
+@app.command()
+def approve(
+    name: Name, source: Annotated[str, typer.Argument(help="A source's name.")], config: ConfigOption = None
+) -> None:
+    """Fetch a source now, and pin it if its author did not."""
+    print(f"{source} is fetched, and pinned to SHA-384 {_sources_of(name, config).approve(source)}")
+
+
+@app.command()
+def withhold(name: Name, source: AnySource = None, config: ConfigOption = None) -> None:
+    """Keep a source, or the extension's code, from being fetched or shown to the model."""
+    _sources_of(name, config).withhold(source)
+    sources(name, config)
+
+
+@app.command()
+def release(name: Name, source: AnySource = None, config: ConfigOption = None) -> None:
+    """Undo `withhold`."""
+    _sources_of(name, config).release(source)
+    sources(name, config)
+
+
+def review(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Review each installed extension against its manifest."""
+    settings = load_settings(config)
+    rows = verdicts(settings)
+    empty = f"No extensions in {settings.extensions_folder}."
+    print_rows(rows, ("name", "kind", "enabled", "verdict"), as_json=as_json, empty=empty)
+    for row in rows if not as_json else ():
+        for finding in row["findings"]:
+            print(one_line(f"{row['name']}: {finding}"))
+
+
+def _sources_of(name: str, config: Path | None) -> Sources:
+    box = open_box(config)
+    if (folder := find_folder(name, box.settings)) is None:
+        raise UsageError(f"There is no extension {name}. `pigeon inspect review` lists them.")
+    return Sources(box, open_extension(folder, box.settings))
+
+
+def _say_installed(extension: Extension, loaded: Loaded) -> None:
+    name, manifest = extension.name, extension.manifest
+    print(f"{name} is in {extension.folder}. Capabilities: {', '.join(manifest.capabilities) or 'none'}.")
+    for finding in extension.findings():
+        print(one_line(f"It fails review: {finding}"))
+    if manifest.kind == "transport":
+        print(f'Add "{name}" to `transports` in {loaded.path}, and restart the runner.')
+        return
+    turned_on = "" if loaded.settings.local_signals else ", and local_signals is now on"
+    print(f"It is enabled in {loaded.path} with a key of its own{turned_on}.")
+    if manifest.tunables:
+        print(one_line(f"Under sensors.{name}.tunables you can set: {', '.join(manifest.tunables)}."))
+    print("Restart the runner to start it; `pigeon alerts` shows what it files.")

@@ -1,0 +1,1 @@
+"""Reading an extension before it runs, and holding it to its manifest."""

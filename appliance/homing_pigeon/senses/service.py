@@ -1,0 +1,182 @@
+"""The senses of a running box. A box with no sensors loads the resource sense and nothing more."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from homing_pigeon.box import Box
+from homing_pigeon.config.sections import SensorProfile
+from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.protocol.fields import format_time
+from homing_pigeon.protocol.sealing import Opened
+from homing_pigeon.protocol.signing import compact
+from homing_pigeon.senses import records, resources
+from homing_pigeon.senses.alerts import MAX_ALERT_BYTES, Alert, AlertFilter
+from homing_pigeon.senses.intake import Intake
+
+if TYPE_CHECKING:
+    from homing_pigeon.oracle.model import LocalModel
+    from homing_pigeon.senses.extensions import Extension
+
+log = logging.getLogger(__name__)
+
+INBOX = "local-inbox"
+MAX_ANSWERED = 100
+STOP_WAIT_SEC = 5
+
+_ANSWERED = ("sensor", "severity", "title", "detail", "signal", "signal_description", "weight", "score")
+
+
+class Senses:
+    def __init__(self, box: Box, model: "LocalModel") -> None:
+        self._box = box
+        self._model = model
+        self._stop = threading.Event()
+        self._closers: list[Callable[[], object]] = []
+        self._threads: list[threading.Thread] = []
+        self._extensions: dict[str, Extension] = {}
+        self._declared: dict[str, Mapping[str, str] | None] = {}
+        self._intake = Intake(box, self._declared, self._wake_oracle)
+        self._briefing, self._fetching = threading.Lock(), threading.Lock()
+        self._briefs_owed = threading.Event()
+        # Not left to `start`: a transport may bring an alert before then, and it must meet its manifest.
+        for name in (name for name, sensor in box.settings.sensors.items() if sensor.enabled):
+            self._load_extension(name)
+
+    def start(self) -> None:
+        settings = self._box.settings
+        if settings.local_signals:
+            (settings.base_dir / INBOX).mkdir(mode=0o700, exist_ok=True)
+        if settings.local_signals and settings.sensors:
+            self._open_doors()
+        self._box.spawn("resource sense", self._watch_resources)
+        for extension in self._extensions.values():
+            self._start_extension(extension)
+        self._fetch_sources()
+        if records.next_owed(self._box.db):
+            self._wake_oracle()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._briefs_owed.set()
+        for close in self._closers:
+            close()
+        deadline = time.monotonic() + STOP_WAIT_SEC
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def accept(self, opened: Opened, transport: str = "alert") -> None:
+        """Take a verified `sensor_alert` job whose header and age have been checked. It is never answered."""
+        self._intake.take(opened, transport)
+
+    def query(self, request: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The alerts that answer a `senses` query. Raises Rejection for a filter that cannot be read."""
+        try:
+            wanted = AlertFilter.model_validate(dict(request))
+        except ValidationError as invalid:
+            raise Rejection(f"{invalid.errors()[0]['loc'][0]} is not valid") from None
+        wanted = wanted.model_copy(update={"limit": min(wanted.limit, MAX_ANSWERED)})
+        answers, room = [], MAX_ALERT_BYTES
+        for alert in records.list_alerts(self._box.db, wanted, by_score=True):
+            answer = {name: alert[name] for name in _ANSWERED}
+            answer |= {name: format_time(alert[name]) for name in ("observed_at", "received_at")}
+            if (size := len(compact(alert["detail"]))) > room:
+                answer["detail"], size = {"omitted": "the answer is full; ask for fewer alerts"}, 0
+            room -= size
+            answers.append(answer)
+        return answers
+
+    def sweep(self, now: float) -> None:
+        settings = self._box.settings
+        oldest = now - settings.output_retention_days * 86_400
+        # The hourly cap and the cooldowns are counted from the alerts themselves.
+        pauses = [sensor.profile.cooldown_sec for sensor in settings.sensors.values()]
+        counted = now - max(3600, settings.local_wake_cooldown_sec, settings.resources.cooldown_sec, *pauses)
+        records.expire(self._box.db, min(oldest, counted), now - max(ANSWER_WITHIN_SEC, settings.max_job_age_sec))
+        for path in (settings.base_dir / INBOX / "refused").glob("*"):
+            if path.is_file() and path.stat().st_ctime < oldest:
+                path.unlink(missing_ok=True)
+        self._fetch_sources()
+
+    def _open_doors(self) -> None:
+        from homing_pigeon.senses.doors import InboxDoor, SocketDoor
+
+        settings = self._box.settings
+        doors: list[InboxDoor | SocketDoor] = [InboxDoor(settings.base_dir / INBOX, self._intake.take_local)]
+        if settings.local_signal_port and any(sensor.enabled for sensor in settings.sensors.values()):
+            doors.append(SocketDoor(settings.local_signal_port, self._intake.take_local))
+        for door in doors:
+            self._closers.append(door.close)
+            self._threads.append(self._box.spawn(door.name, door.serve))
+
+    def _watch_resources(self) -> None:
+        gauges = resources.Gauges(self._box.settings.base_dir)
+        while not self._stop.is_set():
+            limits = self._box.settings.resources
+            for signal, share in gauges.read().items() if limits.enabled else ():
+                if share >= limits.threshold:
+                    severity, description = resources.SIGNALS[signal]
+                    members = {"sensor": resources.SENSOR, "signal": signal, "severity": severity}
+                    members |= {"title": f"{signal} is {share:.0%} used", "observed_at": format_time(time.time())}
+                    detail = {"used": round(share, 3), "threshold": limits.threshold}
+                    profile = SensorProfile(cooldown_sec=limits.cooldown_sec, max_per_hour=0)
+                    self._intake.file(Alert.model_validate(members | {"detail": detail}), profile, 1, description)
+            self._stop.wait(resources.SAMPLE_SEC)
+
+    def _load_extension(self, name: str) -> None:
+        from homing_pigeon.senses.extensions import find_folder, load_extension
+        from homing_pigeon.senses.manifest import ExtensionRefused
+
+        try:
+            if find_folder(name, self._box.settings):
+                self._extensions[name] = extension = load_extension(name, self._box.settings, "sense")
+                self._declared[name] = {signal.name: signal.description for signal in extension.manifest.signals}
+        except ExtensionRefused as refusal:
+            log.error("%s", refusal)
+            self._declared[name] = None
+
+    def _start_extension(self, extension: "Extension") -> None:
+        from homing_pigeon.senses.extensions import run_sense
+
+        settings = self._box.settings
+        if extension.manifest.entry and not settings.local_signals:
+            log.error("the extension %s is not started: it needs local_signals to be true", extension.name)
+        elif extension.manifest.entry:
+            work = partial(run_sense, extension, settings, settings.base_dir / INBOX, self._stop)
+            self._threads.append(self._box.spawn(f"extension {extension.name}", work))
+
+    def _fetch_sources(self) -> None:
+        def fetch() -> None:
+            from homing_pigeon.senses.sources import Sources
+
+            with self._fetching:
+                for extension in self._extensions.values():
+                    Sources(self._box, extension).fetch_missing()
+
+        wish = self._box.settings.extension_sources
+        if self._extensions and (self._model.available if wish == "auto" else wish) and not self._fetching.locked():
+            self._box.spawn("extension sources", fetch)
+
+    def _wake_oracle(self) -> None:
+        self._briefs_owed.set()
+        if self._briefing.acquire(blocking=False):  # never released: the first grave alert starts the one writer
+            self._box.spawn("briefs", self._write_briefs)
+
+    def _write_briefs(self) -> None:
+        from homing_pigeon.senses.briefs import write_owed_briefs
+
+        while not self._stop.is_set():
+            self._briefs_owed.clear()
+            write_owed_briefs(self._box, self._model, self._background)
+            self._briefs_owed.wait()
+
+    def _background(self, sensor: str, words: str) -> str:
+        from homing_pigeon.senses.sources import Sources
+
+        return Sources(self._box, self._extensions[sensor]).passages(words) if sensor in self._extensions else ""
