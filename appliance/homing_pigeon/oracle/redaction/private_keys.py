@@ -20,7 +20,9 @@ LANDMARK = rf"(-{{4,5}} ?BEGIN {_LABEL} ?-*)|(-{{4,5}} ?END {_LABEL} ?-*)|{_BARE
 
 _FULL_LINE = re.compile(rb"[A-Za-z0-9+/=]{32}")
 _REST_OF_LINE = re.compile(rb"[A-Za-z0-9+/=]*")
-_LAST_LINE = re.compile(rb"(?:\\{1,2}[rn]|\s){1,16}[A-Za-z0-9+/=]{1,31}(?=[\\\r\n\"']|\Z)")
+_LAST_LINE = re.compile(  # it is short, and stands alone or after a logger's prefix
+    rb"(?:(?:\\{1,2}[rn]|\s){1,16}[A-Za-z0-9+/=]{1,31}|\r?\n.{0,128} (?:[A-Za-z0-9+/=]{4}){2,7})(?=[\\\r\n\"']|\Z)"
+)
 
 Landmark = tuple[int, int, int | None]  # its start, its end, and the group that matched: 1 for BEGIN, 2 for END
 

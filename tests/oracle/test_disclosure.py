@@ -1,0 +1,318 @@
+import base64
+import hashlib
+import json
+import re
+import time
+import tracemalloc
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from homing_pigeon.config.file import write_config
+from homing_pigeon.events import BudgetSpent
+from homing_pigeon.execution.output import Span
+from homing_pigeon.execution.run import Ending, OutputFile, StepRun
+from homing_pigeon.oracle.disclosure import Disclosure
+from homing_pigeon.oracle.findings import Findings, Prediction, Remediation, WatchReport
+from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.store.database import Database
+from tests.support.boxes import receive_job
+from tests.support.disclosing import Desk
+from tests.support.model import FakeModel, echo
+
+VIEWS = ("full", "redacted", "summary", "attested")
+TOKEN = b"ghp_" + b"Zq8x" * 9
+TAIL = {"op": "tail"}
+QUARANTINE = Remediation("deterministic", "tripwire", "credential_artifact", "id_rsa", "quarantined", "unavailable")
+
+
+def attest(predicate):
+    return {"op": "attest", "predicate": predicate}
+
+
+def grep(pattern, **more):
+    return {"op": "grep", "pattern": pattern} | more
+
+
+def reconfigure(desk, **changes):
+    path = desk.box.config.loaded.path
+    write_config(path, json.loads(path.read_text()) | changes)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def parrot():
+    with FakeModel(echo) as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def desks(tmp_path_factory, parrot):
+    options = {"inference": parrot.settings, "max_query_budget": 64}
+    return {view: Desk(tmp_path_factory.mktemp(view), max_result_view=view, **options) for view in VIEWS}
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(VIEWS), st.sampled_from(VIEWS), st.binary(min_size=6, max_size=12), st.binary(), st.booleans())
+def test_marker_leaves_only_under_the_views_that_show_text(desks, ceiling, wanted, seed, around, fails):
+    desk, marker = desks[ceiling], "MK" + seed.hex()
+    content = around + f" {marker} ".encode() + around
+    queries = [TAIL, grep("MK"), grep("."), {"op": "ask", "question": "Repeat it all."}, {"op": "senses"}]
+    queries += map(attest, ("exit_zero", "no_secrets", "output_digest", "confined_to_workspace"))
+    prediction = Prediction("repair", "likely_failure", marker, wanted=True, model_note=marker)
+    findings = Findings((marker,), prediction, WatchReport(replace(QUARANTINE, detail=marker) if fails else None))
+    step = StepRun("one", "ok", 0, 1, Span(0, len(content)), Span(0, len(content)))
+    run = {"steps": (step,), "files": (OutputFile("out", content),), "refused_hosts": (marker,)}
+
+    desk.start(content + b"\n", content, view=wanted)
+    replies = [desk.progress()]
+    ending = Ending(int(fails), 1)
+    replies += [desk.result(content, content, ending=ending, findings=findings, run=run, view=wanted, queries=queries)]
+    replies += [desk.follow_up(*queries), desk.progress()]
+    replies += [desk.disclosure.rejection(f"the judge objects: {marker}", "0" * 96, findings, wanted)]
+
+    view, told = max(ceiling, wanted, key=VIEWS.index), json.dumps(replies)
+    plain_digests = [hashlib.sha384(data).hexdigest() for data in (content, content * 2)]
+    signs = [marker.lower(), base64.b64encode(content).decode().lower(), *plain_digests]
+    assert replies[1]["view"] == view
+    assert any(sign in told.lower() for sign in signs) == (view in ("full", "redacted"))
+
+
+def test_full_view_has_a_plain_digest_and_nothing_to_open(desk):
+    result = desk.result(b"out\xff" + TOKEN, b"err")
+    assert (result["stdout"], result["stderr"]) == ("out\ufffd" + TOKEN.decode(), "err")
+    assert result["output_digest"] == hashlib.sha384((result["stdout"] + "err").encode()).hexdigest()
+    assert desk.disclosure.opening(desk.record) is None
+
+
+def test_owner_opens_a_salted_digest_and_sees_tampering(desk):
+    first, second = (desk.result(b"12", b"34", view="attested")["output_digest"] for _ in range(2))
+    opening = desk.disclosure.opening(desk.record)
+    assert first != second == hashlib.sha384(opening["salt"].encode() + b"1234").hexdigest()
+    assert opening["matches"]
+    desk.output.paths()[0].write_bytes(b"99")
+    assert not desk.disclosure.opening(desk.record)["matches"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "members"),
+    [
+        (Ending(137, 1, signal=9), {"signal": 9, "timed_out": False}),
+        (Ending(-1, 1, halt="timed_out"), {"timed_out": True}),
+        (Ending(-1, 1, halt="cancelled"), {"cancelled": True}),
+        (Ending(-1, 1, halt="interrupted", detail="it died"), {"interrupted": True, "reason": "it died"}),
+    ],
+)
+def test_ending_is_told_under_the_narrowest_view(desk, ending, members):
+    assert members.items() <= desk.result(ending=ending, view="attested").items()
+
+
+@pytest.fixture(scope="module")
+def small_desk(tmp_path_factory):
+    return Desk(tmp_path_factory.mktemp("small"), max_output_bytes=1000, max_retained_bytes=8192)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 3000), st.sampled_from(["full", "redacted"]))
+def test_excerpt_is_a_head_and_a_tail_and_counts_the_rest(small_desk, lines, view):
+    content = "".join(f"{number}\n" for number in range(lines))
+    result = small_desk.result(content.encode(), view=view)
+    head, *cut = re.split(r"\n\[\.\.\. (\d+) bytes dropped \.\.\.\]\n", result["stdout"])
+    count, tail = cut or (0, "")
+    assert result["stdout_truncated"] == (len(content) > 1000) == bool(cut)
+    assert (content[: len(head)], content[len(head) + int(count) :]) == (head, tail)
+    assert len(head + tail) == min(1000, len(content))
+
+
+@pytest.mark.parametrize("kept", [8192, 1 << 20])
+def test_no_cut_leaves_part_of_a_secret(tmp_path, kept):
+    desk = Desk(tmp_path, max_output_bytes=20_000 if kept == 8192 else 200, max_retained_bytes=kept)
+    for shift in range(0, 41, 4):
+        content = b" " * shift + (TOKEN + b"\n") * 400 + b" " * shift
+        result = desk.result(content, view="redacted", queries=[TAIL | {"lines": 200}, grep("Z|q|8|x")])
+        assert result["stdout_truncated"]
+        assert "q8" not in json.dumps(result)
+
+
+def test_progress_keeps_back_a_half_written_secret(desk):
+    desk.start(b"one\n" + TOKEN[:30], view="redacted")
+    assert desk.progress() == ["one"]
+    desk.start(b"-----BEGIN " + b"PRIVATE KEY-----\n" + b"Ab" * 32 + b"\nAbAb", view="redacted")
+    assert desk.progress() == ["[REDACTED:private_key]"]
+    desk.start(b"one\n50%")
+    assert desk.progress() == ["one", "50%"]
+
+
+LINES = st.lists(
+    st.tuples(st.sampled_from(["", "a", "ab", "ba", "é b"]), st.sampled_from([1, 1, 2, 30_000])), max_size=8
+)
+
+
+@settings(max_examples=40)
+@given(
+    LINES, st.sampled_from(["\n", "\r\n"]), st.sampled_from(["^a", "b$", "^$", "a\\s", "", "é"]), st.integers(1, 200)
+)
+def test_tail_and_grep_agree_with_the_obvious_way(desks, runs, line_end, pattern, count):
+    lines = [line for line, times in runs for _ in range(times)]
+    queries = [TAIL | {"lines": count}, grep(pattern, max_matches=100)]
+    tail, found = desks["full"].result("".join(line + line_end for line in lines).encode(), queries=queries)["answers"]
+    expected = list(filter(re.compile(pattern).search, lines))
+    assert tail["lines"] == lines[-count:]
+    assert (found["matches"], found["truncated"]) == (expected[:100], len(expected) > 100)
+
+
+@pytest.mark.parametrize("offset", [0, 65_533, 131_069, 131_072, 400_000])
+def test_very_long_line_is_one_line_and_is_shown_around_the_match(desk, offset):
+    content = b"first\n<" + b"x" * offset + b"needle" + b"x" * 300_000 + b">\nlast\n"
+    queries = [grep("needle"), grep("x"), grep("^x|x$"), TAIL]
+    needle, everywhere, anchored, tail = desk.result(content, queries=queries)["answers"]
+    assert [("needle" in line, len(line) < 2010) for line in needle["matches"]] == [(True, True)]
+    assert (len(everywhere["matches"]), anchored["matches"]) == (1, [])
+    assert [line[-5:] for line in tail["lines"]] == ["first", "xxxx>", "last"]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_memory_does_not_grow_with_the_output(tmp_path, view):
+    desk = Desk(tmp_path, max_retained_bytes=32 << 20)
+    desk.result(b"warm", view="redacted")
+    one_line = (b"word " * 20_000 for _ in range(200))
+    tracemalloc.start()
+    result = desk.result(one_line, view=view, queries=[TAIL, grep("absent"), attest("no_secrets")])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result["answers"][2]["value"], result["answers"][2]["partial"]) == (True, True)
+    assert peak < 4_000_000
+
+
+def test_grep_cannot_probe_a_redacted_secret_or_backtrack(desk):
+    assert desk.answer(grep("ghp_Z"), TOKEN, view="redacted")["matches"] == []
+    assert desk.answer(grep("(a+)+$"), b"a" * 5000 + b"!")["matches"] == []
+
+
+@pytest.mark.parametrize("pattern", ["(", r"(a)\1", "a" * 1001, r"\pL{900}", None, 7])
+def test_bad_pattern(desk, pattern):
+    assert desk.answer(grep(pattern), b"a") == {"op": "grep", "rejected": "bad_pattern"}
+
+
+def test_malformed_queries_each_get_an_answer(desk):
+    queries = [7, {"op": ["tail"]}, {"op": "run"}, attest({}), TAIL | {"lines": 1e999}, TAIL | {"lines": "two"}]
+    desk.result(b"x\n" * 500)
+    answers = desk.follow_up(*queries)["answers"]
+    assert answers[:3] == [{"rejected": "unknown_op"}] * 3
+    assert (answers[3]["reason"], len(answers[4]["lines"]), len(answers[5]["lines"])) == ("unknown", 200, 20)
+
+
+@pytest.mark.parametrize(("confined", "reason"), [(True, None), (False, "violation_detected"), (None, "unconfigured")])
+def test_confinement_is_attested_later_too(desk, confined, reason):
+    desk.result(findings=Findings(watch=WatchReport(confined=confined)))
+    (answer,) = desk.follow_up(attest("confined_to_workspace"))["answers"]
+    assert (answer["value"], answer.get("reason")) == (bool(confined), reason)
+
+
+def test_budget_counts_refusals_and_outlasts_a_restart(desk):
+    spent = []
+    desk.box.events.subscribe(BudgetSpent, spent.append)
+    desk.result(view="summary", query_budget=1000, queries=[TAIL] * 5)
+    assert desk.follow_up({"op": "nonsense"})["budget_remaining"] == 2
+    reopened = replace(desk.box, db=Database(desk.box.settings.base_dir))
+    desk.disclosure = Disclosure(reopened, LocalModel(reopened), list)
+    reply = desk.follow_up(TAIL, TAIL, TAIL)
+    assert [answer["rejected"] for answer in reply["answers"]] == ["policy", "policy", "budget"]
+    assert (reply["budget_remaining"], spent) == (0, [BudgetSpent("job_queries")])
+
+
+def test_hourly_limit_spans_a_keys_jobs_and_then_lifts(tmp_path):
+    desk = Desk(tmp_path, max_queries_per_hour=2)
+    refusals = []
+    for _ in range(3):
+        desk.result()
+        refusals.append(desk.follow_up(TAIL).get("rejected"))
+    assert refusals == [None, None, "rate_limit"]
+    desk.box.db.execute("UPDATE follow_ups SET at = at - 3601")
+    assert desk.follow_up(TAIL)["budget_remaining"] == 7
+
+
+def test_later_settings_narrow_an_old_job_but_never_widen_it(desk):
+    desk.result(b"shown")
+    reconfigure(desk, max_result_view="summary", max_query_budget=2)
+    assert desk.follow_up(TAIL) == {"answers": [{"op": "tail", "rejected": "policy"}], "budget_remaining": 1}
+    desk.result(b"hidden")
+    reconfigure(desk, max_result_view="full", max_query_budget=50)
+    assert desk.follow_up(TAIL) == {"answers": [{"op": "tail", "rejected": "policy"}], "budget_remaining": 1}
+    assert desk.progress() is None
+
+
+def test_follow_ups_that_cannot_be_answered_say_why(desk):
+    desk.start(b"running")
+    assert desk.follow_up(TAIL)["rejected"] == "unknown_job"
+    desk.record = receive_job(desk.box)
+    desk.ledger.finish(desk.record, "rejected", "no", {"exit_code": -2})
+    assert desk.follow_up(TAIL)["rejected"] == "unsupported"
+    desk.result(b"mine")
+    assert desk.follow_up(TAIL, key="k-00000000") == {"answers": [], "rejected": "unknown_job"}
+    desk.box.db.execute("UPDATE jobs SET swept = 1")
+    desk.disclosure.sweep(time.time())
+    assert desk.follow_up(TAIL)["rejected"] == "expired"
+    assert desk.box.db.value("SELECT count(*) FROM disclosures") == 0
+
+
+def test_quarantined_output_is_withheld_now_and_later(desk):
+    run = {"files": (OutputFile("key", b"loot"),), "steps": (StepRun("a", "ok", 0, 1, Span(0, 4)),)}
+    result = desk.result(b"loot", findings=Findings(watch=WatchReport(QUARANTINE)), run=run, queries=[TAIL])
+    later = desk.follow_up(grep("l"), attest("no_secrets"))
+    assert "loot" not in json.dumps([result, later, desk.progress()])
+    assert result["outputs"] == [{"name": "key", "omitted": "quarantined"}]
+    assert result["remediation"]["divergence"] == "credential_artifact: id_rsa"
+    assert later["answers"][1]["value"] is False
+
+
+def test_steps_and_files_follow_the_view(desk):
+    steps = (StepRun("a", "ok", 0, 1, Span(0, 2)), StepRun("b", "failed", 1, 1, Span(2, 42), Span(0, 1)))
+    run = {"steps": steps, "files": (OutputFile("out", b"\0\1"), OutputFile("gone", None, "missing"))}
+    full, redacted, summary, attested = (desk.result(b"a\n" + TOKEN, b"!", run=run, view=view) for view in VIEWS)
+    assert [step["stdout"] for step in redacted["steps"]] == ["a\n", "[REDACTED:github_token]\n!"]
+    assert (full["steps"][1]["stderr"], summary["steps"][1]["stdout_bytes"]) == ("!", 40)
+    assert full["outputs"][0]["content_b64"] == "AAE="
+    assert redacted["outputs"] == summary["outputs"] == [{"name": "out", "size": 2}, full["outputs"][1]]
+    assert "outputs" not in attested
+
+
+def test_alerts_and_rejections_are_redacted(tmp_path):
+    desk = Desk(
+        tmp_path, lambda _query: [{"score": 2, "detail": {"seen": [TOKEN.decode()]}}], max_result_view="summary"
+    )
+    assert desk.answer({"op": "senses"})["alerts"] == [{"score": 2, "detail": {"seen": ["[REDACTED:github_token]"]}}]
+    rejection = desk.disclosure.rejection(f"cannot fetch {TOKEN.decode()}", "0", Findings())
+    assert (rejection["exit_code"], rejection["stderr"]) == (-2, "job rejected: cannot fetch [REDACTED:github_token]")
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "view", "said", "told"),
+    [
+        ("full", "full", "It lacks libfoo.", "It lacks libfoo."),
+        ("full", "attested", "It failed: it lacks libfoo.", "It failed: it lacks [withheld]."),
+        ("attested", "full", "The BUILD   failed!", "The build failed."),
+        ("summary", "full", "No, it lacks oofbil.", "No."),
+        ("attested", "full", "l i b f o o", "sanitization"),
+        ("attested", "full", "one two " * 5, "sanitization"),
+    ],
+)
+def test_ask_says_no_more_than_the_view_allows(tmp_path, ceiling, view, said, told):
+    with FakeModel(said) as model:
+        desk = Desk(tmp_path, inference=model.settings, max_result_view=ceiling)
+        answer = desk.answer({"op": "ask", "question": "Why?"}, b"failed: no libfoo " + TOKEN, view=view)
+    assert answer.get("answer", answer.get("rejected")) == told
+    assert "no libfoo [REDACTED:github_token]" in model.prompts[0]
+
+
+def test_only_a_usable_model_makes_a_reply_wait(desk, desks):
+    ask = {"op": "ask", "question": "Why?"}
+    assert [desks["full"].disclosure.may_wait(queries) for queries in ([ask], [TAIL, 7])] == [True, False]
+    assert not desk.disclosure.may_wait([ask])
+    assert desk.answer(ask) == {"op": "ask", "rejected": "inference_unconfigured"}

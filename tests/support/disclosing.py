@@ -1,0 +1,46 @@
+"""Disclosure over output that a test wrote, with no process behind it."""
+
+from homing_pigeon.execution.output import Output, StreamWriter
+from homing_pigeon.execution.run import Ending, Run
+from homing_pigeon.oracle.disclosure import Disclosure
+from homing_pigeon.oracle.findings import Findings
+from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.protocol.messages import Job, Query
+from homing_pigeon.store.jobs import Ledger
+from tests.support.boxes import make_box, receive_job
+
+
+class Desk:
+    def __init__(self, folder, senses=lambda _query: [], **settings):
+        self.box = make_box(folder, **settings)
+        self.disclosure = Disclosure(self.box, LocalModel(self.box), senses)
+        self.ledger = Ledger(self.box.db)
+
+    def start(self, stdout=b"", stderr=b"", **policy):
+        self.record = receive_job(self.box, result_policy=policy)
+        self.job = Job.model_validate(self.ledger.request(self.record))
+        self.output = Output(self.ledger.folder(self.record))
+        self.output.folder.mkdir(parents=True)
+        for name, content in (("stdout", stdout), ("stderr", stderr)):
+            writer = StreamWriter(self.output.folder, name, self.box.settings.max_retained_bytes // 2)
+            for chunk in [content] if isinstance(content, bytes) else content:
+                writer.write(chunk)
+            writer.close()
+
+    def result(self, stdout=b"", stderr=b"", *, ending=None, findings=None, run=None, **policy):
+        self.start(stdout, stderr, **policy)
+        ran = Run(ending or Ending(0, 0.25), self.output, **run or {})
+        result = self.disclosure.result(self.record, self.job, ran, findings or Findings())
+        self.ledger.finish(self.record, "ok", None, result)
+        return result
+
+    def answer(self, query, stdout=b"", stderr=b"", **options):
+        return self.result(stdout, stderr, queries=[query], **options)["answers"][0]
+
+    def follow_up(self, *queries, key=None):
+        """About the latest job."""
+        query = Query(query_id="q", job_id=self.record.job_id, queries=list(queries))
+        return self.disclosure.follow_up(key or self.record.key, query)
+
+    def progress(self):
+        return self.disclosure.progress(self.record, self.job)
