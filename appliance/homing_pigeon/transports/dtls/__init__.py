@@ -1,0 +1,1 @@
+"""A direct DTLS session. The only transport that listens."""

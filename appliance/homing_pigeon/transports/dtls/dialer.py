@@ -1,0 +1,106 @@
+"""One session with a runner, from the sender's side."""
+
+import socket
+import time
+from collections.abc import Callable
+
+from OpenSSL import SSL
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from homing_pigeon.config.sections import DtlsTransport
+from homing_pigeon.protocol.framing import Subject
+from homing_pigeon.transports.dtls import identity
+from homing_pigeon.transports.dtls.chunks import Broken
+from homing_pigeon.transports.dtls.endpoint import Endpoint
+from homing_pigeon.transports.dtls.session import GREETING, RECEIPT, TEXT, WANT, Session
+from homing_pigeon.transports.interface import TransportError, Undeliverable
+
+MAX_REPLY_BYTES = 64 * 1024 * 1024
+ANSWER_SEC = 60
+
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Greeting(BaseModel):
+    v: int
+    max_job_bytes: int
+    platform: dict[str, JsonValue]
+
+
+class Dialer(Endpoint[Session]):
+    """Connects when it is built. Raises TransportError."""
+
+    def __init__(self, settings: DtlsTransport, seed: bytes, on_reply: Callable[[bytes], object]) -> None:
+        host = settings.host or _LOOPBACK.get(settings.bind, settings.bind)
+        self._place, self._on_reply = f"{host} port {settings.port}", on_reply
+        self._greeting: Greeting | None = None
+        self._receipts = 0
+        self._wanted: set[Subject] = set()
+        try:
+            udp = _connected_socket(host, settings.port)
+        except (OSError, UnicodeError) as error:
+            raise self._failure(error) from None
+        super().__init__(udp)
+        tls = SSL.Connection(identity.new_context())
+        identity.assume(tls, seed, "sender")
+        tls.set_tlsext_host_name(identity.server_name(seed))
+        tls.set_ciphertext_mtu(identity.MTU)
+        tls.set_connect_state()
+        self.session = Session(tls, MAX_REPLY_BYTES, time.monotonic())
+        with self.changed:
+            self.sessions[udp.getpeername()] = self.session
+            self.feed(b"", udp.getpeername())
+            self.nudge()
+            self.changed.wait_for(lambda: self._greeting or self.session.ended, ANSWER_SEC)
+        if self._greeting is None:
+            failure = self._failure(self.session.ended or "it sent no greeting")
+            self.close()
+            raise failure
+        self.greeting = self._greeting
+
+    def request(self, text: bytes, reply: Subject) -> None:
+        """Returns once the runner has recorded or refused it. One thread at a time."""
+        if len(text) > self.greeting.max_job_bytes:
+            raise Undeliverable(f"it is larger than the runner's max_job_bytes of {self.greeting.max_job_bytes}")
+        with self.changed:
+            before = self._receipts
+            self._wanted.add(reply)
+            self.deliver(self.session, TEXT + text)
+            self.changed.wait_for(lambda: self._receipts > before or self.session.ended, ANSWER_SEC)
+            if self._receipts == before:
+                raise self._failure(self.session.ended or "the request got no receipt")
+
+    def want(self, reply: Subject) -> None:
+        """Ask for the reply to a request that another session made."""
+        if reply not in self._wanted:
+            self._wanted.add(reply)
+            self.queue(self.session, WANT + str(reply).encode())
+
+    def on_message(self, session: Session, message: bytes) -> None:
+        if message.startswith(TEXT):
+            self._on_reply(message[1:])
+        elif message.startswith(RECEIPT):
+            self._receipts += 1
+        elif message.startswith(GREETING):
+            try:
+                self._greeting = Greeting.model_validate_json(message[1:])
+            except ValidationError:
+                raise Broken("its greeting cannot be read") from None
+
+    def _failure(self, cause: object) -> TransportError:
+        return TransportError(
+            f"No DTLS session with {self._place}: {cause}. Check that the runner is up with `dtls` in its transports,"
+            " that it has this key, and that UDP reaches it."
+        )
+
+
+def _connected_socket(host: str, port: int) -> socket.socket:
+    # IPv4 first where a name has both, because that is what a runner binds by default.
+    family, kind, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM))
+    udp = socket.socket(family, kind)
+    try:
+        udp.connect(address)
+    except OSError:
+        udp.close()
+        raise
+    return udp

@@ -1,0 +1,1 @@
+"""An HTTP queue that the runner polls and senders post to."""
