@@ -55,4 +55,4 @@ def _notify(service: "Apprise", letter: Letter) -> None:
 def _keep_urls_out_of_the_log() -> None:
     """These libraries log the URLs that they call, and ours hold tokens."""
     for name in ("apprise", "urllib3"):
-        logging.getLogger(name).propagate = False
+        logging.getLogger(name).setLevel(logging.CRITICAL)

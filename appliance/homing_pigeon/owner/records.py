@@ -1,7 +1,6 @@
 """The box's records, each told as a short text. None holds a job's output."""
 
 import json
-import shlex
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ _STATES = {
     "timed_out": "timed out",
     "remediated": "was remediated by the watch, and its output is in quarantine",
 }
-_LESSON = "kind || ' ' || subject || ' for ' || key"
+_DEEPEST = 8
 
 
 class Source(NamedTuple):
@@ -55,12 +54,14 @@ def _work(request: dict[str, Any]) -> Iterator[str]:
             yield f"{member.replace('_', ' ').capitalize()}: {_spelled(value)}"
 
 
-def _spelled(value: object) -> str:
+def _spelled(value: object, depth: int = 0) -> str:
     """Not as JSON, whose escapes would hide a secret from the redactor."""
+    if depth > _DEEPEST:
+        return "..."
     if isinstance(value, dict):
-        return "\n".join(f"{name}: {_spelled(item)}" for name, item in value.items())
+        return "\n".join(f"{name}: {_spelled(item, depth + 1)}" for name, item in value.items())
     if isinstance(value, list):
-        return shlex.join(value) if all(isinstance(item, str) for item in value) else "\n".join(map(_spelled, value))
+        return " ".join(_spelled(item, depth + 1) for item in value)
     return str(value)
 
 
@@ -92,9 +93,9 @@ SOURCES = {
         "SELECT alert_id AS ref, '' AS state, written_at AS at FROM briefs WHERE written_at",
         _column("SELECT text FROM briefs WHERE alert_id = ?"),
     ),
-    "lesson": Source(
-        f"SELECT {_LESSON} AS ref, status || confirmations AS state, updated_at AS at FROM lessons",
-        _column(f"SELECT text || ' (' || status || ', from job ' || job_id || ')' FROM lessons WHERE {_LESSON} = ?"),
+    "lesson": Source(  # named after the job that taught it
+        "SELECT job_id AS ref, group_concat(status) AS state, max(updated_at) AS at FROM lessons GROUP BY job_id",
+        _column("SELECT group_concat(text || ' (' || status || ')', char(10)) FROM lessons WHERE job_id = ?"),
     ),
     "note": Source("SELECT id AS ref, '' AS state, at FROM notes", _column("SELECT text FROM notes WHERE id = ?")),
 }

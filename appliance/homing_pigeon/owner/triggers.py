@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from homing_pigeon import events
 from homing_pigeon.config.sections import Triggers
-
-RESOURCE_SENSOR = "resources"
+from homing_pigeon.senses.resources import SENSOR as RESOURCE_SENSOR
 
 
 class Lookout:

@@ -1,0 +1,205 @@
+import json
+import logging
+import threading
+import time
+
+import pytest
+
+from homing_pigeon import events
+from homing_pigeon.errors import ConfigError
+from homing_pigeon.owner import letters
+from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter, latest_pages
+from homing_pigeon.owner.pager import Pager
+from homing_pigeon.owner.triggers import Lookout
+from homing_pigeon.transports.interface import TransportError, Undeliverable
+from tests.support.boxes import make_box, wait_for
+from tests.support.owner import AWS_KEY, hold_job
+from tests.support.runners import pigeon
+from tests.support.telegram import TOKEN, Refusal
+
+BLOCKED = events.JobJudged("wipe", ("it wipes a disk",), blocked=True)
+ESCAPED = events.Remediated("out", "confinement_escape", "killed", "wrote /etc/motd")
+PROBE = events.MessageRefused("bad_signature", "email", signed=False)
+REJECTED = events.JobFinished("late", "exec", "rejected", 0)
+NOW = 1_000_000
+
+
+def alert(sensor, score):
+    return events.AlertFiled(sensor, "high", "too hot", score, ("job-1",))
+
+
+@pytest.mark.parametrize(
+    ("triggers", "happenings", "topics"),
+    [
+        ({}, [BLOCKED, BLOCKED._replace(blocked=False)], ["judge_block"]),
+        ({"judge_block": False}, [BLOCKED], []),
+        ({}, [PROBE] * 4, []),
+        ({}, [PROBE] * 4 + [PROBE._replace(reason="undecryptable")], ["key_probe"]),
+        ({}, [PROBE._replace(reason="too_large")] * 9, []),
+        ({"key_probe": {"window_sec": 1e-9}}, [PROBE] * 9, []),
+        ({}, [ESCAPED, ESCAPED._replace(tripwire="process_storm")], ["confinement_violation", "remediation"]),
+        ({"confinement_violation": False}, [ESCAPED], ["remediation"]),
+        ({}, [alert("lab", 5.9), alert("lab", 6), alert("resources", 1)], ["sensor_fused_score", "resource_pressure"]),
+        ({}, [REJECTED], []),
+        ({"refusal": True}, [REJECTED, REJECTED._replace(outcome="failed")], ["refusal"]),
+        ({}, [events.BriefWritten("lab", "It ended."), events.BriefWritten("resources", "Full.")], ["brief (lab)"]),
+        ({}, [events.OwnerNeeded("sign-in", "Run pigeon login.")], ["needs you (sign-in)"]),
+    ],
+)
+def test_triggers(tmp_path, triggers, happenings, topics):
+    box, reported = make_box(tmp_path, dri={"triggers": triggers}), []
+    Lookout(box.settings.dri.triggers, lambda topic, _: reported.append(topic)).watch(box.events)
+    for event in happenings:
+        box.events.publish(event)
+    assert reported == topics
+
+
+@pytest.fixture
+def box(tmp_path):
+    return make_box(tmp_path, dri={"cooldown_sec": 3600, "digest_window_sec": 300})
+
+
+def new_pager(box):
+    return Pager(box, {"test": Courier(box, "test", print)})
+
+
+def pages(box):
+    return [page["text"] for page in reversed(latest_pages(box.db, 100))]
+
+
+def test_a_flood_is_one_page_and_then_one_digest_even_across_a_restart(box):
+    pager = new_pager(box)
+    for number in range(200):
+        pager.report("judge_block", f"job {number}")
+        pager.page_what_is_due(NOW + number)
+    assert len(pages(box)) == 1
+    assert new_pager(box).page_what_is_due(NOW + 3599) == NOW + 3600
+    new_pager(box).page_what_is_due(NOW + 3600)
+    assert "judge_block, 199 times:\n- job 1\n" in pages(box)[1]
+    assert pager.page_what_is_due(NOW + 99_999) is None
+
+
+def test_other_topics_join_the_next_page_after_the_digest_window(box):
+    pager = new_pager(box)
+    pager.report("judge_block", "first")
+    pager.page_what_is_due(NOW)
+    pager.report("remediation", "second")
+    pager.report("key_probe", "third")
+    assert pager.page_what_is_due(NOW + 1) == NOW + 300
+    pager.page_what_is_due(NOW + 300)
+    assert [("second" in page, "third" in page) for page in pages(box)] == [(False, False), (True, True)]
+
+
+def test_a_clock_that_was_set_back_does_not_silence_the_pager(box):
+    pager = new_pager(box)
+    pager.report("judge_block", "first")
+    pager.page_what_is_due(NOW * 1000)
+    pager.report("judge_block", "second")
+    assert pager.page_what_is_due(NOW) == NOW + 3600
+
+
+def test_a_page_is_redacted_inert_and_one_message_long(box):
+    pager, secret = new_pager(box), box.settings.shared_secret.get_secret_value()
+    for number in range(35):
+        pager.report(f"topic {number % 7}", f"{number} {AWS_KEY} {secret} \x1b[2J\ud800 " + "x" * 5000)
+    pager.page_what_is_due(NOW)
+    (page,) = pages(box)
+    assert len(page) <= 4096
+    assert "topic 6, 5 times" in page
+    assert not any(part in page for part in (AWS_KEY[:8], secret[:8], "\x1b"))
+
+
+def test_a_courier_keeps_order_through_an_outage_and_steps_over_a_refused_letter(box):
+    sent, down = [], True
+
+    def send(letter):
+        if down:
+            raise TransportError("down")
+        if letter.text == "poison":
+            raise Undeliverable("never")
+        sent.append(letter.text)
+
+    for kind, text in (("card", "card"), ("page", "poison"), ("page", "first"), ("answer", "second")):
+        letters.queue(box.db, "test", Letter(kind, text, {}), NOW, NOW + DAY_SEC)
+    courier, now = Courier(box, "test", send), NOW
+    while now is not None:
+        down = now < NOW + 1000
+        now = courier.deliver_next(now)
+    assert sent == ["first", "second", "card"]
+    assert [page["state"] for page in latest_pages(box.db, 5)] == ["sent", "given up"]
+
+
+def test_a_page_outlasts_an_outage_and_a_restart_while_other_channels_go_on(lines, telegram, webhook, caplog):
+    caplog.set_level(logging.DEBUG)
+    telegram.failure = Refusal(502, f"Bad Gateway for /bot{TOKEN}")
+    box, attempts = lines.start(dri=telegram.dri(urls=[webhook.url])), []
+    box.events.subscribe(events.PageSent, lambda page: attempts.append(page.delivered))
+    box.events.publish(BLOCKED)
+    wait_for(lambda: set(attempts) == {True, False})
+    lines.stop()
+    telegram.failure = None
+    lines.restart()
+    assert "it wipes a disk" in telegram.message_with("judge_block")["text"]
+    assert len(webhook.pages) == 1
+    assert TOKEN not in caplog.text + json.dumps(latest_pages(box.db, 5))
+    assert "hush-hush" not in caplog.text
+
+
+def test_a_refusing_webhook_is_tried_again_and_its_url_is_not_logged(lines, webhook, caplog):
+    caplog.set_level(logging.DEBUG)
+    webhook.status = 503
+    box = lines.start(dri={"enabled": True, "urls": [f" {webhook.url}\n", ""]})
+    box.events.publish(ESCAPED)
+    wait_for(lambda: "could not send a page" in caplog.text)
+    webhook.status = 200
+    assert "wrote /etc/motd" in wait_for(lambda: webhook.pages)[0]
+    assert "hush-hush" not in caplog.text
+
+
+def test_without_telegram_a_held_job_is_a_page(lines, telegram, webhook):
+    record = hold_job(lines.start(dri=telegram.dri(channel="urls", urls=[webhook.url])))
+    assert f"pigeon approve {record.job_id}" in wait_for(lambda: webhook.pages)[0]
+    assert telegram.calls == []
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_with_no_channel_there_is_no_thread_and_no_work(lines, caplog, enabled):
+    before = set(threading.enumerate())
+    box = lines.start(dri={"enabled": enabled})
+    box.events.publish(BLOCKED)
+    assert set(threading.enumerate()) <= before
+    assert box.db.rows("SELECT * FROM incidents") == []
+    assert ("nobody can be paged" in caplog.text) == enabled
+
+
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        ({"telegram_api_url": "http://telegram.invalid"}, "https://"),
+        ({"telegram_api_url": "http://[oops"}, "https://"),
+        ({"telegram_bot_token": "hush-hush/../x"}, "BotFather"),
+        ({"telegram_chat_id": ""}, "telegram_chat_id"),
+        ({"urls": ["nonesuch://hush-hush"]}, r"dri.urls\[0\]"),
+    ],
+)
+def test_a_channel_that_cannot_work_stops_the_start(lines, telegram, fault, named):
+    with pytest.raises(ConfigError, match=named) as refusal:
+        lines.start(dri=telegram.dri(**fault))
+    assert "hush-hush" not in str(refusal.value)
+
+
+def test_sent_pages_expire_and_waiting_ones_do_not(lines):
+    box, now = lines.start(output_retention_days=1), time.time()
+    for text in ("sent", "waiting"):
+        letters.queue(box.db, "test", Letter("page", text, {}), now, now + 7 * DAY_SEC)
+    Courier(box, "test", print).deliver_next(now)
+    lines.line.sweep(now + 2 * DAY_SEC)
+    assert pages(box) == ["waiting"]
+
+
+def test_the_test_page_reports_each_channel(tmp_path, telegram, webhook):
+    make_box(tmp_path, dri=telegram.dri(urls=[webhook.url], telegram_chat_id=7))
+    done = pigeon("page", "--test", "--config", tmp_path / "config.json")
+    assert webhook.pages == ["This is a test page."]
+    assert (done.returncode, done.stdout[:13]) == (69, "Sent by json-")
+    assert "chat not found. Check dri.telegram_chat_id" in done.stderr
