@@ -145,6 +145,13 @@ def test_a_page_outlasts_an_outage_and_a_restart_while_other_channels_go_on(line
     assert "hush-hush" not in caplog.text
 
 
+def test_an_incident_just_before_a_clean_stop_still_pages(lines, telegram, monkeypatch):
+    monkeypatch.setattr("homing_pigeon.owner.line._LAST_LETTERS_SEC", 30)
+    lines.start(dri=telegram.dri()).events.publish(BLOCKED)
+    lines.stop()
+    assert len(telegram.messages) == 1
+
+
 def test_a_refusing_webhook_is_tried_again_and_its_url_is_not_logged(lines, webhook, caplog):
     caplog.set_level(logging.DEBUG)
     webhook.status = 503

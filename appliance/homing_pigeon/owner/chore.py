@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from homing_pigeon.threads import supervise
 
-# Does one piece of work. Returns when to be called again, or None for "when woken".
+# Given the time, does one piece of work. Returns when to be called again, or None for "when woken".
 Step = Callable[[float], float | None]
 
 
@@ -14,16 +14,32 @@ class Chore:
     def __init__(self, name: str, step: Step) -> None:
         self._name = name
         self._step = step
-        self._woken = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._woken, self._stop = threading.Event(), threading.Event()
+        self._finishing = False
 
-    def start(self, stop: threading.Event) -> threading.Thread:
-        return supervise(self._name, lambda: self._work(stop), stop)
+    def start(self) -> None:
+        self._thread = supervise(self._name, self._work, self._stop)
 
     def wake(self) -> None:
         self._woken.set()
 
-    def _work(self, stop: threading.Event) -> None:
-        while not stop.is_set():
+    def finish(self, patience_sec: float) -> None:
+        """Do what is due now, if that takes no longer than this, and stop."""
+        self._finishing = True
+        self.wake()
+        if self._thread:
+            self._thread.join(max(0, patience_sec))
+        self._stop.set()
+
+    def _work(self) -> None:
+        while not self._stop.is_set():
+            finishing = self._finishing
             again_at = self._step(time.time())
-            self._woken.wait(None if again_at is None else max(0, again_at - time.time()))
+            idle_sec = None if again_at is None else max(0, again_at - time.time())
+            if idle_sec == 0:
+                continue
+            if finishing:
+                return
+            self._woken.wait(idle_sec)
             self._woken.clear()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LAST_LETTER_SEC = 1
+_LAST_LETTERS_SEC = 2
 
 
 class OwnerLine:
@@ -32,7 +32,6 @@ class OwnerLine:
     def __init__(self, box: Box, model: LocalModel, mail: Mailbox | None) -> None:
         self._box = box
         self._stop = threading.Event()
-        self._threads: list[threading.Thread] = []
         self._chores: list[Chore] = []
         self._couriers: dict[str, Courier] = {}
         self._conversations = Conversations(box, model, self._couriers)
@@ -49,7 +48,8 @@ class OwnerLine:
         self._chores += self._couriers.values()
 
     def start(self) -> None:
-        self._threads = [chore.start(self._stop) for chore in self._chores]
+        for chore in self._chores:
+            chore.start()
         if telegram := self._telegram:
             telegram.queue_cards()
             if telegram.listens:
@@ -58,11 +58,9 @@ class OwnerLine:
     def stop(self) -> None:
         """What is unsent stays on disk for the next start."""
         self._stop.set()
-        for chore in self._chores:
-            chore.wake()
-        deadline = time.monotonic() + _LAST_LETTER_SEC
-        for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        deadline = time.monotonic() + _LAST_LETTERS_SEC
+        for chore in self._chores:  # those that write letters come before those that carry them
+            chore.finish(deadline - time.monotonic())
 
     def sweep(self, now: float) -> None:
         before = now - self._box.settings.output_retention_days * DAY_SEC
