@@ -9,6 +9,7 @@ import pytest
 from OpenSSL import SSL
 
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.errors import Unavailable
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.transports.dtls import identity, listener
 from homing_pigeon.transports.dtls.dialer import Dialer
@@ -175,6 +176,19 @@ def test_an_unproved_address_gets_less_than_it_sent_and_costs_no_state(ends):
     assert not ends.transport._listener.sessions
 
 
+def test_damaged_datagrams_disturb_no_session(ends):
+    chance, whole = random.Random(3), hello()[1]
+    with dial(ends) as dialer, socket_to(ends) as elsewhere:
+        for _ in range(30):
+            for _ in range(10):
+                damaged = bytearray(whole[: chance.choice([len(whole), chance.randrange(1, len(whole))])])
+                damaged[chance.randrange(len(damaged))] = chance.randrange(256)
+                elsewhere.send(damaged)
+                dialer._udp.send(damaged)
+            dialer.request(JOB, "text")
+    assert len(ends.accepted) == 30
+
+
 def test_unfinished_handshakes_are_capped_and_displace_no_session(ends):
     channel = ends.channel()
     channel.post(JOB, "request")
@@ -194,10 +208,16 @@ def test_unfinished_handshakes_are_capped_and_displace_no_session(ends):
 
 def test_an_oversized_request_is_refused_at_both_ends(tmp_path):
     with make_ends(tmp_path, max_job_bytes=5000) as ends, dial(ends.start()) as dialer:
-        with pytest.raises(Undeliverable, match="max_job_bytes of 5000"):
-            dialer.request(bytes(5001), JOB.reply)
+        with pytest.raises(Undeliverable, match="max_job_bytes, 5000"):
+            dialer.request(JOB, "x" * 5001)
         assert not dialer.deliver(dialer.session, TEXT + bytes(500_000))
         assert wait_for(lambda: ends.refused) == ["too_large"]
+
+
+def test_a_request_that_was_not_recorded_gets_no_receipt(ends):
+    ends.fault = Unavailable("the disk is full")
+    with pytest.raises(TransportError, match="it was closed"):
+        ends.channel().post(JOB, "text")
 
 
 def test_no_runner_is_a_quick_and_clear_failure(tmp_path):

@@ -75,6 +75,16 @@ def test_a_bad_answer_names_its_cause(queue, ends, answer, advice):
     assert len(queue.requests) == 1
 
 
+def test_a_sender_waits_out_a_passing_failure(queue, ends):
+    queue.results.append(join_text(JOB.reply, "first"))
+    replies = ends.channel().replies(JOB.reply, 0.1)
+    assert next(replies) == "first"
+    queue.override = 503, None
+    assert not list(replies)
+    with pytest.raises(TransportError):  # but a queue that never answered is reported at once
+        next(ends.channel().replies(JOB.reply, 30))
+
+
 def test_a_result_past_the_limit_is_undeliverable(queue, ends):
     ends.channel().post(JOB, "text")
     ends.transport.drain(ends, consume=True)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.protocol.framing import Subject, join_text
+from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.dialer import Dialer
 from homing_pigeon.transports.interface import Channel, TransportError
@@ -27,15 +27,14 @@ class DtlsChannel(Channel):
 
     def post(self, subject: Subject, body: str) -> None:
         self._replies.expect(subject.reply)
-        text = join_text(subject, body).encode()
         with self._turn:
             earlier, dialer = self._dialer, self._dial()
             try:
-                dialer.request(text, subject.reply)
+                dialer.request(subject, body)
             except TransportError:
                 if dialer is not earlier or not dialer.session.ended:
                     raise
-                self._dial().request(text, subject.reply)  # the runner restarted; a repeat never runs twice
+                self._dial().request(subject, body)  # the runner restarted; a repeat never runs twice
 
     def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
         def listen() -> None:

@@ -108,8 +108,11 @@ class Chunks:
 
     def _confirm(self, missing: int, bits: int, now: float) -> None:
         arrived = [n for n in self._unconfirmed if n < missing or (n - missing < WINDOW and bits >> (n - missing) & 1)]
-        for number in arrived:
-            chunk, self._progress_at = self._unconfirmed.pop(number), now
-            if chunk.tries == 1:  # of a chunk sent twice, we cannot know which copy this confirms
-                sample = now - chunk.sent_at
-                self._round_trip = sample if self._round_trip is None else 0.875 * self._round_trip + 0.125 * sample
+        if not arrived:
+            return
+        self._progress_at = now
+        # The last to be sent is what drew this acknowledgement. If it went twice, we cannot know which copy did.
+        newest = max((self._unconfirmed.pop(number) for number in arrived), key=lambda chunk: chunk.sent_at)
+        if newest.tries == 1:
+            sample = now - newest.sent_at
+            self._round_trip = sample if self._round_trip is None else 0.875 * self._round_trip + 0.125 * sample

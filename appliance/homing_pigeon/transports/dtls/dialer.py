@@ -8,7 +8,7 @@ from OpenSSL import SSL
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from homing_pigeon.config.sections import DtlsTransport
-from homing_pigeon.protocol.framing import Subject
+from homing_pigeon.protocol.framing import Subject, join_text
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.chunks import Broken
 from homing_pigeon.transports.dtls.endpoint import Endpoint
@@ -56,16 +56,16 @@ class Dialer(Endpoint[Session]):
             failure = self._failure(self.session.ended or "it sent no greeting")
             self.close()
             raise failure
-        self.greeting = self._greeting
+        self.greeting: Greeting = self._greeting
 
-    def request(self, text: bytes, reply: Subject) -> None:
+    def request(self, subject: Subject, body: str) -> None:
         """Returns once the runner has recorded or refused it. One thread at a time."""
-        if len(text) > self.greeting.max_job_bytes:
-            raise Undeliverable(f"it is larger than the runner's max_job_bytes of {self.greeting.max_job_bytes}")
+        if len(body) > self.greeting.max_job_bytes:
+            raise Undeliverable(f"the message is larger than the runner's max_job_bytes, {self.greeting.max_job_bytes}")
         with self.changed:
             before = self._receipts
-            self._wanted.add(reply)
-            self.deliver(self.session, TEXT + text)
+            self._wanted.add(subject.reply)
+            self.deliver(self.session, TEXT + join_text(subject, body).encode())
             self.changed.wait_for(lambda: self._receipts > before or self.session.ended, ANSWER_SEC)
             if self._receipts == before:
                 raise self._failure(self.session.ended or "the request got no receipt")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from OpenSSL import SSL, crypto
 
@@ -35,7 +36,10 @@ def assume(connection: SSL.Connection, seed: bytes, role: Role) -> None:
     own, other = _key(seed, role), _key(seed, "sender" if role == "runner" else "runner").public_key()
 
     def is_the_other_end(_tls: SSL.Connection, presented: crypto.X509, _error: int, depth: int, _ok: int) -> bool:
-        return depth == 0 and presented.get_pubkey().to_cryptography_key() == other
+        try:
+            return depth == 0 and presented.get_pubkey().to_cryptography_key() == other
+        except (crypto.Error, UnsupportedAlgorithm, ValueError):  # a key that cannot even be read
+            return False
 
     name = x509.Name.from_rfc4514_string(f"CN={role}")
     # Only the key is checked, so the dates are fixed and a wrong clock does no harm.

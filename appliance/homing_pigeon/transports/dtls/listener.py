@@ -10,6 +10,7 @@ from queue import SimpleQueue
 
 from OpenSSL import SSL
 
+from homing_pigeon.errors import Unavailable
 from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, Subject, parse_subject
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.chunks import Broken, TooLarge
@@ -50,6 +51,7 @@ class Listener(Endpoint[Visitor]):
         self._cookie_key = os.urandom(32)
         self._retry_pending = False
         self._context = identity.new_context()
+        assert SSL.OP_COOKIE_EXCHANGE, "cryptography's OpenSSL has it"
         self._context.set_options(SSL.OP_COOKIE_EXCHANGE)
         self._context.set_cookie_generate_callback(self._cookie)
         self._context.set_cookie_verify_callback(self._is_our_cookie)
@@ -76,7 +78,7 @@ class Listener(Endpoint[Visitor]):
         self._make_room(MAX_HANDSHAKES_FROM_ONE_HOST, lambda at, each: not each.key and at[0] == address[0])
         self._make_room(MAX_HANDSHAKES, lambda _, each: not each.key)
         tls.set_ciphertext_mtu(identity.MTU)  # listening reset it
-        self.sessions[address] = Visitor(tls, len(TEXT) + self._max_job_bytes, time.monotonic())
+        self.sessions[address] = Visitor(tls, MAX_SUBJECT_CHARS + self._max_job_bytes, time.monotonic())
         self.feed(b"", address)
 
     def on_established(self, session: Visitor) -> None:
@@ -106,7 +108,13 @@ class Listener(Endpoint[Visitor]):
         super().end(address, why)
 
     def _hand_over(self, session: Visitor, incoming: Incoming, intake: Intake) -> None:
-        intake.accept(incoming)
+        try:
+            intake.accept(incoming)
+        except Unavailable:  # hang up, so that the sender learns at once that nothing was recorded
+            with self.changed:
+                if not session.ended:
+                    self.end(session.tls.get_app_data(), Broken("its request could not be recorded"))
+            raise
         session.awaits_receipt = False
         self.queue(session, RECEIPT)
 

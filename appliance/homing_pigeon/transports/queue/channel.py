@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 from pydantic import BaseModel
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
-from homing_pigeon.transports.interface import Channel
+from homing_pigeon.transports.interface import Channel, TransportError
 from homing_pigeon.transports.queue.service import Service
 
 FIRST_PAUSE_SEC = 0.05
@@ -36,8 +38,10 @@ class QueueChannel(Channel):
 
     def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
         deadline, pause, seen = time.monotonic() + timeout, FIRST_PAUSE_SEC, set[str]()
+        fetch = partial(self._service.get, "/results", {"id": subject.ident}, _Results, MAX_ANSWER_BYTES)
+        found = fetch()
         while True:
-            for stored in self._service.get("/results", {"id": subject.ident}, _Results, MAX_ANSWER_BYTES).results:
+            for stored in found.results:
                 line, body = split_text(stored.envelope)
                 if parse_subject(line) == subject and body not in seen:
                     seen.add(body)
@@ -46,6 +50,8 @@ class QueueChannel(Channel):
                 return
             time.sleep(min(pause, left))
             pause = min(pause * 1.5, LONGEST_PAUSE_SEC)
+            with suppress(TransportError):  # it answered before, so it may be back before the timeout
+                found = fetch()
 
     def close(self) -> None:
         self._service.close()

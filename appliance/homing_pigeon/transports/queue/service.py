@@ -87,7 +87,7 @@ class Service:
 
     def _check_status(self, status: int, request: str) -> None:
         if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            raise Undeliverable("it is larger than the queue accepts (HTTP 413)")
+            raise Undeliverable("the message is larger than the queue accepts (HTTP 413)")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise TransportError(f"{self.url} refused the token (HTTP {status}). Check {self._token_env}.")
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:

@@ -1,0 +1,1 @@
+"""A third party's program that carries messages to and from a pair of folders."""

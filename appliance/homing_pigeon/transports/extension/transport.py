@@ -1,0 +1,91 @@
+"""The runner's end: the folder transport on the channel's folders, with the extension's program kept running."""
+
+import itertools
+import json
+import threading
+
+from homing_pigeon.atomic import write_atomically
+from homing_pigeon.protocol.framing import join_text
+from homing_pigeon.senses.extensions import Extension, ExtensionRefused, find_folder, load_extension, run_extension
+from homing_pigeon.threads import supervise
+from homing_pigeon.transports.extension.layout import REPLY_SUFFIX, REQUEST_SUFFIX, channel_folder, no_such_transport
+from homing_pigeon.transports.folder.transport import FolderTransport
+from homing_pigeon.transports.interface import Context, Intake, Outgoing, Transport, TransportError
+
+STOP_WAIT_SEC = 10
+
+
+def open_transport(name: str, context: Context) -> Transport:
+    if find_folder(name, context.settings) is None:
+        raise no_such_transport(name, context.settings)
+    return ExtensionTransport(name, context)
+
+
+class ExtensionTransport(FolderTransport):
+    def __init__(self, name: str, context: Context) -> None:
+        self._name, self._channel = name, channel_folder(name, context.settings)
+        super().__init__(self._channel / "inbox", self._channel / "outbox", context)
+        self._closing = threading.Event()  # not the runner's `stop`, since replies still leave after that
+        self._program: threading.Thread | None = None
+
+    def receive(self, intake: Intake, stop: threading.Event) -> None:
+        if self._program is None:
+            extension = self._admitted()
+            placeholders = self._furnish(extension)
+            self._program = supervise(
+                f"extension {self._name}", lambda: run_extension(extension, placeholders, self._closing), self._closing
+            )
+        super().receive(intake, stop)
+
+    def drain(self, intake: Intake, *, consume: bool) -> None:
+        self._admitted()
+        super().drain(intake, consume=consume)
+
+    def send(self, message: Outgoing) -> None:
+        stem = message.route.get("name") or message.subject.ident
+        content = join_text(message.subject, message.body).encode()
+        for name in itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2))):
+            try:
+                write_atomically(self._outbox / f"{name}{REPLY_SUFFIX}", content, replace=False)
+                return
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise TransportError(f"cannot write to {self._outbox}: {error.strerror}") from None
+
+    def check(self) -> str:
+        return f"the extension {self._name} {self._admitted().manifest.version} is admitted; {super().check()}"
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._program:
+            self._program.join(STOP_WAIT_SEC)
+
+    def _route(self, file_name: str) -> dict[str, str]:
+        return {"name": file_name.removesuffix(REQUEST_SUFFIX)}
+
+    def _admitted(self) -> Extension:
+        try:
+            extension = load_extension(self._name, self._settings, "transport")
+        except ExtensionRefused as refusal:  # this transport is down; the runner and the others are not
+            raise TransportError(str(refusal)) from None
+        if not extension.manifest.entry:
+            raise TransportError(f"the extension {self._name} has no entry; add one to its manifest")
+        return extension
+
+    def _furnish(self, extension: Extension) -> dict[str, str]:
+        """Make the channel, and return what is filled into the entry."""
+        self._prepare()
+        for folder in (self._outbox / "done", self._channel / "data"):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        runtime = {
+            "api_version": 1,
+            "name": self._name,
+            "runner_id": self._settings.runner_id,
+            "channel_dir": str(self._channel),
+            "data_dir": str(self._channel / "data"),
+            "max_job_bytes": self._settings.max_job_bytes,
+            "tunables": extension.manifest.tunables,
+        }
+        write_atomically(self._channel / "runtime.json", json.dumps(runtime, indent=2).encode())
+        return {"channel_dir": str(self._channel), "runtime_config": str(self._channel / "runtime.json")}
