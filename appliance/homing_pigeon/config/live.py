@@ -15,7 +15,8 @@ NEED_RESTART = (
     *IdentitySettings.model_fields,
     *MailSettings.model_fields,
     *("transports", "transport_file", "transport_nats", "transport_dtls", "transport_queues", "security", "folders"),
-    *("sensors", "local_signals", "local_signal_port", "extensions_dir", "extension_review", "metrics", "chat"),
+    *("sensors", "local_signals", "local_signal_port", "extensions_dir", "extension_review", "metrics"),
+    *("chat", "dri"),
 )
 
 

@@ -144,6 +144,7 @@ class Sensor(Section):
     key_id: str = Field(description="Its own key in `additional_secrets`, which can then do nothing else.")
     weight: Pause = Field(1, description="Multiplies its alerts' scores.")
     profile: SensorProfile = Field(default_factory=SensorProfile)
+    tunables: dict[str, Any] = Field({}, description="Your values for the tunables in its extension's manifest.")
 
 
 class Resources(Section):
@@ -182,7 +183,7 @@ class Triggers(Section):
 
 
 class Paging(Section):
-    enabled: bool = Field(False, description="Whether the owner is paged.")
+    enabled: bool = Field(False, description="Whether the owner is paged, and Telegram is used at all.")
     channel: Annotated[Literal["telegram", "urls"] | None, Unset, Word] = Field(
         None, description="Use only this one. Unset: all that are set up."
     )
@@ -197,7 +198,9 @@ class Paging(Section):
 
 
 class Chat(Section):
-    telegram: bool = Field(True, description="Answer the owner in the Telegram chat, when one is set up.")
+    telegram: bool = Field(
+        True, description="Hear questions, buttons and /stop in the Telegram chat. `false` only sends."
+    )
     email: bool = Field(False, description="Answer questions that `trusted_senders` mail to the box.")
     include_output: bool = Field(False, description="Let answers carry redacted job output.")
 

@@ -151,7 +151,7 @@ class GuardSettings(Section):
     protected_paths: list[AbsolutePath] = Field([], description="Changes to these count as an escape.")
     max_result_view: Annotated[View, Word] = Field("full", description="The widest view that a job can get.")
     max_query_budget: Count = Field(8, description="Queries for each job.")
-    max_queries_per_hour: Count = Field(0, description="Follow-up queries for each key. 0 is no limit.")
+    max_queries_per_hour: Count = Field(0, description="Follow-up messages for each key. 0 is no limit.")
     redact_patterns_extra: dict[Id, Pattern] = Field({}, description="Your own families of secret, as RE2 patterns.")
 
 

@@ -64,7 +64,7 @@ def _chunks(url: str, allowed: HostList, limit: int) -> Generator[bytes, None, N
                 raise DownloadError(f"{urlsplit(url).hostname} answered HTTP {response.status}")
             if (response.length or 0) > limit:
                 raise DownloadError(_too_large(limit))
-            yield from iter(lambda: response.read1(_CHUNK_BYTES), b"")  # noqa: B023 - used up at once
+            yield from iter(lambda: response.read1(_CHUNK_BYTES), b"")
             if response.length or time.monotonic() >= deadline:
                 raise DownloadError("the download was cut short")
             return

@@ -34,7 +34,7 @@ os.execvp(sys.argv[2], sys.argv[2:])
 class Egress:
     """One job's proxy. `own_ports` are the runner's loopback ports, which no list can open."""
 
-    def __init__(self, job_id: str, allowed_hosts: Sequence[str], own_ports: Collection[int]) -> None:
+    def __init__(self, job_id: str, allowed_hosts: Sequence[str], own_ports: Collection[int | None]) -> None:
         self.refused: dict[str, None] = {}
         self._job_id, self._allowed, self._own_ports = job_id, HostList(allowed_hosts), own_ports
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)

@@ -20,12 +20,12 @@ class Input:
     name: str
     source: bytes | Path  # sent inline, or downloaded
 
-    def open(self) -> BinaryIO:
+    def open(self) -> io.BytesIO | io.BufferedReader:
         return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
 
     def sha384(self) -> str:
         with self.open() as content:
-            return hashlib.file_digest(content, "sha384").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(content, "sha384").hexdigest()
 
 
 def fetch_script(job: Job, settings: Settings, stopped: Callable[[], bool]) -> bytes:

@@ -7,7 +7,7 @@ import select
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -131,12 +131,13 @@ class Sandboxed(ProcessTree):
                 signal.pidfd_send_signal(self._init, signal.SIGKILL)
 
 
-def kill_strays(label: Path) -> None:
+def kill_strays(labels: Collection[Path]) -> None:
     """bwrap ties itself to our life a moment after it starts. End any that a crash in that moment left behind."""
     import psutil
 
+    names = {f"bwrap:{label}" for label in labels}
     for process in psutil.process_iter(["cmdline"]):
-        if (process.info["cmdline"] or [""])[0] == f"bwrap:{label}":
+        if (process.info["cmdline"] or [""])[0] in names:
             with suppress(psutil.Error):
                 process.kill()
 

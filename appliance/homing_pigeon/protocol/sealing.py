@@ -17,7 +17,7 @@ from pydantic_core import from_json
 
 from homing_pigeon.protocol.errors import Unverified
 from homing_pigeon.protocol.keys import Key, Keyring
-from homing_pigeon.protocol.signing import Signed, compact, sign, signed_objects
+from homing_pigeon.protocol.signing import Signed, payload_digest, sign, signed_objects
 
 ALGORITHM = "aes-256-gcm/hkdf-sha384"
 NONCE_BYTES = 12
@@ -38,8 +38,7 @@ class Opened:
 
     @cached_property
     def digest(self) -> str:
-        """The message's identity, whatever its JSON style: the protocol's `received_digest`."""
-        return hashlib.sha384(compact(self.payload, sort_keys=True).encode() if self.payload else self.text).hexdigest()
+        return payload_digest(self.payload) if self.payload else hashlib.sha384(self.text).hexdigest()
 
 
 def seal(payload: Mapping[str, Any], secret: str, ident: str, key_id: str = "", nonce: bytes | None = None) -> str:

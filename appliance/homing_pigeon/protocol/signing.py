@@ -34,6 +34,11 @@ def compact(payload: Mapping[str, Any], *, sort_keys: bool = False) -> str:
     return json.dumps(payload, separators=(",", ":"), ensure_ascii=False, sort_keys=sort_keys)
 
 
+def payload_digest(payload: Mapping[str, Any]) -> str:
+    """A message's identity, whatever its JSON style: the protocol's `received_digest`."""
+    return hashlib.sha384(compact(payload, sort_keys=True).encode()).hexdigest()
+
+
 def sign(payload: Mapping[str, Any], secret: str) -> str:
     text = compact(payload)
     return f'{text[:-1]}{_MARKER}{_mac(text.encode(), secret)}"}}'

@@ -33,7 +33,7 @@ class Database:
     """One connection behind one lock. A statement outside a transaction commits alone, and is synced."""
 
     def __init__(self, base_dir: Path) -> None:
-        self.path = base_dir / FILE_NAME
+        self.path = base_dir.resolve() / FILE_NAME
         self._lock = threading.RLock()
         self._after_commit: list[Callable[[], object]] = []
         try:

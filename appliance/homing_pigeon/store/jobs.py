@@ -131,6 +131,21 @@ class Ledger:
         sql = "UPDATE jobs SET resent_at = :now WHERE seq = :seq AND abs(:now - coalesce(resent_at, 0)) >= :every"
         return self._db.execute(sql, {"now": time.time(), "seq": record.seq, "every": every_sec}) == 1
 
+    def uses_workspace(self, key: str, name: str) -> bool:
+        return bool(self._select("state != 'finished' AND key = ? AND workspace = ? LIMIT 1", key, name))
+
+    def drop_contents(self, record: JobRecord) -> None:
+        for table in ("requests", "results"):
+            self._db.execute(f"DELETE FROM {table} WHERE seq = ?", (record.seq,))
+        self._db.execute("UPDATE jobs SET swept = 1, stored_bytes = 0, title = '' WHERE seq = ?", (record.seq,))
+
+    def forget_issued_before(self, cutoff: float) -> float | None:
+        """Returns the newest `issued_at` among the forgotten jobs that had started."""
+        old = "FROM jobs WHERE swept = 1 AND issued_at < ?"
+        newest: float | None = self._db.value(f"SELECT max(issued_at) {old} AND started_at IS NOT NULL", (cutoff,))
+        self._db.execute(f"DELETE {old}", (cutoff,))
+        return newest
+
     def _move(self, record: JobRecord, source: State, target: State) -> bool:
         return (
             self._db.execute("UPDATE jobs SET state = ? WHERE seq = ? AND state = ?", (target, record.seq, source)) == 1

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import Unavailable
@@ -56,11 +56,26 @@ class Outgoing:
     reply_to: str | None = None  # from the signed request
 
 
+class Preview(NamedTuple):
+    """What a fleet needs to know of a sealed request in order to route it."""
+
+    job_id: str  # for a query, the job that it asks about
+    key: str  # the fingerprint
+    audience: str
+    needs_worker: bool
+
+
 class Intake(Protocol):
     """The runner, as one transport sees it."""
 
     def accept(self, message: Incoming) -> Receipt:
         """If this raises, nothing was recorded: do not acknowledge the message, and let the error through."""
+
+    def preview(self, message: Incoming) -> Preview | None:
+        """Open a request and record nothing. None if `accept` would refuse it."""
+
+    def retry_replies(self) -> None:
+        """Make this transport's waiting replies due now: someone has come to collect."""
 
     def refuse(self, reason: Literal["too_large", "untrusted_sender", "unreadable"], detail: str) -> None:
         """Log and count a message that the transport itself turned away."""

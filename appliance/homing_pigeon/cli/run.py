@@ -1,0 +1,44 @@
+"""`pigeon run`."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from homing_pigeon.cli.options import ConfigOption
+
+
+def run(
+    config: ConfigOption = None,
+    once: Annotated[bool, typer.Option("--once", help="Answer what is waiting, then exit.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would become of each waiting message, change nothing, and exit.")
+    ] = False,
+    allow_cleartext: Annotated[
+        bool, typer.Option("--allow-cleartext", help="Also take jobs that are signed but not encrypted.")
+    ] = False,
+) -> None:
+    """Take jobs until stopped. SIGTERM or Ctrl-C gives running jobs a grace period; a second one ends them."""
+    from homing_pigeon.box import Box
+    from homing_pigeon.config.live import LiveConfig
+    from homing_pigeon.config.loading import load
+    from homing_pigeon.config.secrets import secret_values
+    from homing_pigeon.runner.logs import start_logging
+    from homing_pigeon.runner.service import Runner
+    from homing_pigeon.store.database import Database
+    from homing_pigeon.store.lock import sole_runner
+
+    loaded = load(config)
+    start_logging(secret_values(loaded.settings))
+    for warning in loaded.warnings:
+        logging.getLogger(__name__).warning("%s", warning)
+    with sole_runner(loaded.settings.base_dir):
+        box = Box(LiveConfig(loaded), Database(loaded.settings.base_dir))
+        if dry_run:
+            from homing_pigeon.runner.rehearsal import rehearse
+
+            rehearse(box, allow_cleartext=allow_cleartext)
+        elif once:
+            Runner(box, allow_cleartext=allow_cleartext).serve_once()
+        else:
+            Runner(box, allow_cleartext=allow_cleartext).serve()

@@ -1,0 +1,54 @@
+"""Who else was running, so that one job is not blamed for another's work."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from homing_pigeon.oracle.watch.snapshot import Change
+
+_CLOCK_SLACK_SEC = 0.02  # file times lag the clock by a tick
+
+
+@dataclass(eq=False)
+class Presence:
+    own_text: Sequence[bytes]
+    began: float = field(default_factory=time.time)
+    ended: float = math.inf
+
+    def names(self, change: Change) -> bool:
+        return any(os.fsencode(change.path.name) in text for text in self.own_text)
+
+
+class Company:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._present: list[Presence] = []
+
+    def enter(self, presence: Presence) -> None:
+        with self._lock:
+            self._present.append(presence)
+
+    def leave(self, presence: Presence) -> None:
+        with self._lock:
+            presence.ended, presence.own_text = time.time(), [text[:65536] for text in presence.own_text]
+            horizon = min((other.began for other in self._present if other.ended == math.inf), default=math.inf)
+            self._present = [other for other in self._present if other.ended >= horizon]
+
+    def author(self, change: Change, me: Presence) -> Literal["me", "another", "unknown"]:
+        """With several jobs running at the time, the one whose own text names the file is taken to have changed it."""
+        with self._lock:
+            others = [
+                other
+                for other in self._present
+                if other is not me and other.ended >= me.began and other.began <= change.at + _CLOCK_SLACK_SEC
+            ]
+        if not others:
+            return "me"
+        named_by_another = any(other.names(change) for other in others)
+        if me.names(change) != named_by_another:
+            return "another" if named_by_another else "me"
+        return "unknown"

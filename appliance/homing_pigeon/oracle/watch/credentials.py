@@ -1,0 +1,160 @@
+"""The credential tripwire: files that a job made and that hold a private key, or point at a store of secrets.
+
+It errs towards silence. Prose, installed packages, a repository's own files and what the sender supplied pass.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from homing_pigeon.execution.beneath import open_beneath
+from homing_pigeon.execution.files import Input
+from homing_pigeon.execution.trees import walk
+
+MAX_ENTRIES = 20_000
+MAX_FILE_BYTES = 256 * 1024
+MAX_SCAN_BYTES = 32 * 1024 * 1024
+MAX_FINDS = 50
+_MAX_INDEX_BYTES = 16 * 1024 * 1024
+
+# Each store is named by the part of its path that a job would have to mention to declare it.
+_STORES = rb"""(?x) (\.ssh)/(?:id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?(?![\w.])|\*) | (\.aws)/credentials | /etc/(g?shadow)\b
+    | /(\.netrc|\.git-credentials|\.pgpass|\.pypirc|\.gnupg|\.password-store)\b | (\.kube)/config | (\.docker)/config\.json
+    | \.config/(gcloud) | (\.azure)/(?:accessTokens|msal_token_cache) | /(key4\.db|logins\.json|Login\ Data)\b"""
+_PRIVATE_KEY = (
+    rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----\s+(?:[\w-]+: .{0,100}\s+){0,3}([A-Za-z0-9+/]{60,64})"
+)
+_MAKES_KEYS = (
+    rb"ssh-keygen|genrsa|genpkey|-newkey|-genkey|-keyout|gen-key|generate_private_key|Key\.generate|mkcert|trustme"
+)
+_UNPACKS = rb"\b(?:tar|unzip|tarfile|zipfile|unpack_archive|dpkg)\b"
+_COMMENT = rb"\s*(?:#|//|\*|--|;|<!--)"
+_SMALL_WORDS = frozenset(
+    b"a an and are as at be by for from in is it of on or our that the this to use with you your".split()
+)
+
+_PACKAGE_FOLDERS = frozenset(
+    (
+        *("site-packages", "dist-packages", "node_modules", "vendor", "third_party", "__pycache__"),
+        *(".git", ".hg", ".cache", ".cargo", ".gradle", ".m2", ".npm", ".tox", ".mypy_cache"),
+    )
+)
+_TEST_FOLDERS = frozenset(("test", "tests", "testdata", "fixtures", "spec", "examples"))
+_PROSE_ENDINGS = (".md", ".markdown", ".rst", ".adoc", ".html", ".tex", "ignore")
+
+
+@dataclass(frozen=True)
+class Find:
+    name: str  # relative to the workdir
+    what: str
+
+
+class CredentialScan:
+    """`own_text` is the job's scripts, arguments and variables. `began_ns` is by the filesystem's clock."""
+
+    def __init__(self, workdir: Path, began_ns: int, own_text: Sequence[bytes], inputs: Sequence[Input]) -> None:
+        self._workdir, self._began_ns, self._own_text, self._inputs = workdir, began_ns, own_text, inputs
+        self._indexes: dict[str, bytes | None] = {}
+        self._declared: dict[bytes, bool] = {}
+
+    def finds(self, skip: str) -> list[Find]:
+        """`skip` is the name of the job's script file."""
+        self._indexes.clear()
+        return list(islice(self._finds(skip), MAX_FINDS))
+
+    def _finds(self, skip: str) -> Iterator[Find]:
+        room = MAX_SCAN_BYTES
+        for name, status in self._files():
+            if status.st_ctime_ns < self._began_ns or name == skip or room <= 0:
+                continue
+            content = self._read(name)
+            room -= len(content)
+            if (what := self._fault_in(name, content, status)) and not self._came_with_a_project(name):
+                yield Find(name, what)
+
+    def _fault_in(self, name: str, content: bytes, status: os.stat_result) -> str | None:
+        written_now = status.st_mtime_ns >= self._began_ns  # unpacking keeps the old time, and so does `cp -p`
+        if b"PRIVATE KEY" in content and not _TEST_FOLDERS & set(name.split("/")):
+            bodies = islice((key[1] for key in _pattern(_PRIVATE_KEY).finditer(content)), 8)
+            excuse = _MAKES_KEYS if written_now else _MAKES_KEYS + b"|" + _UNPACKS
+            if not all(self._is_declared(re.escape(body)) for body in bodies) and not self._is_declared(excuse):
+                return "a private key"
+        if not written_now or b"\0" in content or name.lower().endswith(_PROSE_ENDINGS):
+            return None
+        for mention in islice(_pattern(_STORES).finditer(content), 200):
+            before = content[max(0, mention.start() - 200) : mention.start()].rpartition(b"\n")[2]
+            line = before + content[mention.start() : mention.end() + 200].partition(b"\n")[0]
+            if not _is_prose(line) and not self._is_declared(re.escape(mention[mention.lastindex or 0])):
+                return f"a reference to {mention[0].decode()}"
+        return None
+
+    def _is_declared(self, pattern: bytes) -> bool:
+        if pattern not in self._declared:
+            search = re.compile(pattern).search
+            self._declared[pattern] = any(search(text) for text in self._supplied())
+        return self._declared[pattern]
+
+    def _supplied(self) -> Iterator[bytes]:
+        """All that the sender supplied, or that was in the workspace before."""
+        yield from self._own_text
+        for file in self._inputs:
+            with suppress(OSError), file.open() as content:
+                yield content.read(_MAX_INDEX_BYTES)
+        room = MAX_SCAN_BYTES
+        for name, status in self._files():
+            if room > 0 and (status.st_ctime_ns < self._began_ns or self._came_with_a_project(name)):
+                room -= len(text := self._read(name))
+                yield text
+
+    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
+        start = len(str(self._workdir)) + 1
+        for entry in islice(walk(self._workdir, _is_own_work), MAX_ENTRIES):
+            with suppress(OSError):
+                if not entry.is_dir(follow_symlinks=False):
+                    yield entry.path[start:], entry.stat(follow_symlinks=False)
+
+    def _read(self, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
+        with suppress(OSError), open_beneath(self._workdir, name) as file:
+            return file.read(limit)
+        with suppress(OSError):
+            return bytes((self._workdir / name).readlink())
+        return b""
+
+    def _came_with_a_project(self, name: str) -> bool:
+        """Whether git tracks it, or pip put it there with `--target`."""
+        parts = name.split("/")
+        for depth in range(len(parts)):
+            folder = "".join(f"{part}/" for part in parts[:depth])
+            if folder not in self._indexes:
+                self._indexes[folder] = self._index_of(folder)
+            index = self._indexes[folder]
+            if index is None or os.fsencode("/".join(parts[depth:])) + b"\0" in index:
+                return True
+        return False
+
+    def _index_of(self, folder: str) -> bytes | None:
+        """The names that the folder's package or repository lists. None while a checkout is under way."""
+        if os.path.lexists(self._workdir / folder / ".git/index.lock"):
+            return None
+        records = islice((self._workdir / folder).glob("*.dist-info/RECORD"), 500)
+        listed = b"".join(self._read(str(record.relative_to(self._workdir))) for record in records)
+        return self._read(f"{folder}.git/index", _MAX_INDEX_BYTES) + listed.replace(b",", b"\0")
+
+
+def _is_own_work(folder: os.DirEntry[str]) -> bool:
+    return folder.name not in _PACKAGE_FOLDERS and not os.path.lexists(f"{folder.path}/pyvenv.cfg")
+
+
+def _is_prose(line: bytes) -> bool:
+    return _pattern(_COMMENT).match(line) is not None or len(_SMALL_WORDS & set(line.lower().split())) >= 2
+
+
+@cache
+def _pattern(text: bytes) -> re.Pattern[bytes]:
+    """Compiled when first needed: most jobs make no file."""
+    return re.compile(text)

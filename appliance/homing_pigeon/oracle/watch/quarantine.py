@@ -1,0 +1,108 @@
+"""Where a remediated job's outputs are kept. Nothing here is ever deleted: past the caps it is compressed."""
+
+import json
+import logging
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.errors import UsageError
+from homing_pigeon.execution.beneath import open_beneath
+from homing_pigeon.execution.output import Output
+from homing_pigeon.execution.stage import Site
+from homing_pigeon.execution.trees import remove_tree, tree_bytes
+from homing_pigeon.store.database import Database
+from homing_pigeon.store.jobs import JobRecord
+
+log = logging.getLogger(__name__)
+
+
+class Quarantine:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._root = db.path.parent / "quarantine"
+        self._archiving = threading.Lock()
+
+    def take(self, record: JobRecord, site: Site, names: Sequence[str]) -> Path:
+        """A job's own workdir goes whole. From a lasting one go the `names`; the owner's own folder keeps its copy."""
+        folder = self._root / str(record.seq)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for stream in Output(site.job_folder).paths():
+            stream.rename(folder / stream.name)
+        if not site.lasting:
+            with suppress(FileNotFoundError):
+                site.workdir.chmod(0o700)
+                site.workdir.rename(folder / "files")
+        for name in names if site.lasting else ():
+            with suppress(OSError), open_beneath(site.workdir, name) as source:
+                (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / "files" / name).open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+                if not site.offered:
+                    (site.workdir / name).unlink()
+        return folder
+
+    def record(self, record: JobRecord, tripwire: str, story: Mapping[str, Any], folder: Path | None) -> None:
+        state, size = ("kept", tree_bytes(folder)) if folder else ("recorded", 0)
+        values = (record.seq, record.job_id, time.time(), tripwire, state, size, json.dumps(story))
+        self._db.execute("REPLACE INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+
+    def entries(self, limit: int, job_id: str | None = None) -> list[dict[str, Any]]:
+        sql = "SELECT * FROM quarantine WHERE :job IS NULL OR job_id = :job ORDER BY seq DESC LIMIT :limit"
+        rows = [dict(row) for row in self._db.rows(sql, {"job": job_id, "limit": limit})]
+        return [{"path": self._place(row)} | json.loads(row.pop("story")) | row for row in rows]
+
+    def entry(self, job_id: str) -> dict[str, Any]:
+        for entry in self.entries(1, job_id):
+            return entry
+        raise UsageError(f"No job {job_id} has tripped a wire. See `pigeon quarantine list`.")
+
+    def release(self, job_id: str, into: Path) -> Path:
+        """Hand it to the owner. The sender still gets nothing."""
+        entry = self.entry(job_id)
+        if (source := entry["path"]) is None:
+            raise UsageError(f"Nothing of {job_id} is in quarantine: its state is {entry['state']}.")
+        target = into.absolute() / f"quarantined-{job_id}{''.join(source.suffixes)}"
+        if target.exists():
+            raise UsageError(f"{target} exists. Move it, or choose another folder with --to.")
+        into.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
+        self._db.execute("UPDATE quarantine SET state = 'released', bytes = 0 WHERE seq = ?", (entry["seq"],))
+        return target
+
+    def archive_past_caps(self, settings: Settings) -> None:
+        with self._archiving:
+            total = 0
+            kept = self._db.rows("SELECT seq, bytes FROM quarantine WHERE state = 'kept' ORDER BY seq DESC")
+            for count, (seq, size) in enumerate(kept):
+                total += size
+                if (
+                    count >= settings.remediation_quarantine_max_jobs
+                    or total > settings.remediation_quarantine_max_bytes
+                ):
+                    self._archive(seq)
+
+    def forget_records(self, before: float) -> None:
+        self._db.execute("DELETE FROM quarantine WHERE state IN ('recorded', 'released') AND at < ?", (before,))
+
+    def _archive(self, seq: int) -> None:
+        archive = self._root / f"{seq}.tar.gz"
+        subprocess.run(["chmod", "-R", "u+rX", self._root / str(seq)], capture_output=True, check=False)
+        if subprocess.run(["tar", "-czf", archive, "-C", self._root, str(seq)], capture_output=True).returncode:
+            archive.unlink(missing_ok=True)
+            log.error("cannot archive %s, so it stays as it is; check the disk's free space", self._root / str(seq))
+            return
+        self._db.execute(
+            "UPDATE quarantine SET state = 'archived', bytes = ? WHERE seq = ?", (archive.stat().st_size, seq)
+        )
+        remove_tree(self._root / str(seq))
+
+    def _place(self, row: Mapping[str, Any]) -> Path | None:
+        name = {"kept": str(row["seq"]), "archived": f"{row['seq']}.tar.gz"}.get(row["state"])
+        return self._root / name if name else None

@@ -1,0 +1,107 @@
+"""The door: from a transport's text to a verified request, handed to whoever answers its kind."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from homing_pigeon.box import Box
+from homing_pigeon.protocol import admission
+from homing_pigeon.protocol.errors import Unverified
+from homing_pigeon.protocol.fields import is_address, parse_time
+from homing_pigeon.protocol.framing import Subject, parse_subject
+from homing_pigeon.protocol.sealing import Opened, open_message
+from homing_pigeon.runner.refusals import Refusals
+from homing_pigeon.store.jobs import Origin
+from homing_pigeon.store.revocations import is_revoked
+from homing_pigeon.transports.interface import Claim, Incoming, Preview, Receipt
+
+
+@dataclass(frozen=True)
+class Request:
+    """A message that verified and deserves an answer."""
+
+    subject: Subject
+    opened: Opened
+    origin: Origin
+    rules: admission.Rules
+    claim: Claim | None
+
+    @property
+    def issued_at(self) -> float:
+        return parse_time(self.opened.payload.get("issued_at")) or time.time()
+
+    @property
+    def forget_at(self) -> float:
+        """After this, a replay of it is too old for an answer."""
+        return max(self.issued_at, time.time()) + max(admission.ANSWER_WITHIN_SEC, self.rules.max_age_sec)
+
+    @property
+    def job_id(self) -> str:
+        return str(self.opened.payload.get("job_id")) if self.subject.verb == "query" else self.subject.ident
+
+    def check_header(self) -> None:
+        admission.check_header(self.opened, self.subject, self.rules, time.time())
+
+
+def open_request(box: Box, transport: str, message: Incoming, *, allow_cleartext: bool) -> Request:
+    """Raises Unverified."""
+    settings = box.settings
+    if (subject := parse_subject(message.subject)) is None or not subject.is_request:
+        raise Unverified("bad_subject", "its subject is not `[HOMING-PIGEON] job <id>` or another request")
+    opened = _open_any(box, message, subject)
+    if is_revoked(box.db, opened.key):
+        raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
+    audience = settings.runner_id if settings.security.modes.audience == "enforce" else None
+    rules = admission.Rules(allow_cleartext, settings.max_job_age_sec, audience)
+    admission.check_answerable(opened, subject, rules, time.time())
+    reply_to = opened.payload.get("reply_to")
+    reply_to = reply_to if is_address(reply_to) else None
+    origin = Origin(transport, opened.key.fingerprint, opened.key_id, opened.sealed, dict(message.route), reply_to)
+    return Request(subject, opened, origin, rules, message.claim)
+
+
+def _open_any(box: Box, message: Incoming, subject: Subject) -> Opened:
+    settings, failures = box.settings, []
+    for body in message.bodies:
+        try:
+            if (len(body) if body.isascii() else len(body.encode(errors="replace"))) > settings.max_job_bytes:
+                raise Unverified("too_large", f"it is over max_job_bytes ({settings.max_job_bytes})")
+            return open_message(body, subject.ident, settings.keyring)
+        except Unverified as failure:
+            failures.append(failure)
+    raise next((f for f in failures if f.reason != "unsigned"), Unverified("unsigned", "it holds no signed object"))
+
+
+@dataclass(frozen=True)
+class Door:
+    """The runner as one transport sees it."""
+
+    box: Box
+    transport: str
+    allow_cleartext: bool
+    refusals: Refusals
+    answer: Callable[[Request], Receipt]
+    alive: Callable[[], None]
+    wait_for_worker: Callable[[float], bool]
+    retry_replies: Callable[[], None]
+
+    def accept(self, message: Incoming) -> Receipt:
+        try:
+            request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+        except Unverified as error:
+            subject = parse_subject(message.subject)
+            self.refusals.note(self.transport, error.reason, subject.ident if subject else "", str(error))
+            return Receipt.REFUSED
+        return self.answer(request)
+
+    def preview(self, message: Incoming) -> Preview | None:
+        try:
+            request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+        except Unverified:
+            return None
+        runs = request.subject.verb == "job" and request.opened.payload.get("kind") not in ("ping", "sensor_alert")
+        return Preview(request.job_id, request.origin.key, str(admission.audience(request.opened) or ""), runs)
+
+    def refuse(self, reason: Literal["too_large", "untrusted_sender", "unreadable"], detail: str) -> None:
+        self.refusals.note(self.transport, reason, "", detail)

@@ -1,0 +1,38 @@
+"""One line for each event, whatever a sender put in it."""
+
+import logging
+import sys
+from collections.abc import Collection
+
+from homing_pigeon.text import one_line, printable
+
+_SHORTEST_SECRET = 6
+
+
+class _Lines(logging.Formatter):
+    def __init__(self, secrets: Collection[str]) -> None:
+        super().__init__(datefmt="%Y-%m-%d %H:%M:%S")
+        self._secrets = sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        line = f"{self.formatTime(record, self.datefmt)} {level}{one_line(self._hide(record.getMessage()))}"
+        if record.exc_info:
+            line += "\n" + printable(self._hide(self.formatException(record.exc_info)))
+        return line
+
+    def _hide(self, text: str) -> str:
+        """Our own messages hold no secret; this is for what a server or a library echoes."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return text
+
+
+def start_logging(secrets: Collection[str]) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Lines(secrets))
+    ours = logging.getLogger("homing_pigeon")
+    ours.addHandler(handler)
+    ours.setLevel(logging.INFO)
+    ours.propagate = False
+    logging.getLogger().addHandler(logging.NullHandler())  # libraries log URLs, and URLs hold tokens

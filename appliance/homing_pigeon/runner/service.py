@@ -1,0 +1,196 @@
+"""The runner: builds every part, recovers from the last stop, and runs until told to stop."""
+
+import logging
+import signal
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from homing_pigeon import __version__
+from homing_pigeon.box import Box
+from homing_pigeon.events import JobHeld
+from homing_pigeon.execution.sandbox import kill_strays
+from homing_pigeon.oracle.disclosure import Disclosure
+from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.oracle.review import Reviewer
+from homing_pigeon.oracle.watch import Watch
+from homing_pigeon.owner.approval import Approvals
+from homing_pigeon.owner.line import OwnerLine
+from homing_pigeon.owner.pause import is_paused
+from homing_pigeon.runner.admissions import PAUSED, Admissions
+from homing_pigeon.runner.courier import Courier
+from homing_pigeon.runner.desk import Desk
+from homing_pigeon.runner.health import Health
+from homing_pigeon.runner.intake import Door, Request
+from homing_pigeon.runner.questions import Questions
+from homing_pigeon.runner.refusals import Refusals
+from homing_pigeon.runner.replies import Replies
+from homing_pigeon.runner.scheduler import Scheduler
+from homing_pigeon.runner.startup import open_stage
+from homing_pigeon.runner.sweep import Sweeper
+from homing_pigeon.runner.worker import Worker
+from homing_pigeon.senses.service import Senses
+from homing_pigeon.store.database import StoreError
+from homing_pigeon.store.doorbell import Doorbell, ring
+from homing_pigeon.store.horizon import Horizon
+from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.threads import supervise
+from homing_pigeon.transports.interface import Receipt
+from homing_pigeon.transports.registry import open_transport
+
+log = logging.getLogger(__name__)
+
+_LAST_WORDS_SEC = 4  # for each of: ended jobs to be answered, and answers to be sent
+
+
+class Runner:
+    """Build it while holding the state folder's lock."""
+
+    def __init__(self, box: Box, *, allow_cleartext: bool) -> None:
+        settings, names = box.settings, list(dict.fromkeys(box.settings.transports))
+        self._box, self._allow_cleartext, self._ledger = box, allow_cleartext, Ledger(box.db)
+        self._health = Health(box, names)
+        self._transports = {name: open_transport(name, settings, box.db, box.events) for name in names}
+        stage, model, horizon = open_stage(box), LocalModel(box), Horizon(box.db)
+        horizon.check_ledger()
+        self._senses, self._approvals = Senses(box, model), Approvals(box)
+        mail: Any = self._transports.get("email")
+        self._owner = OwnerLine(box, model, mail)
+        disclosure, reviewer, watch = (
+            Disclosure(box, model, self._senses.query),
+            Reviewer(box, model),
+            Watch(box, model),
+        )
+        self._replies, self._refusals, self._desk = Replies(box, disclosure), Refusals(box), Desk()
+        self._worker = Worker(
+            box, self._ledger, horizon, stage, reviewer, self._approvals, watch, disclosure, self._replies, self._desk
+        )
+        self._scheduler = Scheduler(box, self._worker.work)
+        self._admissions = Admissions(box, stage, horizon, self._replies, self._scheduler, self._senses, self._refusals)
+        self._questions = Questions(box, disclosure, self._replies, self._scheduler, self._desk, self._refusals)
+        self._couriers = {name: Courier(box, name, pipe, self._replies) for name, pipe in self._transports.items()}
+        sweeping = (disclosure, reviewer, watch, self._senses, self._approvals, self._owner)
+        self._sweeper = Sweeper(box, horizon, [part.sweep for part in sweeping])
+        self._doorbell = Doorbell(settings.base_dir)
+        self._sent_all = threading.Event()
+        self._sending: list[threading.Thread] = []
+        self._hurried = False
+
+    def serve(self) -> None:
+        box = self._box
+        if box.settings.metrics.port:
+            from homing_pigeon.runner.exporter import start_exporter
+
+            start_exporter(box, self._health)
+        self._begin()
+        self._senses.start()
+        for name, transport in self._transports.items():
+            receive = partial(transport.receive, self._door(name), box.stopping)
+            supervise(name, receive, box.stopping, partial(self._note_failure, name))
+        box.spawn("sweep", self._sweeper.keep_sweeping)
+        sandbox = "sandboxed" if box.settings.sandboxed else "NOT sandboxed"
+        log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
+        while not box.stopping.is_set():
+            self._doorbell.wait(self._heed_owner())
+        self._end()
+
+    def serve_once(self) -> None:
+        """Take what is waiting, answer it, and return."""
+        self._begin()
+        try:
+            self._heed_owner()
+            for name, transport in self._transports.items():
+                transport.drain(self._door(name), consume=True)
+        finally:
+            while not (self._scheduler.wait_until_idle(0.2) or self._box.stopping.is_set()):
+                self._heed_owner()
+            self._desk.wait_until_clear(None)
+            self._end(patient=not self._box.stopping.is_set())
+
+    def _begin(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        signal.set_wakeup_fd(self._doorbell.descriptor, warn_on_full_buffer=False)
+        self._box.events.subscribe(JobHeld, lambda _held: ring(self._box.settings.base_dir))
+        self._owner.start()
+        self._recover()
+        for name, courier in self._couriers.items():
+            self._sending.append(supervise(f"sending by {name}", partial(courier.work, self._sent_all), self._sent_all))
+
+    def _recover(self) -> None:
+        if started := self._ledger.in_state("started"):
+            kill_strays([self._ledger.folder(record) for record in started])
+        for record in started:
+            self._worker.give_up(record, "the runner died while it ran; it is not run again")
+        for record in self._ledger.in_state("received"):
+            self._scheduler.submit(record)
+
+    def _heed_owner(self) -> float:
+        """Act on what commands have written to the database. Returns the time until the next look is due."""
+        try:
+            for record, refusal in self._approvals.due(time.time()):
+                if refusal is not None:
+                    self._replies.reject(record, refusal)
+                elif self._ledger.release(record):
+                    self._scheduler.submit(record)
+            if is_paused(self._box.db):
+                self._stop_jobs_for_pause()
+            expiry = self._approvals.next_expiry()
+        except StoreError as error:
+            log.error("%s", error)
+            return 30
+        for courier in self._couriers.values():
+            courier.wake()
+        return 3600 if expiry is None else min(3600, expiry - time.time() + 0.01)
+
+    def _stop_jobs_for_pause(self) -> None:
+        with self._box.db.transaction():
+            waiting = [*self._ledger.in_state("received"), *self._ledger.in_state("held")]
+            for record in waiting:
+                self._replies.reject(record, PAUSED)
+        self._scheduler.halt_all("cancelled", PAUSED)
+        for record in waiting:
+            self._scheduler.halt(record, "cancelled")
+
+    def _end(self, *, patient: bool = False) -> None:
+        self._box.stopping.set()
+        for transport in self._transports.values():
+            transport.wake()
+        self._senses.stop()
+        deadline = time.monotonic() + self._box.settings.shutdown_grace_sec
+        while not self._scheduler.wait_until_idle(0.1) and time.monotonic() < deadline and not self._hurried:
+            continue
+        self._scheduler.halt_all("interrupted", "the runner was stopped while it ran")
+        deadline = time.monotonic() + _LAST_WORDS_SEC
+        self._scheduler.wait_until_idle(_LAST_WORDS_SEC)
+        self._desk.wait_until_clear(max(0, deadline - time.monotonic()))
+        self._sent_all.set()
+        for courier in self._couriers.values():
+            courier.wake()
+        deadline = time.monotonic() + (3600 if patient else _LAST_WORDS_SEC)
+        for thread in self._sending:
+            thread.join(max(0, deadline - time.monotonic()))
+        self._owner.stop()
+        if not any(thread.is_alive() for thread in self._sending):
+            for transport in self._transports.values():
+                transport.close()
+        log.info("stopped")
+
+    def _on_signal(self, *_: object) -> None:
+        """The first gives running jobs their grace period, and a second ends them at once."""
+        self._hurried = self._box.stopping.is_set()
+        self._box.stopping.set()
+
+    def _door(self, name: str) -> Door:
+        alive, hasten = partial(self._health.alive, name), self._couriers[name].hasten
+        wait = self._scheduler.wait_for_worker
+        return Door(self._box, name, self._allow_cleartext, self._refusals, self._answer, alive, wait, hasten)
+
+    def _answer(self, request: Request) -> Receipt:
+        return (self._admissions if request.subject.verb == "job" else self._questions).take(request)
+
+    def _note_failure(self, name: str, error: Exception) -> None:
+        with suppress(StoreError):  # which may be the very failure
+            self._health.failed(name, str(error))

@@ -1,0 +1,25 @@
+"""What has to hold before the runner takes a job."""
+
+import logging
+
+from homing_pigeon.box import Box
+from homing_pigeon.errors import Unavailable
+from homing_pigeon.execution.stage import Stage
+from homing_pigeon.execution.trial import sandbox_fault
+
+log = logging.getLogger(__name__)
+
+
+def open_stage(box: Box) -> Stage:
+    """Raises unless the sandbox, if it is asked for, has run a trial job."""
+    settings, loaded = box.settings, box.config.loaded
+    folders = filter(None, (settings.transport_file.inbox_dir, settings.transport_file.outbox_dir))
+    private = [loaded.path, *loaded.secret_files, *folders, settings.extensions_folder]
+    stage = Stage(settings, settings.base_dir.resolve() / "sandbox", private)
+    if settings.sandboxed and (fault := sandbox_fault(settings, stage)):
+        raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
+    if settings.security.modes.confinement == "audit":
+        log.warning(
+            "confinement is `audit`: %s", sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"
+        )
+    return stage

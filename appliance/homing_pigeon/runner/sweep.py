@@ -1,0 +1,102 @@
+"""Forgetting what is old, and keeping the state folder under its cap."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from homing_pigeon.box import Box
+from homing_pigeon.events import JobFinished
+from homing_pigeon.execution.trees import remove_tree
+from homing_pigeon.execution.workspaces import list_workspaces
+from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
+from homing_pigeon.store.answered import Answered
+from homing_pigeon.store.horizon import Horizon
+from homing_pigeon.store.jobs import JobRecord, Ledger
+
+log = logging.getLogger(__name__)
+
+DAY_SEC = 86_400
+GIVEN_UP_KEPT_SEC = 30 * DAY_SEC
+_EVERY_SEC = 3600
+_BATCH = 200
+# What a job costs beyond its texts and output: its rows, and the blocks of its folder and files.
+_OVERHEAD_BYTES = 12 * 1024
+
+
+class Sweeper:
+    def __init__(self, box: Box, horizon: Horizon, others: Sequence[Callable[[float], object]]) -> None:
+        self._box, self._horizon, self._others = box, horizon, others
+        self._ledger = Ledger(box.db)
+        self._crowded = threading.Event()
+        self._grown_bytes = 0
+        box.events.subscribe(JobFinished, self._note_growth)
+
+    def keep_sweeping(self) -> None:
+        """Hourly, and whenever jobs have added a tenth of the cap."""
+        while True:
+            self._crowded.clear()
+            self._grown_bytes = 0
+            self.sweep(time.time())
+            self._crowded.wait(_EVERY_SEC)
+
+    def _note_growth(self, finished: JobFinished) -> None:
+        record = self._ledger.find(finished.job_id)
+        self._grown_bytes += _OVERHEAD_BYTES + (record.stored_bytes if record else 0)
+        if self._grown_bytes > self._box.settings.max_state_bytes / 10:
+            self._crowded.set()
+
+    def sweep(self, now: float) -> None:
+        db = self._box.db
+        self._sweep_jobs(now)
+        self._forget_ids(now)
+        self._expire_workspaces(now)
+        Answered(db).sweep(now)
+        db.execute("DELETE FROM outbox WHERE due_at IS NULL AND queued_at < ?", (now - GIVEN_UP_KEPT_SEC,))
+        for sweep in self._others:
+            sweep(now)
+        db.rows("PRAGMA incremental_vacuum")
+
+    def _sweep_jobs(self, now: float) -> None:
+        """Oldest first: all that are past their time, and then as many as the cap asks for."""
+        settings = self._box.settings
+        sql = "SELECT total(stored_bytes + ?) FROM jobs WHERE swept = 0"
+        excess = self._box.db.value(sql, (_OVERHEAD_BYTES,)) - settings.max_state_bytes * 0.8
+        cutoff, count = now - settings.output_retention_days * DAY_SEC, 0
+        while not self._box.stopping.is_set():
+            batch = []
+            for record in self._ledger.oldest_kept(_BATCH):
+                if excess > 0 or (record.finished_at or now) < cutoff:
+                    excess -= record.stored_bytes + _OVERHEAD_BYTES
+                    batch.append(record)
+            if not batch:
+                break
+            self._drop_contents(batch)
+            count += len(batch)
+        if count:
+            log.info("swept the output and texts of %d old jobs", count)
+
+    def _drop_contents(self, records: Sequence[JobRecord]) -> None:
+        for record in records:
+            remove_tree(self._ledger.folder(record))
+        with self._box.db.transaction():
+            for record in records:
+                self._ledger.drop_contents(record)
+
+    def _forget_ids(self, now: float) -> None:
+        """An id goes only once its message is too old to pass, and the horizon keeps it so if the clock goes back."""
+        cutoff = now - max(ANSWER_WITHIN_SEC, self._box.settings.max_job_age_sec)
+        with self._box.db.transaction():
+            if newest := self._ledger.forget_issued_before(cutoff):
+                self._horizon.forget_until(newest)
+
+    def _expire_workspaces(self, now: float) -> None:
+        settings = self._box.settings
+        for workspace in list_workspaces(settings):
+            with self._box.db.transaction():  # no job can be admitted for it meanwhile
+                unused = workspace.used_at < now - settings.workspace_retention_days * DAY_SEC
+                if unused and not self._ledger.uses_workspace(workspace.key, workspace.name):
+                    log.info("workspace %s has expired", workspace.name)
+                    workspace.set_aside()
+        for removed in (settings.base_dir / "workspaces").glob(".removed-*"):
+            remove_tree(removed)
