@@ -8,7 +8,7 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
-from homing_pigeon.config.loading import Loaded, load, load_settings
+from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.errors import UsageError
 from homing_pigeon.senses.extensions import Extension, find_folder, open_extension, verdicts
 from homing_pigeon.senses.installing import add_extension, create_sense
@@ -62,15 +62,15 @@ def withhold(name: Name, source: AnySource = None, config: ConfigOption = None) 
 @app.command()
 def release(name: Name, source: AnySource = None, config: ConfigOption = None) -> None:
     """Undo `withhold`."""
-    _sources_of(name, config).release(source)
+    _sources_of(name, config).withhold(source, withheld=False)
     sources(name, config)
 
 
 def review(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Review each installed extension against its manifest."""
-    settings = load_settings(config)
-    rows = verdicts(settings)
-    empty = f"No extensions in {settings.extensions_folder}."
+    loaded = load(config)
+    rows = verdicts(loaded)
+    empty = f"No extensions in {loaded.settings.extensions_folder}."
     print_rows(rows, ("name", "kind", "enabled", "verdict"), as_json=as_json, empty=empty)
     for row in rows if not as_json else ():
         for finding in row["findings"]:

@@ -1,14 +1,18 @@
 """What an alert is, what it scores, and what the `senses` query may ask."""
 
+import math
+import textwrap
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from homing_pigeon.config.sections import Severity
 from homing_pigeon.protocol.fields import Id, parse_time
 from homing_pigeon.protocol.messages import Message
 
 MAX_ALERT_BYTES = 256 * 1024
+MAX_TITLE_CHARS = 2000
+MAX_DETAIL_DEPTH = 16
 SCORES = {"info": 0.5, "low": 1.0, "medium": 2.0, "high": 3.0, "critical": 4.0}
 WAKING_SEVERITIES = ("high", "critical")
 
@@ -22,6 +26,23 @@ def _read_time(value: object) -> float:
     return seconds
 
 
+def _shortened(title: str) -> str:
+    """Between words, so that no secret is cut into a half that redaction would miss."""
+    return title if len(title) <= MAX_TITLE_CHARS else textwrap.shorten(title, MAX_TITLE_CHARS, break_on_hyphens=False)
+
+
+def _answerable(value: Any, depth: int = 0) -> Any:
+    """A detail is repeated inside results, which senders must still be able to read."""
+    if depth > MAX_DETAIL_DEPTH:
+        raise ValueError(f"it nests more than {MAX_DETAIL_DEPTH} deep")
+    if isinstance(value, dict):
+        return {name: _answerable(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_answerable(item, depth + 1) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+Label = Annotated[str, Field(min_length=1, max_length=128)]
 Moment = Annotated[float, BeforeValidator(_read_time)]
 BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
 
@@ -29,11 +50,11 @@ BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
 class Alert(Message):
     sensor: Id
     severity: Severity
-    title: str = Field(min_length=1, max_length=2000)
+    title: Annotated[str, Field(min_length=1), AfterValidator(_shortened)]
     observed_at: Moment
-    signal: Annotated[Id | None, BlankIsAbsent] = None
-    detail: dict[str, Any] = Field({})
-    job_id_hint: Annotated[Id | None, BlankIsAbsent] = None
+    signal: Annotated[Label | None, BlankIsAbsent] = None
+    detail: Annotated[dict[str, Any], AfterValidator(_answerable)] = Field({})
+    job_id_hint: Annotated[Label | None, BlankIsAbsent] = None
 
 
 class SignedAlert(Alert):

@@ -5,13 +5,14 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from homing_pigeon.atomic import write_atomically
+from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.senses.kit import RUNTIME_VARIABLE, SECRET_VARIABLE
 from homing_pigeon.senses.manifest import MANIFEST, Manifest, read_manifest
@@ -30,13 +31,14 @@ class Extension:
     manifest: Manifest
     base_dir: Path
     strictness: str
+    config_files: Sequence[Path] = ()
 
     @property
     def name(self) -> str:
         return self.manifest.name
 
     def findings(self) -> list[str]:
-        return review_folder(self.folder, self.manifest, self.base_dir)
+        return review_folder(self.folder, self.manifest, self.base_dir, self.config_files)
 
     def admit(self) -> None:
         """Raises ExtensionRefused."""
@@ -50,9 +52,13 @@ class Extension:
             log.warning("the extension %s fails review, which is advisory: %s", self.name, finding)
 
 
-def open_extension(folder: Path, settings: Settings) -> Extension:
+def files_behind(loaded: Loaded) -> list[Path]:
+    return [loaded.path, *loaded.secret_files]
+
+
+def open_extension(folder: Path, settings: Settings, config_files: Sequence[Path] = ()) -> Extension:
     """Reads the manifest and reviews nothing."""
-    return Extension(folder, read_manifest(folder), settings.base_dir, settings.extension_review)
+    return Extension(folder, read_manifest(folder), settings.base_dir, settings.extension_review, config_files)
 
 
 def installed(settings: Settings) -> list[Path]:
@@ -74,12 +80,14 @@ def find_folder(name: str, settings: Settings) -> Path | None:
     return None
 
 
-def load_extension(name: str, settings: Settings, kind: str | None = None) -> Extension:
+def load_extension(
+    name: str, settings: Settings, kind: str | None = None, config_files: Sequence[Path] = ()
+) -> Extension:
     """Raises ExtensionRefused."""
     if (folder := find_folder(name, settings)) is None:
         raise ExtensionRefused(f"there is no extension {name}: no {settings.extensions_folder / name / MANIFEST}")
     try:
-        extension = open_extension(folder, settings)
+        extension = open_extension(folder, settings, config_files)
     except ExtensionRefused as fault:
         raise ExtensionRefused(f"the extension {name} is refused: {fault}") from None
     if extension.name != name or kind not in (None, extension.manifest.kind):
@@ -89,12 +97,12 @@ def load_extension(name: str, settings: Settings, kind: str | None = None) -> Ex
     return extension
 
 
-def verdicts(settings: Settings) -> list[dict[str, Any]]:
+def verdicts(loaded: Loaded) -> list[dict[str, Any]]:
     """How each installed extension reads now, and what the runner does with it."""
-    rows = []
+    settings, rows = loaded.settings, []
     for folder in installed(settings):
         try:
-            extension = open_extension(folder, settings)
+            extension = open_extension(folder, settings, files_behind(loaded))
             name, kind, findings = extension.name, str(extension.manifest.kind), extension.findings()
         except ExtensionRefused as fault:
             name, kind, findings = folder.name, None, [str(fault)]

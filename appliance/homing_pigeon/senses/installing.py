@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from homing_pigeon.config.file import editing_config
@@ -11,7 +12,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.senses import resources
-from homing_pigeon.senses.extensions import Extension, find_folder, open_extension
+from homing_pigeon.senses.extensions import Extension, files_behind, find_folder, open_extension
 from homing_pigeon.senses.manifest import MANIFEST, ExtensionRefused
 
 EXAMPLES = Path(__file__).with_name("examples")
@@ -53,7 +54,7 @@ def add_extension(origin: str, loaded: Loaded) -> Extension:
     source = examples.get(origin) or Path(origin).expanduser().resolve()
     if not (source / MANIFEST).exists():
         raise UsageError(f"{origin} is not a folder with an {MANIFEST}, nor an example: {', '.join(examples)}.")
-    extension = open_extension(source, loaded.settings)
+    extension = open_extension(source, loaded.settings, files_behind(loaded))
     if extension.strictness == "enforce" and (findings := extension.findings()):
         raise ExtensionRefused("\n  - ".join([f"{extension.name} fails review, so it is not added:", *findings]))
     _check_name(extension.name, loaded)
@@ -66,7 +67,7 @@ def add_extension(origin: str, loaded: Loaded) -> Extension:
     except PigeonError:
         shutil.rmtree(target)
         raise
-    return open_extension(target, loaded.settings)
+    return replace(extension, folder=target)
 
 
 def _check_name(name: str, loaded: Loaded) -> None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.protocol.fields import Argument, Id, Word
+from homing_pigeon.senses.alerts import Label
 
 MANIFEST = "extension.json"
 MAX_DOCUMENT_BYTES = 256 * 1024
@@ -41,7 +42,7 @@ def _as_defaults(tunables: Any) -> Any:
 
 
 class Signal(Document):
-    name: Id
+    name: Label
     description: str = Field(max_length=2000)
 
 

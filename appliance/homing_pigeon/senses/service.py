@@ -19,6 +19,7 @@ from homing_pigeon.protocol.signing import compact
 from homing_pigeon.senses import records, resources
 from homing_pigeon.senses.alerts import MAX_ALERT_BYTES, Alert, AlertFilter
 from homing_pigeon.senses.intake import Intake
+from homing_pigeon.store import audit
 
 if TYPE_CHECKING:
     from homing_pigeon.oracle.model import LocalModel
@@ -30,6 +31,7 @@ INBOX = "local-inbox"
 MAX_ANSWERED = 100
 STOP_WAIT_SEC = 5
 
+_OBJECT_BYTES = 128  # what a nested object counts for, since a sender verifies only so many
 _ANSWERED = ("sensor", "severity", "title", "detail", "signal", "signal_description", "weight", "score")
 
 
@@ -71,7 +73,7 @@ class Senses:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def accept(self, opened: Opened, transport: str = "alert") -> None:
+    def accept(self, opened: Opened, transport: str) -> None:
         """Take a verified `sensor_alert` job whose header and age have been checked. It is never answered."""
         self._intake.take(opened, transport)
 
@@ -86,7 +88,8 @@ class Senses:
         for alert in records.list_alerts(self._box.db, wanted, by_score=True):
             answer = {name: alert[name] for name in _ANSWERED}
             answer |= {name: format_time(alert[name]) for name in ("observed_at", "received_at")}
-            if (size := len(compact(alert["detail"]))) > room:
+            detail = compact(alert["detail"])
+            if (size := len(detail) + _OBJECT_BYTES * (detail.count("{") - 1)) > room:
                 answer["detail"], size = {"omitted": "the answer is full; ask for fewer alerts"}, 0
             room -= size
             answers.append(answer)
@@ -130,15 +133,17 @@ class Senses:
             self._stop.wait(resources.SAMPLE_SEC)
 
     def _load_extension(self, name: str) -> None:
-        from homing_pigeon.senses.extensions import find_folder, load_extension
+        from homing_pigeon.senses.extensions import files_behind, find_folder, load_extension
         from homing_pigeon.senses.manifest import ExtensionRefused
 
+        settings, config_files = self._box.settings, files_behind(self._box.config.loaded)
         try:
-            if find_folder(name, self._box.settings):
-                self._extensions[name] = extension = load_extension(name, self._box.settings, "sense")
+            if find_folder(name, settings):
+                self._extensions[name] = extension = load_extension(name, settings, "sense", config_files)
                 self._declared[name] = {signal.name: signal.description for signal in extension.manifest.signals}
         except ExtensionRefused as refusal:
             log.error("%s", refusal)
+            audit.record(self._box.db, "extension_refused", name, str(refusal), keep=settings.security.audit_max_lines)
             self._declared[name] = None
 
     def _start_extension(self, extension: "Extension") -> None:

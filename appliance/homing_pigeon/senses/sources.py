@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -30,15 +29,16 @@ MAX_SOURCES = 16
 MAX_SOURCE_BYTES = 16 * MIB
 
 
-class Source(Document):
+class Source(Document, extra="forbid"):  # so that a misspelled `withhold` discloses nothing
     name: Id
     kind: Annotated[Literal["source", "upstream", "specification"], Word]
     url: HttpsUrl
+    description: str = ""
     sha384: Annotated[Sha384 | None, Unset] = None
     withhold: bool = False
 
 
-class Declaration(Document):
+class Declaration(Document, extra="forbid"):
     api_version: Literal[1] = 1
     withhold_code: bool = False
     sources: list[Source] = Field([], max_length=MAX_SOURCES)
@@ -74,7 +74,7 @@ class Sources:
         if self.fault:
             log.warning("extension %s gives briefs no context: %s", self._extension.name, self.fault)
         for source in self._usable():
-            if not self._stored(source).exists():
+            if self._content(source) is None:
                 try:
                     self._fetch(source, self._pin(source))
                 except DownloadError as error:
@@ -85,15 +85,11 @@ class Sources:
             if path.name not in pins:
                 path.unlink(missing_ok=True)
 
-    def withhold(self, name: str | None) -> None:
+    def withhold(self, name: str | None, withheld: bool = True) -> None:
+        """With no name it covers everything, and sources that are declared later too."""
         self._find(name)
-        self._marks.set(f"withheld/{name or EVERYTHING}", True)
-
-    def release(self, name: str | None) -> None:
-        """Undo `withhold`."""
-        self._find(name)
-        for each in [name] if name else [EVERYTHING, CODE, *(source.name for source in self._declared.sources)]:
-            self._marks.clear(f"withheld/{each}")
+        wishes = self._marks.get("withheld", {}) if name else {}
+        self._marks.set("withheld", wishes | {name or EVERYTHING: withheld})
 
     def approve(self, name: str) -> str:
         """Fetch a source now. If its author gave no pin, what arrives becomes the pin for that URL."""
@@ -114,9 +110,8 @@ class Sources:
                 if language_of(path, content) or path.suffix.lower() == ".md":
                     yield from documents_in(f"{CODE}/{path.relative_to(folder)}", content)
         for source in self._usable():
-            stored = self._stored(source)
-            if stored.exists() and hashlib.sha384(content := stored.read_bytes()).hexdigest() == stored.name:
-                yield from documents_in(source.name, content)
+            if (fetched := self._content(source)) is not None:
+                yield from documents_in(source.name, fetched)
 
     def _fetch(self, source: Source, pin: str | None) -> str:
         sink = io.BytesIO()
@@ -143,21 +138,24 @@ class Sources:
     def _pin(self, source: Source) -> str | None:
         return source.sha384 or self._marks.get(f"pin/{source.url}")
 
-    def _stored(self, source: Source) -> Path:
-        return self._store / str(self._pin(source))
+    def _content(self, source: Source) -> bytes | None:
+        """Held to its pin each time that it is read."""
+        stored = self._store / str(self._pin(source))
+        content = stored.read_bytes() if stored.exists() else None
+        return content if content is not None and hashlib.sha384(content).hexdigest() == stored.name else None
 
     def _withholder(self, name: str, by_author: bool) -> str | None:
         if by_author:
             return "withheld by its author"
-        by_owner = self._marks.get(f"withheld/{name}") or self._marks.get(f"withheld/{EVERYTHING}")
-        return "withheld by the owner" if by_owner else None
+        wishes = self._marks.get("withheld", {})
+        return "withheld by the owner" if wishes.get(name, wishes.get(EVERYTHING)) else None
 
     def _state(self, source: Source) -> str:
         if withholder := self._withholder(source.name, source.withhold):
             return withholder
         if not self._pin(source):
             return "unpinned: waits for `pigeon extension approve`"
-        if self._stored(source).exists():
+        if self._content(source) is not None:
             return "ready"
         error = self._marks.get(f"error/{source.name}")
         return f"refused: {error}" if error else "not fetched"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -22,12 +22,13 @@ _SETTINGS_SUFFIXES = (".json", ".toml", ".yaml", ".yml", ".ini", ".cfg", ".conf"
 _SYSTEM_FOLDERS = (".", "/bin", "/usr/bin", "/usr/local/bin")
 _RUNNER_STATE = (
     r"pigeon\.db|(?:\.config|state|share|/etc|/lib|Support)/homing[-_]pigeon|\.homing[-_]pigeon|^homing-pigeon(?:/|$)"
-    r"|\.\./config\.json|\b(?:shared_secret|additional_secrets|mailbox_password|PIGEON_CONFIG|PIGEON_SHARED_SECRET)"
+    r"|\.\./(?:config\.json|\.\./(?:jobs|quarantine|workspaces|outbox)\b)"
+    r"|\b(?:shared_secret|additional_secrets|mailbox_password|PIGEON_CONFIG|PIGEON_SHARED_SECRET)"
     r"|/proc/(?!self/)[^/\s]{1,40}/(?:environ|mem)\b|^homing_pigeon\.(?!senses\.kit\b)"
 )
 
 
-def review_folder(folder: Path, manifest: Manifest, base_dir: Path) -> list[str]:
+def review_folder(folder: Path, manifest: Manifest, base_dir: Path, config_files: Sequence[Path] = ()) -> list[str]:
     """What is wrong, as `file:line: what`. Nothing means that it passes."""
     if folder.is_symlink():
         return ["its folder is a symlink; copy it here"]
@@ -35,7 +36,7 @@ def review_folder(folder: Path, manifest: Manifest, base_dir: Path) -> list[str]
         paths = list(islice(files_of(folder), MAX_FILES + 1))
         if len(paths) > MAX_FILES or sum(path.lstat().st_size for path in paths) > MAX_FOLDER_BYTES:
             return [f"it is too large to review: over {MAX_FILES} files or {MAX_FOLDER_BYTES >> 20} MiB"]
-        findings = _Review(folder, manifest, base_dir, paths).findings()
+        findings = _Review(folder, manifest, paths, base_dir, config_files).findings()
         return list(dict.fromkeys(islice(findings, MAX_FINDINGS)))
     except OSError as error:
         return [f"cannot read {error.filename}: {error.strerror}"]
@@ -53,11 +54,14 @@ def files_of(folder: Path) -> Iterator[Path]:
 
 
 class _Review:
-    def __init__(self, folder: Path, manifest: Manifest, base_dir: Path, paths: list[Path]) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, paths: list[Path], base_dir: Path, config_files: Sequence[Path]
+    ) -> None:
         self._folder, self._manifest, self._paths = folder, manifest, paths
         self._script, self._interpreter = self._entry_script()
         self._own_places = (str(folder), str(base_dir / "local-inbox"))
-        self._state = re.compile(rf"{_RUNNER_STATE}|(?<![\w/.-]){re.escape(str(base_dir))}(?![\w.-])")
+        places = "|".join(re.escape(str(place)) for place in (base_dir, *config_files))
+        self._state = re.compile(rf"{_RUNNER_STATE}|(?<![\w/.-])(?:{places})(?![\w.-])")
 
     def findings(self) -> Iterator[str]:
         if self._manifest.entry and self._script not in self._paths:

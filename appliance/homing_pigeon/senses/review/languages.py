@@ -33,8 +33,8 @@ _SHELL_SIGNS: tuple[tuple[Capability, str], ...] = (
 _NODE_MODULE = r"""(?:require\s?\(|import\s?\(?|from)\s?["'`](?:node:)?(?:%s)["'`]"""
 _NODE_SIGNS: tuple[tuple[Capability, str], ...] = (
     ("listen", r"\bcreateServer\b|\.listen\("),
-    ("network", r"\bfetch\(|\bWebSocket\b|\.(?:connect|createConnection)\(|\bhttps?\.(?:get|request)\("),
-    ("network", _NODE_MODULE % "https?|http2|dgram|axios|undici"),
+    ("network", r"\bfetch\(|\bWebSocket\b|\.(?:connect|createConnection)\(|\bhttps?\W{0,2}\.(?:get|request)\("),
+    ("network", _NODE_MODULE % "dgram|axios|undici"),
     ("subprocess", _NODE_MODULE % "child_process|cluster"),
     ("native", r"\beval\(|\bnew Function\(|\bprocess\.dlopen\b"),
 )

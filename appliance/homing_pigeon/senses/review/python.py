@@ -21,7 +21,7 @@ _NAMES: tuple[tuple[tuple[Capability, ...], str], ...] = (
         r"|asyncio\.open_(unix_)?connection|logging\.handlers\.(HTTP|SMTP|Socket|Datagram|SysLog)Handler|requests"
         r"|httpx|urllib3|pycurl|websocket|paramiko|paho|nats|redis|boto3|grpc|imapclient|apprise|authlib|hcloud",
     ),
-    (("network", "listen"), r"_?socket\.(socket|fromfd)|_?ssl|OpenSSL|aiohttp|websockets|zmq|twisted"),
+    (("network", "listen"), r"_?socket|_?ssl|OpenSSL|aiohttp|websockets|zmq|twisted"),
     (
         ("subprocess",),
         r"subprocess|_posixsubprocess|multiprocessing|pty|pexpect|webbrowser|psutil\.Popen|pyinfra"
@@ -36,15 +36,18 @@ _NAMES: tuple[tuple[tuple[Capability, ...], str], ...] = (
     ),
 )
 _PATTERNS = [(needs, re.compile(rf"(?:{pattern})(?![^.])")) for needs, pattern in _NAMES]
-# Methods of sockets and event loops, which count in a file that imports either.
-_METHODS: dict[str, Capability] = {
-    **dict.fromkeys(("connect", "connect_ex", "sendto", "create_connection", "sock_connect"), "network"),
-    **dict.fromkeys(("bind", "listen", "create_server", "create_datagram_endpoint"), "listen"),
-    **dict.fromkeys(("subprocess_exec", "subprocess_shell"), "subprocess"),
+# Methods of sockets and event loops, which count in a file that imports their module.
+_METHODS: dict[str, tuple[str, Capability]] = {
+    **dict.fromkeys(("connect", "connect_ex", "sendto"), ("socket", "network")),
+    **dict.fromkeys(("bind", "listen"), ("socket", "listen")),
+    **dict.fromkeys(("create_connection", "sock_connect"), ("asyncio", "network")),
+    **dict.fromkeys(("create_server", "create_datagram_endpoint"), ("asyncio", "listen")),
+    **dict.fromkeys(("subprocess_exec", "subprocess_shell"), ("asyncio", "subprocess")),
 }
+_LONGEST_CHAIN = 6
 _IMPORTERS = ("builtins.__import__", "importlib.import_module")
 _POWERFUL = ("os", "posix", "socket", "asyncio", "builtins", "sys", "importlib", "urllib", "http")
-_BUILTINS = {name: f"builtins.{name}" for name in ("eval", "exec", "compile", "__import__", "getattr")}
+_BUILTINS = {name: f"builtins.{name}" for name in ("eval", "exec", "compile", "__import__")}
 
 
 def read_python(content: bytes, name: str) -> Reading:
@@ -70,54 +73,58 @@ class _Names:
                 self._note_import(node)
         for node in self._nodes:
             match node:
-                case ast.Assign(targets=[ast.Name(id=alias)], value=value) if module := self._dotted(value):
-                    self._aliases.setdefault(alias, module)
+                case ast.Assign(targets=[ast.Name(id=alias)]) if (module := self._dotted(node.value)) in _POWERFUL:
+                    self._bind(alias, module)
 
     def uses(self) -> Iterator[Use]:
-        has_sockets = any(name.partition(".")[0] in ("socket", "asyncio") for _, name in self.imported)
+        modules = {name.partition(".")[0] for _, name in self.imported}
         for line, name in self.imported:
-            yield from _uses_of(line, name)
+            yield from _uses_of(line, name) if name not in _IMPORTERS else ()
         importers = {id(node.func) for node in self._nodes if isinstance(node, ast.Call) and self._module_named(node)}
         for node in self._nodes:
             if not isinstance(node, ast.expr) or id(node) in importers:
                 continue
             if dotted := self._dotted(node):
                 yield from _uses_of(node.lineno, dotted)
-            elif has_sockets and isinstance(node, ast.Attribute) and node.attr in _METHODS:
-                yield Use(node.lineno, f".{node.attr}()", (_METHODS[node.attr],))
+            elif isinstance(node, ast.Attribute) and node.attr in _METHODS and _METHODS[node.attr][0] in modules:
+                yield Use(node.lineno, f".{node.attr}()", (_METHODS[node.attr][1],))
 
     def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
         for item in node.names:
             if isinstance(node, ast.ImportFrom):
                 dotted = f"{'.' * node.level}{node.module or ''}.{item.name}"
-                self._aliases[item.asname or item.name] = dotted
+                self._bind(item.asname or item.name, dotted)
             else:
                 dotted, top = item.name, item.name.partition(".")[0]
-                self._aliases[item.asname or top] = dotted if item.asname else top
+                self._bind(item.asname or top, dotted if item.asname else top)
             self.imported.append((node.lineno, dotted))
 
-    def _dotted(self, node: ast.expr) -> str | None:
-        """The imported thing that an expression stands for. `*` is a member that is chosen at run time."""
+    def _bind(self, alias: str, dotted: str) -> None:
+        """Scopes are not followed, so a name that ever means a powerful module always does."""
+        if self._aliases.get(alias) not in _POWERFUL:
+            self._aliases[alias] = dotted
+
+    def _dotted(self, node: ast.expr, depth: int = _LONGEST_CHAIN) -> str:
+        """The imported thing that an expression stands for, if any. `*` is a member that is chosen at run time."""
         match node:
             case ast.Name(id=name):
-                return self._aliases.get(name)
-            case ast.Attribute(value=owner, attr=member):
-                return self._member(owner, "*" if member == "__dict__" else member)
-            case ast.Call(func=ast.Name(id="getattr"), args=[owner, chosen, *_]):
-                return self._member(owner, str(chosen.value) if isinstance(chosen, ast.Constant) else "*")
-            case ast.Call():
-                return self._module_named(node)
-        return None
-
-    def _member(self, owner: ast.expr, member: str) -> str | None:
-        dotted = self._dotted(owner)
+                return self._aliases.get(name, "")
+            case ast.Attribute(value=owner, attr=member) if depth:
+                member = "*" if member == "__dict__" else member
+            case ast.Call(func=ast.Name(id="getattr"), args=[owner, chosen, *_]) if depth:
+                member = str(chosen.value) if isinstance(chosen, ast.Constant) else "*"
+            case ast.Call() if depth:
+                return self._module_named(node, depth - 1)
+            case _:
+                return ""
+        dotted = self._dotted(owner, depth - 1)
         return dotted and f"{dotted}.{member}"
 
-    def _module_named(self, call: ast.Call) -> str | None:
+    def _module_named(self, call: ast.Call, depth: int = _LONGEST_CHAIN) -> str:
         match call.args:
-            case [ast.Constant(value=str(module)), *_] if self._dotted(call.func) in _IMPORTERS:
+            case [ast.Constant(value=str(module)), *_] if self._dotted(call.func, depth) in _IMPORTERS:
                 return module
-        return None
+        return ""
 
 
 def _uses_of(line: int, dotted: str) -> Iterator[Use]:

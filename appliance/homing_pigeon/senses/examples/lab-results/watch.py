@@ -71,6 +71,7 @@ def main() -> None:
         raise SystemExit("The tunable results_dir must be an absolute path, or start with ~.")
     folder.mkdir(parents=True, exist_ok=True)
     arrivals = finished_files(folder)
+    print(f"watching {folder}")
     # What came while the runner was stopped is tried at once. Half a file does not parse, and comes again when whole.
     for path in chain(sorted(folder.iterdir()), arrivals):
         if path.suffix.lower() != ".json" or not path.is_file():
