@@ -8,17 +8,17 @@ import email
 import email.policy
 import itertools
 import logging
-import os
 import shutil
 import smtplib
 import socket
 import ssl
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.message import EmailMessage
 from pathlib import Path
 
+import psutil
 import pytest
 import trustme
 from aiosmtpd.controller import Controller
@@ -104,6 +104,13 @@ def dmarc(verdict="pass", domain="example.net", authserv_id=AUTHSERV_ID):
     return "Authentication-Results", f"{authserv_id}; spf=pass; dmarc={verdict} (p=REJECT) header.from={domain}"
 
 
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class MailServer:
     """With `tokens` (a `tests.support.oauth.TokenServer`), both servers take XOAUTH2 and no password."""
 
@@ -172,19 +179,29 @@ class MailServer:
         return self.folder / "homes" / self.address.partition("@")[0] / "Maildir"
 
     def start_imap(self):
-        self._dovecot = subprocess.Popen(["dovecot", "-F", "-c", self.folder / "dovecot.conf"], start_new_session=True)
+        self._dovecot = subprocess.Popen(["dovecot", "-F", "-c", self.folder / "dovecot.conf"])
         wait_for(self._imap_is_up, "Dovecot")
 
     def _imap_is_up(self):
         assert self._dovecot.poll() is None, "Dovecot did not start"
-        with socket.socket() as imap, socket.socket(socket.AF_UNIX) as lmtp:
-            return not (imap.connect_ex(("127.0.0.1", self.imap_port)) or lmtp.connect_ex(f"{self.folder}/run/lmtp"))
+        try:
+            smtplib.LMTP(f"{self.folder}/run/lmtp", local_hostname="localhost").quit()
+            socket.create_connection(("127.0.0.1", self.imap_port)).close()
+        except OSError:
+            return False
+        return True
 
     def stop_imap(self):
         """Abruptly, with every open connection."""
         if self._dovecot:
-            os.killpg(self._dovecot.pid, 9)
+            master = psutil.Process(self._dovecot.pid)
+            master.suspend()  # so that it starts no one new
+            family = [master, *master.children(recursive=True)]
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
             self._dovecot.wait()
+            wait_for(lambda: not any(map(_is_alive, family)), "Dovecot's end")
             (self.folder / "run" / "master.pid").unlink(missing_ok=True)
             self._dovecot = None
 

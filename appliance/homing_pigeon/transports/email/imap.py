@@ -4,7 +4,7 @@ import imaplib
 import re
 import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ _BUSY = re.compile(r"\[(UNAVAILABLE|THROTTLED|LIMIT|INUSE)\]", re.I)
 
 
 class Withheld(TransportError):
-    """The connection is well, but the server would not hand over some message."""
+    """The connection is well, but the server said no to this one command."""
 
 
 @dataclass(frozen=True)
@@ -119,13 +119,11 @@ class Session:
         return [found for found in self.search("UID", f"{uid + 1}:*") if found > uid]
 
     def await_mail(self, timeout: float) -> None:
-        with self._explained():
-            try:
+        try:
+            with self._explained():
                 self._wire.await_mail(min(timeout, RENEWAL_SEC))
-            except imaplib.IMAP4.abort:
-                raise
-            except imaplib.IMAP4.error:
-                self.pushes = False  # it offers IDLE, and then refuses it
+        except Withheld:
+            self.pushes = False  # it offers IDLE, and then refuses it
 
     def headings(self, uids: Sequence[int]) -> list[Fetched]:
         """Each message's Subject and From. A message that has been deleted is left out."""
@@ -136,12 +134,7 @@ class Session:
 
     def _fetch(self, uids: Sequence[int], section: str) -> list[Fetched]:
         with self._explained():
-            try:
-                found = self._client.fetch(uids, ["RFC822.SIZE", section])
-            except imaplib.IMAP4.error as error:
-                if isinstance(error, imaplib.IMAP4.abort) or _BUSY.search(str(error)):
-                    raise
-                raise Withheld(str(self._account.failure(self._server, error, ""))) from None
+            found = self._client.fetch(uids, ["RFC822.SIZE", section])
         return [
             Fetched(uid, items.get(b"RFC822.SIZE", 0), content or b"")
             for uid, items in sorted(found.items())
@@ -150,7 +143,7 @@ class Session:
         ]
 
     def mark_taken(self, uids: Sequence[int]) -> None:
-        with self._explained():
+        with suppress(Withheld), self._explained():  # the flags are a courtesy: progress is by UID
             self._client.add_flags(uids, [rb"\Seen", rb"\Answered"], silent=True)
 
     def append(self, mail: bytes) -> None:
@@ -168,4 +161,6 @@ class Session:
         try:
             yield
         except (OSError, ValueError, imaplib.IMAP4.error) as error:
-            raise self._account.failure(self._server, error, fix) from None
+            failure = self._account.failure(self._server, error, fix)
+            said_no = type(error) is imaplib.IMAP4.error and not _BUSY.search(str(error))
+            raise (Withheld(str(failure)) if said_no else failure) from None

@@ -24,7 +24,7 @@ class Wire(imaplib.IMAP4):
         self._count: object = None  # of messages, as last announced
         super().__init__(host, port)
 
-    def open(self, host: str = "", port: int = imaplib.IMAP4_PORT, timeout: float | None = None) -> None:
+    def open(self, host: str = "", port: int = 143, timeout: float | None = None) -> None:
         self.host, self.port = host, port
         self.sock = connect(host, port, tls=self._tls)
 

@@ -109,7 +109,7 @@ def oauth_client(settings: Settings, **options: Any) -> Iterator[Any]:
     except OAuthError as error:
         description = str(error.description or "").partition("\r\n")[0]
         raise Declined(str(error.error), description) from None
-    except RequestException as error:
+    except (RequestException, ValueError) as error:
         host = urlsplit(service_for(settings).token_url).netloc
         raise TransportError(
             f"The sign-in service {host} failed ({type(error).__name__}). Check the network."
@@ -124,7 +124,7 @@ class Tokens:
             raise ConfigError("auth: oauth needs oauth_client_id and oauth_refresh_token; run `pigeon login`")
         self.service = service_for(settings)
         self._settings, self._events = settings, events
-        self._refresh_token = RefreshToken(settings, settings.oauth_refresh_token.get_secret_value())
+        self.refresh_token = RefreshToken(settings, settings.oauth_refresh_token.get_secret_value())
         self._access: dict[str, tuple[str, float]] = {}  # by scope, with its expiry
         self._owner_told = False
         self._lock = threading.Lock()
@@ -142,7 +142,7 @@ class Tokens:
             self._access.clear()
 
     def _refresh(self, scope: str) -> tuple[str, float]:
-        current = self._refresh_token.read()
+        current = self.refresh_token.read()
         try:
             with oauth_client(self._settings, scope=scope) as client:
                 grant = client.refresh_token(self.service.token_url, current)
@@ -152,7 +152,7 @@ class Tokens:
             raise TransportError("The sign-in service gave no access token. Check oauth_token_url.")
         self._owner_told = False
         if (rotated := grant.get("refresh_token")) and rotated != current:
-            self._refresh_token.write(rotated)
+            self.refresh_token.write(rotated)
         return grant["access_token"], grant.get("expires_at") or time.time() + 3600
 
     def _explain(self, refusal: Declined) -> TransportError:

@@ -12,9 +12,9 @@ from typing import Protocol
 
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.transports.email.account import Account
-from homing_pigeon.transports.email.imap import Session
+from homing_pigeon.transports.email.imap import Session, Withheld
 from homing_pigeon.transports.email.parsing import message_ids
-from homing_pigeon.transports.interface import TransportError, Undeliverable
+from homing_pigeon.transports.interface import Undeliverable
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Append:
         with closing(Session(self._account)) as session:
             try:
                 session.append(mail)
-            except TransportError as error:
+            except Withheld as error:
                 if any(words in str(error).lower() for words in ("[toobig]", "too large", "too big")):
                     raise Undeliverable(str(error)) from None
                 raise

@@ -1,5 +1,6 @@
 """The runner's end: requests from one mailbox, and replies to it or to the address that a request signed."""
 
+import logging
 import threading
 import time
 from collections.abc import Mapping
@@ -7,12 +8,14 @@ from contextlib import closing
 
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.transports.email.account import Account
-from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, Session
+from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, Session, Withheld
 from homing_pigeon.transports.email.posting import Post
 from homing_pigeon.transports.email.reader import Reader
 from homing_pigeon.transports.email.sorting import Hear, Sorter
 from homing_pigeon.transports.email.trust import TrustedSenders
 from homing_pigeon.transports.interface import Context, Intake, Outgoing, Transport, TransportError, Undeliverable
+
+log = logging.getLogger(__name__)
 
 
 class EmailTransport(Transport):
@@ -51,7 +54,10 @@ class EmailTransport(Transport):
     def _watch(self, session: Session, spam: str | None, intake: Intake, stop: threading.Event) -> None:
         """Look in the spam folder, where a sealed job can easily land, then watch the inbox until the renewal."""
         if spam:
-            self._open(session, spam, intake).step()
+            try:
+                self._open(session, spam, intake).step()
+            except Withheld as error:
+                log.warning("cannot look in the spam folder: %s", error)
         inbox = self._open(session, INBOX, intake)
         intake.alive()
         renewal = time.monotonic() + RENEWAL_SEC
