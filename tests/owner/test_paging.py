@@ -41,6 +41,7 @@ def alert(sensor, score):
         ({"confinement_violation": False}, [ESCAPED], ["remediation"]),
         ({}, [alert("lab", 5.9), alert("lab", 6), alert("resources", 1)], ["sensor_fused_score", "resource_pressure"]),
         ({}, [REJECTED], []),
+        ({"refusal": True}, [events.MessageRefused("reused_id", "file", signed=True), PROBE], ["refusal"]),
         ({"refusal": True}, [REJECTED, REJECTED._replace(outcome="failed")], ["refusal"]),
         ({}, [events.BriefWritten("lab", "It ended."), events.BriefWritten("resources", "Full.")], ["brief (lab)"]),
         ({}, [events.OwnerNeeded("sign-in", "Run pigeon login.")], ["needs you (sign-in)"]),

@@ -31,15 +31,19 @@ class Lookout:
             self._report(trigger, detail)
 
     def _refused(self, refusal: events.MessageRefused) -> None:
-        if refusal.signed or refusal.reason not in ("bad_signature", "undecryptable"):
-            return
+        if refusal.signed and refusal.reason in ("cleartext", "reused_id"):  # these never reach the ledger
+            self._fire("refusal", f"A signed message was refused ({refusal.reason}). See `pigeon inspect refusals`.")
+        elif not refusal.signed and refusal.reason in ("bad_signature", "undecryptable"):
+            self._probed(refusal.transport)
+
+    def _probed(self, transport: str) -> None:
         trigger, now = self._triggers.key_probe, time.monotonic()
         self._probes.append(now)
         if len(self._probes) == trigger.threshold and now - self._probes[0] <= trigger.window_sec:
             self._fire(
                 "key_probe",
                 f"{trigger.threshold} or more badly signed messages came within {trigger.window_sec:g} s,"
-                f" the last by {refusal.transport}. See `pigeon inspect refusals`.",
+                f" the last by {transport}. See `pigeon inspect refusals`.",
             )
 
     def _judged(self, verdict: events.JobJudged) -> None:
