@@ -8,7 +8,7 @@ import stat
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from homing_pigeon.errors import Unavailable
@@ -33,19 +33,25 @@ class InboxDoor:
         self._take = take
         self._watch: FolderWatch | None = None
         self._closed = threading.Event()
+        self._handover = threading.Lock()  # so that nobody wakes a watch that is being closed
 
     def serve(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        with closing(FolderWatch(self._folder)) as self._watch:
+        self._watch = watch = FolderWatch(self._folder)
+        try:
             while not self._closed.is_set():
-                for path in self._watch.ready():
-                    if path.suffix.lower() == ".json":
+                for path in watch.ready():
+                    if path.suffix.lower() == ".json" and not self._closed.is_set():
                         self._consume(path)
+        finally:
+            with self._handover:
+                watch.close()
 
     def close(self) -> None:
         self._closed.set()
-        if self._watch:
-            self._watch.wake()
+        with self._handover:
+            if self._watch:
+                self._watch.wake()
 
     def _consume(self, path: Path) -> None:
         try:
