@@ -60,7 +60,7 @@ jobs:
           command -v podman || { sudo apt-get update && sudo apt-get install -y podman; }
           podman build --format docker --iidfile "$RUNNER_TEMP/id" \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
-            --label "org.opencontainers.image.revision=$GITHUB_SHA" .
+            --build-arg "VERSION=${GITHUB_REF_NAME#v}" --build-arg "REVISION=$GITHUB_SHA" .
           podman save --output "$RUNNER_TEMP/image.tar" "$(cat "$RUNNER_TEMP/id")"
           mkdir dist
           gzip --no-name <"$RUNNER_TEMP/image.tar" >"dist/image-$ARCHITECTURE.tar.gz"

@@ -8,8 +8,10 @@ from homing_pigeon.config.file import read_config
 from homing_pigeon.config.layers import ENV_PREFIX, Layers
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.config.settings import MailSettings, Settings
+from homing_pigeon.config.settings import MailSettings
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.providers import provider_for
 from pigeon_deploy import console
 from pigeon_deploy.providers.target import EXPORTER_PORT
 from pigeon_deploy.record import Config
@@ -27,7 +29,11 @@ def gather(stored: Config, file: Path | None, flags: Mapping[str, object]) -> Co
     layers.add({key: value for key, value in flags.items() if value is not None}, "flags")
     config = _values(layers) | {"shared_secret": stored.get("shared_secret") or new_secret()}
     _ask_for_mailbox(config)
-    return fit(config)
+    config = fit(config)
+    settings = parse_settings(config)
+    if "email" not in settings.transports or settings.approval == "all":
+        raise ConfigError("A deploy ends by mailing a job. Put email in `transports`, and leave out `approval: all`.")
+    return config
 
 
 def read(file: Path) -> Config:
@@ -49,7 +55,17 @@ def _values(layers: Layers) -> Config:
 def _ask_for_mailbox(config: Config) -> None:
     if not config.get("mailbox_user"):
         config["mailbox_user"] = console.ask("The mailbox's address", otherwise="Pass --mailbox or --config.")
+    provider = provider_for(str(config["mailbox_user"]), config.get("imap_host") or None)
+    for server in ("imap", "smtp") if config.get("mail_send", "smtp") == "smtp" else ("imap",):
+        if not provider and not config.get(f"{server}_host"):
+            config[f"{server}_host"] = console.ask(f"Its {server.upper()} server", otherwise=f"Pass --{server}-host.")
     if not config.get("mailbox_password") and str(config.get("auth")).strip().lower() != "oauth":
+        if provider and not provider.password_help:
+            raise ConfigError(
+                f"{provider.name} takes no passwords. Run `pigeon login`, then pass its file as --config."
+            )
+        if provider:
+            console.say(f"{provider.password_help}.")
         otherwise = f"Set {ENV_PREFIX}MAILBOX_PASSWORD or {ENV_PREFIX}MAILBOX_PASSWORD_FILE, or pass --config."
         config["mailbox_password"] = console.ask("Its app password", otherwise=otherwise, hidden=True)
 
@@ -73,13 +89,14 @@ def fit(config: Config) -> Config:
 def route_mail(config: Config, cloud: str, blocked_ports: frozenset[int], *, insisted: bool) -> Config:
     """Choose another way for replies to leave where the cloud blocks SMTP, and say so."""
     settings = parse_settings(config)
-    if settings.mail_send != "smtp" or (port := _smtp_port(settings)) not in blocked_ports:
+    account = Account(settings)
+    if settings.mail_send != "smtp" or (port := account.smtp_port) not in blocked_ports:
         return config
     blocked = f"{cloud} blocks outgoing mail on port {port}"
     if insisted:
-        other_port = "" if 587 in blocked_ports else "--smtp-port 587, or "
+        other_port = "" if 587 in blocked_ports else "--smtp-host with --smtp-port 587, or "
         raise ConfigError(f"{blocked}, so no reply would leave. Use {other_port}--mail-send append, gmail or graph.")
-    if settings.auth == "oauth" and _is_google(settings):
+    if account.tokens and account.tokens.service.name == "google":
         console.say(f"{blocked}, so replies will go through Gmail's API (mail_send: gmail).")
         return config | {"mail_send": "gmail"}
     console.say(
@@ -87,11 +104,3 @@ def route_mail(config: Config, cloud: str, blocked_ports: frozenset[int], *, ins
         "They will reach only an assistant that reads that same mailbox."
     )
     return config | {"mail_send": "append"}
-
-
-def _smtp_port(settings: Settings) -> int:
-    return settings.smtp_port
-
-
-def _is_google(settings: Settings) -> bool:
-    return settings.oauth_provider == "google"

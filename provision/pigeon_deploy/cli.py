@@ -197,7 +197,7 @@ def tunnel(
         console.say(
             f"The metrics of {target.record.name} are at http://127.0.0.1:{server.server_address[1]}/metrics\n"
             "For the dashboards, run this in the checkout, and open http://127.0.0.1:3000\n"
-            "  podman compose -f appliance/dashboards/compose.yaml up\n"
+            "  docker compose -f appliance/dashboards/compose.yaml up -d\n"
             "Ctrl-C closes the tunnel."
         )
         server.serve_forever()

@@ -58,7 +58,7 @@ def build(architecture: Architecture, *, save_in: Path | None) -> Image:
     console.step(f"Building an UNSIGNED image for {architecture} from {checkout}; the first build takes minutes")
     with tempfile.NamedTemporaryFile() as id_file:
         flags = ["--layers", "--format=docker", f"--platform=linux/{architecture}", f"--iidfile={id_file.name}"]
-        programs.output("podman", "build", *flags, checkout)
+        programs.output("podman", "build", *flags, f"--build-arg=VERSION={checkout_version()}", checkout)
         image_id = Path(id_file.name).read_text().strip().removeprefix("sha256:")
     archive = save_in / "image.tar" if save_in else None
     if archive:

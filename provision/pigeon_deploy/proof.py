@@ -1,1 +1,33 @@
-"""Showing, from this computer, that the mailbox and the box really work."""
+"""Showing, from this computer, that the mailbox and then the box really work."""
+
+import time
+
+from homing_pigeon.config.loading import parse_settings
+from homing_pigeon.errors import PigeonError
+from homing_pigeon.sender import Client
+from homing_pigeon.transports.email import transport
+from homing_pigeon.transports.email.account import Account
+from pigeon_deploy import console
+from pigeon_deploy.record import Config
+
+WAIT_SEC = 300
+# It answers by its exit code, which every view shows. Only a sandbox keeps the ledger from a job.
+SCRIPT = "test ! -e /var/lib/pigeon/pigeon.db"
+
+
+def check_mailbox(config: Config) -> None:
+    """A mistyped password should be found before there is a server to pay for."""
+    console.step(f"This computer {transport.check_mailbox(Account(parse_settings(config)))}")
+
+
+def send_job(config: Config) -> None:
+    console.step(
+        f"Mailing a job to {config['mailbox_user']}, and waiting up to {WAIT_SEC // 60} minutes for its result"
+    )
+    settings, started = parse_settings(config), time.monotonic()
+    with Client(settings, transport="email") as box:
+        result = box.wait(box.submit(SCRIPT, interpreter=["sh"], aud=settings.runner_id), WAIT_SEC)
+    if not result.ok:
+        reason = "it was not sandboxed" if result.exit_code == 1 else result.stderr or f"exit code {result.exit_code}"
+        raise PigeonError(f"The box answered, but the job failed: {reason}")
+    console.step(f"It ran in the sandbox, and its verified result came back in {time.monotonic() - started:.1f} s")

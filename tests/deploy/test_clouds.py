@@ -1,0 +1,430 @@
+"""Each cloud's life cycle against its fake. SSH and mail are stood in for here, and are real in tests/system."""
+
+import json
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from homing_pigeon.config.file import read_config
+from homing_pigeon.errors import Unavailable
+from pigeon_deploy import proof, record
+from pigeon_deploy.providers import host, rented
+from pigeon_deploy.recipes import hardening, layout
+from pigeon_deploy.recipes.session import RecipeFailed
+from pigeon_deploy.ssh import Login
+from tests.support.clouds.digitalocean import FakeDigitalOcean
+from tests.support.clouds.fly import FakeFly
+from tests.support.clouds.hetzner import FakeHetzner
+from tests.support.clouds.server import Refusal
+from tests.support.openapi import Specification
+from tests.support.signing import identity_for, reference_for
+
+pytestmark = pytest.mark.needs("ssh-keygen")
+CLOUDS = {"fly": FakeFly, "hetzner": FakeHetzner, "digitalocean": FakeDigitalOcean}
+DATA = os.environ.get("PIGEON_TEST_DATA")
+PASSWORD = "mailbox" + "-password"
+UNHEALTHY = "2.0.0"
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("cloud", kinds, indirect=True)
+
+
+everywhere, on_servers = on(*CLOUDS), on("hetzner", "digitalocean")
+
+
+class Box:
+    """What runs on the machine. It answers a job only if it is healthy and holds the job's secret."""
+
+    version = secret = architecture = None
+    hardened = deaf = False
+
+    def boot(self, version, secret):
+        self.version, self.secret = version, secret
+        return version != UNHEALTHY
+
+    def boot_on_fly(self, reference, environment):
+        version = next(each for each in ("1.9.0", "1.10.0", UNHEALTHY) if reference_for(each) == reference)
+        return self.boot(version, environment["PIGEON_SHARED_SECRET"])
+
+    def answer(self, config):
+        if self.deaf or self.version == UNHEALTHY or config["shared_secret"] != self.secret:
+            raise Unavailable("No result came back.")
+
+    def inspect(self, name):
+        return layout.Machine("amd64", self.version, True, self.hardened, None)
+
+    def shell(self, line):
+        return self.version != UNHEALTHY, "report"
+
+    def apply(self, recipe, _name=None, image=None, config=None):
+        if recipe is hardening.harden:
+            self.hardened = True
+        elif not self.boot(image.version, config["shared_secret"]):
+            raise RecipeFailed("The runner did not become healthy.")
+        else:
+            self.architecture = image.reference
+
+
+@pytest.fixture
+def box(monkeypatch):
+    box = Box()
+    for module in (host, rented):
+        monkeypatch.setattr(module, "connect", contextmanager(lambda login: (yield box)))
+    monkeypatch.setattr(Login, "pinned", lambda login: login.model_copy(update={"known_host": "h ssh-ed25519 AAAA"}))
+    monkeypatch.setattr(proof, "send_job", box.answer)
+    monkeypatch.setattr(proof, "check_mailbox", lambda config: None)
+    return box
+
+
+@pytest.fixture(scope="module")
+def specifications():
+    described = [fake for fake in CLOUDS.values() if DATA and hasattr(fake, "specification")]
+    return {
+        fake: Specification(Path(DATA, "openapi", fake.specification[0]), fake.specification[1]) for fake in described
+    }
+
+
+@pytest.fixture
+def cloud(request, box, monkeypatch, specifications):
+    cloud = CLOUDS[request.param]()
+    cloud.boot, cloud.strangers = box.boot_on_fly, cloud.inventory()
+    for name, value in {cloud.token_variable: cloud.token, "PIGEON_MAILBOX_PASSWORD": PASSWORD}.items():
+        monkeypatch.setenv(name, value)
+    for name, value in cloud.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("hcloud._client.exponential_backoff_function", lambda **_: lambda retries: 0)
+    yield cloud
+    cloud.close()
+    if judge := cloud if hasattr(cloud, "check") else specifications.get(type(cloud)):
+        for exchange in {repr((e.method, e.path, e.query, e.body, e.reply)): e for e in cloud.exchanges}.values():
+            judge.check(exchange)
+
+
+@pytest.fixture
+def deploy(command, cloud, releases):
+    def run(*words, version="1.9.0", yes=True, **keyboard):
+        flags = ["--mailbox", "pigeon@gmail.com", *releases[version], *["--yes"] * yes]
+        return command(cloud.kind, *flags, *words, **keyboard)
+
+    return run
+
+
+def stored_config():
+    return read_config(record.Record.load("pigeon").config_file)
+
+
+def succeeded(outcome):
+    assert outcome.code == 0, outcome.said
+    return outcome.said
+
+
+@everywhere
+def test_the_whole_life_cycle(cloud, box, deploy, command, releases):
+    said = succeeded(deploy())
+    assert len(cloud.machines()) == 1 and box.secret == stored_config()["shared_secret"]
+    assert not any(secret in said for secret in (box.secret, PASSWORD, cloud.token))
+    made, writes, secret = cloud.inventory(), len(cloud.writes()), box.secret
+
+    assert "already as it should be" in succeeded(deploy(yes=False))
+    assert "already as it should be" in succeeded(command(cloud.kind))
+    assert len(cloud.writes()) == writes and box.secret == secret
+    status = json.loads(succeeded(command("status", "--json")))
+    assert (status["version"], status["healthy"], status["signed"]) == ("1.9.0", True, True) and status["billing"]
+
+    succeeded(command("upgrade", *releases["1.10.0"], "--yes"))
+    assert (box.version, box.secret, cloud.inventory()) == ("1.10.0", secret, made)
+    broken = command("upgrade", *releases[UNHEALTHY], "--yes")
+    assert broken.code == 1 and "rolled back: 1.10.0" in broken.said and box.version == "1.10.0"
+    older = command("upgrade", *releases["1.9.0"], "--yes")
+    assert older.code == 2 and "--allow-downgrade" in older.said and box.version == "1.10.0"
+    succeeded(command("upgrade", *releases["1.9.0"], "--yes", "--allow-downgrade"))
+
+    succeeded(command("rotate-secret", "--yes"))
+    assert secret != box.secret == stored_config()["shared_secret"]
+    succeeded(command("destroy", "--yes"))
+    assert cloud.inventory() == cloud.strangers and record.Record.load("pigeon") is None
+
+
+@on("fly", "digitalocean")
+def test_the_openapi_check_is_on_and_can_fail(cloud, deploy, specifications, third_party):
+    succeeded(deploy())
+    create = [each for each in cloud.writes() if each.body][-1]
+    with pytest.raises(AssertionError, match="no member 'regoin'"):
+        specifications[type(cloud)].check(type(create)(**vars(create) | {"body": create.body | {"regoin": "x"}}))
+
+
+@pytest.mark.parametrize(
+    ("cloud", "price"),
+    [
+        ("hetzner", "cx23 in fsn1, for 3.99 EUR"),
+        ("digitalocean", "512mb-10gb in fra1, for 4.00 USD"),
+        ("fly", "in ams"),
+    ],
+    indirect=["cloud"],
+)
+def test_nothing_is_made_without_consent(cloud, deploy, price):
+    assert price in succeeded(deploy("--dry-run"))
+    assert deploy(yes=False, answers="n\n").code == 1
+    assert "--yes" in deploy(yes=False).said
+    assert not cloud.writes() and record.Record.load("pigeon") is None
+    succeeded(deploy(yes=False, answers="y\n"))
+
+
+@everywhere
+def test_a_bad_token_is_named_and_not_shown(cloud, deploy, monkeypatch):
+    for token in ("", "wrong" + "-token", "wrong\n" + "-token"):
+        monkeypatch.setenv(cloud.token_variable, token)
+        outcome = deploy()
+        assert outcome.code and cloud.token_variable in outcome.said and "wrong" not in outcome.said
+
+
+@everywhere
+def test_rate_limits_are_waited_out(cloud, deploy):
+    for pattern in (*cloud.creates, "GET .*"):
+        cloud.fault(pattern, Refusal(429, "rate_limit_exceeded", "slow down"), times=3)
+    succeeded(deploy())
+    assert not cloud.faults and len(cloud.machines()) == 1
+
+
+@everywhere
+def test_a_lost_reply_to_any_create_makes_nothing_twice(cloud, deploy):
+    for pattern in cloud.creates:
+        cloud.fault(pattern, "lose")
+    succeeded(deploy())
+    assert not cloud.faults and len(cloud.inventory() - cloud.strangers) == len(cloud.creates)
+
+
+@everywhere
+def test_it_resumes_after_a_failure_at_each_create(cloud, deploy):
+    for pattern in cloud.creates:
+        cloud.fault(pattern, Refusal(500, "server_error", "oops"))
+    secrets = set()
+    for _ in cloud.creates:
+        outcome = deploy()
+        assert outcome.code and "to resume" in outcome.said
+        secrets.add(stored_config()["shared_secret"])
+    succeeded(deploy())
+    assert secrets == {stored_config()["shared_secret"]}
+    assert len(cloud.inventory() - cloud.strangers) == len(cloud.creates)
+
+
+@everywhere
+def test_ctrl_c_says_what_bills_and_the_next_run_finishes(cloud, deploy, monkeypatch):
+    def interrupt(config):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(proof, "send_job", interrupt)
+        outcome = deploy()
+    assert outcome.code == 130 and "STILL BILLING" in outcome.said
+    made = cloud.inventory()
+    succeeded(deploy())
+    assert cloud.inventory() == made
+
+
+@everywhere
+def test_it_does_not_succeed_until_a_job_comes_back(cloud, box, deploy, command):
+    box.deaf = True
+    outcome = deploy()
+    assert outcome.code and "STILL BILLING" in outcome.said
+    assert "never finished" in command("rotate-secret", "--yes").said
+
+
+@everywhere
+def test_a_cloud_that_stops_answering_may_be_billing(cloud, box, deploy, monkeypatch):
+    def go_dark(config):
+        cloud.fault(".*", Refusal(503, "unavailable", "down"), times=100)
+        raise Unavailable("No result came back.")
+
+    monkeypatch.setattr(proof, "send_job", go_dark)
+    assert "MAY BE BILLING" in deploy().said
+
+
+@everywhere
+def test_a_failed_rotation_leaves_the_old_secret_working(cloud, box, deploy, command):
+    succeeded(deploy())
+    secret, box.deaf = box.secret, True
+    assert "rolled back" in command("rotate-secret", "--yes").said
+    assert box.secret == secret == stored_config()["shared_secret"]
+
+
+@on_servers
+def test_a_size_that_sells_out_is_not_swapped_for_a_dearer_one(cloud, deploy):
+    cloud.sold_out = True
+    outcome = deploy()
+    assert outcome.code == 1 and "Nothing is billing" in outcome.said and not cloud.machines()
+    cloud.sold_out = False
+    suggested = next(line for line in outcome.said.splitlines() if line.startswith("  --size")).split()[:4]
+    succeeded(deploy(*suggested))
+    assert "already exists with --size" in deploy("--size", "another").said
+
+
+@on_servers
+def test_a_size_that_is_not_on_offer_lists_those_that_are(cloud, deploy):
+    outcome = deploy("--size", "cx13")
+    assert outcome.code == 2 and "a month" in outcome.said and not cloud.writes()
+
+
+@on_servers
+def test_a_failed_action_leaves_no_server(cloud, deploy):
+    cloud.failing = True
+    outcome = deploy()
+    assert outcome.code and "Nothing is billing" in outcome.said and not cloud.machines()
+    cloud.failing = False
+    succeeded(deploy())
+
+
+@on_servers
+def test_a_server_is_hardened_and_the_cloud_learns_no_secret(cloud, box, deploy):
+    succeeded(deploy())
+    sent = json.dumps([each.body for each in cloud.exchanges])
+    assert box.hardened and not any(word in sent for word in ("user_data", box.secret, PASSWORD, "PRIVATE"))
+    firewall = cloud.held["firewalls"][-1]
+    if cloud.kind == "hetzner":
+        assert [(rule["direction"], rule["port"]) for rule in firewall["rules"]] == [("in", "22")]
+        assert cloud.machines()[0]["public_net"]["firewalls"][0]["id"] == firewall["id"]
+    else:
+        assert [rule["ports"] for rule in firewall["inbound_rules"]] == ["22"]
+        assert {"tcp", "udp"} <= {rule["protocol"] for rule in firewall["outbound_rules"]}
+
+
+@on("hetzner")
+def test_an_arm_server_gets_the_arm_image(cloud, box, deploy):
+    succeeded(deploy("--size", "cax11"))
+    assert box.architecture == reference_for("1.9.0", "arm64")
+
+
+@everywhere
+def test_destroy_needs_no_record_and_spares_strangers(cloud, deploy, command):
+    succeeded(deploy())
+    shutil.rmtree(record.home())
+    made = cloud.inventory()
+    assert "--from" in command("destroy", "--yes").said
+    succeeded(command("destroy", "--from", cloud.kind, "--dry-run"))
+    assert command("destroy", "--from", cloud.kind).code == 2 and cloud.inventory() == made
+    succeeded(command("destroy", "--from", cloud.kind, "--yes"))
+    assert cloud.inventory() == cloud.strangers
+
+
+@everywhere
+def test_a_failed_destroy_says_what_bills_and_keeps_the_record(cloud, deploy, command):
+    succeeded(deploy())
+    cloud.fault("DELETE .*", Refusal(403, "forbidden", "protected"))
+    outcome = command("destroy", "--yes")
+    assert outcome.code == 1 and "STILL BILLING" in outcome.said
+    succeeded(command("destroy", "--yes"))
+    assert cloud.inventory() == cloud.strangers
+
+
+@on_servers
+def test_a_lost_record_buys_no_second_server(cloud, deploy):
+    succeeded(deploy())
+    shutil.rmtree(record.home())
+    assert f"--from {cloud.kind}" in deploy().said and len(cloud.machines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("cloud", "port", "way"),
+    [("digitalocean", 587, "append"), ("hetzner", 465, "append"), ("hetzner", 587, None), ("fly", 465, None)],
+    indirect=["cloud"],
+)
+def test_blocked_smtp_is_said_first_and_avoided(cloud, deploy, port, way):
+    mail = ["--imap-host", "mail.invalid", "--smtp-host", "mail.invalid", "--smtp-port", port]
+    if way:
+        assert deploy(*mail, "--mail-send", "smtp").code == 78 and not cloud.writes()
+    said = succeeded(deploy(*mail))
+    assert stored_config().get("mail_send") == way
+    assert (f"blocks outgoing mail on port {port}" in said.partition("will get")[0]) == bool(way)
+
+
+@on("fly")
+def test_fly_runs_the_signed_digest_with_no_service_and_no_secret_in_its_config(cloud, box, deploy):
+    succeeded(deploy())
+    (machine,) = cloud.machines()
+    assert machine["config"]["image"] == reference_for("1.9.0") and "services" not in machine["config"]
+    assert box.secret not in json.dumps(machine) and PASSWORD not in json.dumps(machine)
+
+
+@on("fly")
+def test_fly_retries_for_capacity_and_owns_up_to_the_volume(cloud, deploy):
+    cloud.sold_out = True
+    outcome = deploy()
+    assert outcome.code == 69 and "no capacity" in outcome.said and "STILL BILLING: volume" in outcome.said
+    cloud.sold_out = False
+    cloud.fault(cloud.creates[-1], Refusal(409, "", "insufficient memory available"), times=2)
+    succeeded(deploy())
+
+
+@on("fly")
+def test_a_fly_machine_that_fails_to_start_is_reported(cloud, deploy):
+    cloud.failing = True
+    outcome = deploy()
+    assert outcome.code == 1 and "did not become healthy" in outcome.said and "STILL BILLING: machine" in outcome.said
+
+
+@on("fly")
+def test_a_stopped_fly_machine_is_reported_and_started_again(cloud, deploy, command):
+    succeeded(deploy())
+    cloud.machines()[0]["state"] = "stopped"
+    assert command("status").code == 1
+    succeeded(deploy())
+
+
+@on("fly")
+def test_fly_forgets_a_setting_that_was_taken_out(cloud, deploy, tmp_path):
+    config = tmp_path / "config.json"
+    for settings, expected in (({"workers": 3}, "3"), ({}, None)):
+        config.write_text(json.dumps(settings))
+        succeeded(deploy("--config", config))
+        assert cloud.apps[-1]["secrets"].get("PIGEON_WORKERS") == expected
+
+
+@on("fly")
+def test_a_fly_app_that_holds_someone_elses_machine_is_left(cloud, deploy, command):
+    succeeded(deploy())
+    cloud.apps[-1]["machines"].append({"id": "theirs", "state": "started", "config": {}})
+    assert "will be left" in succeeded(command("destroy", "--yes"))
+    assert [each["id"] for each in cloud.machines()] == ["theirs"]
+
+
+@on("fly")
+def test_with_no_release_it_offers_a_build_and_yes_does_not_accept(cloud, command):
+    for outcome in (command("fly", "--mailbox", "a@gmail.com", "--yes"), command("fly", "--mailbox", "a@gmail.com")):
+        assert outcome.code == 2 and "--build" in outcome.said and not cloud.exchanges
+    offered = succeeded(command("fly", "--dry-run", answers="a@gmail.com\ny\n"))
+    assert "as an UNSIGNED image" in offered and "a@gmail.com" in offered
+
+
+def _resign(folder, sigstore, file="release.json", **signer):
+    signer = {"identity": identity_for("1.9.0")} | signer
+    (folder / "release.sigstore.json").write_text(sigstore.attest([folder / file], **signer))
+
+
+def _append(file):
+    file.write_bytes(file.read_bytes() + b" ")
+
+
+FORGERIES = {
+    "changed manifest": lambda folder, _: _append(folder / "release.json"),
+    "longer image": lambda folder, _: _append(folder / "image-amd64.tar.gz"),
+    "other image": lambda folder, _: (folder / "image-amd64.tar.gz").write_text("another"),
+    "wrong repository": lambda *to: _resign(*to, identity=identity_for("1.9.0", "stranger/homing-pigeon")),
+    "wrong tag": lambda *to: _resign(*to, identity=identity_for("1.10.0")),
+    "wrong issuer": lambda *to: _resign(*to, issuer="https://issuer.invalid"),
+    "missing bundle": lambda folder, _: (folder / "release.sigstore.json").unlink(),
+    "another artifact's bundle": lambda *to: _resign(*to, file="image-arm64.tar.gz"),
+}
+
+
+@on("hetzner")
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_a_forged_release_is_refused_before_anything_is_made(cloud, box, deploy, sigstore, tmp_path, forgery):
+    flags = sigstore.release(tmp_path / "release", "1.9.0")
+    FORGERIES[forgery](tmp_path / "release", sigstore)
+    outcome = deploy(*flags)
+    assert outcome.code == 1 and "verified" in outcome.said
+    assert not cloud.writes() and box.version is None

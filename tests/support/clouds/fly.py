@@ -1,0 +1,172 @@
+"""Fly's Machines API. `boot` is called with the image and environment of each machine that starts."""
+
+from tests.support.clouds.server import FakeCloud, Refusal, one_of, route
+
+APP = "/apps/([^/]+)"
+MACHINE = APP + "/machines/([^/]+)"
+
+
+class FakeFly(FakeCloud):
+    kind, token_variable, scheme = "fly", "FLY_API_TOKEN", "FlyV1"
+    token = "fm2" + "_test,fm2" + "_discharge"
+    creates = ("POST /apps", "POST /apps/[^/]+/volumes", "POST /apps/[^/]+/machines")
+    specification = ("fly-machines.json", "/v1")
+
+    def __init__(self):
+        super().__init__()
+        self.environment = {"FLY_FLAPS_BASE_URL": self.url}
+        self.apps, self.leases, self.healthy = [], {}, {}
+        self.boot = lambda reference, environment: True
+        for name, network in (("web", "default"), ("pigeon-deploy-pigeon", "default"), ("b", "pigeon-deploy-other")):
+            self._add_app(name, network)["volumes"].append({"id": f"vol_{name}", "name": "pigeon_state"})
+
+    def inventory(self):
+        inside = {(kind, each["id"]) for app in self.apps for kind in ("machines", "volumes") for each in app[kind]}
+        return inside | {("app", app["name"]) for app in self.apps}
+
+    def machines(self):
+        return [machine for app in self.apps for machine in app["machines"]]
+
+    def error(self, refusal):
+        return {"error": refusal.message}
+
+    def _add_app(self, name, network):
+        self.apps.append({"name": name, "network": network, "machines": [], "volumes": [], "secrets": {}, "version": 0})
+        return self.apps[-1]
+
+    def _app(self, name):
+        return one_of(self.apps, name, "name")
+
+    def _machine(self, app, machine_id):
+        return one_of(self._app(app)["machines"], machine_id)
+
+    def _launch(self, app, machine, body):
+        if self.sold_out:
+            raise Refusal(409, "", "insufficient memory available to fulfill request")
+        if body.get("min_secrets_version") != app["version"]:
+            raise Refusal(400, "", "the machine might start with stale secrets")
+        volume = one_of(app["volumes"], body["config"]["mounts"][0]["volume"])
+        if volume["region"] != machine["region"]:
+            raise Refusal(400, "", "the volume is in another region")
+        reference = body["config"]["image"]
+        machine.update(config=body["config"], instance_id=str(next(self.ids)), state="starting")
+        machine["image_ref"] = {"digest": reference.partition("@")[2]}
+        self.healthy[machine["id"]] = not self.failing and self.boot(reference, dict(app["secrets"]))
+        return machine
+
+    @route("GET /platform/regions")
+    def regions(self, request):
+        return 200, {"nearest": "ams", "regions": [{"code": "ams"}, {"code": "iad"}, {"code": "x", "deprecated": True}]}
+
+    @route("GET /apps")
+    def list_apps(self, request):
+        apps = [{"name": app["name"], "network": app["network"]} for app in self.apps]
+        return 200, {"apps": apps if request.query["org_slug"] == "personal" else []}
+
+    @route("POST /apps")
+    def create_app(self, request):
+        if any(app["name"] == request.body["name"] for app in self.apps):
+            raise Refusal(422, "", "Name has already been taken")
+        self._add_app(request.body["name"], request.body["network"])
+        return 201, None
+
+    @route(f"DELETE {APP}")
+    def delete_app(self, request, app):
+        self.apps.remove(self._app(app))
+        return 202, None
+
+    @route(f"GET {APP}/(machines|volumes)")
+    def listing(self, request, app, kind):
+        return 200, self._app(app)[kind]
+
+    @route(f"POST {APP}/volumes")
+    def create_volume(self, request, app):
+        volume = {key: request.body[key] for key in ("name", "region", "size_gb")}
+        self._app(app)["volumes"].append(volume := volume | {"id": f"vol_{next(self.ids)}", "state": "created"})
+        return 200, volume
+
+    @route(f"DELETE {APP}/volumes/(.+)")
+    def delete_volume(self, request, app, volume_id):
+        app = self._app(app)
+        if any(mount["volume"] == volume_id for each in app["machines"] for mount in each["config"].get("mounts", [])):
+            raise Refusal(412, "", "volume is currently attached to a machine")
+        (volume := one_of(app["volumes"], volume_id))["state"] = "pending_destroy"
+        return 200, volume
+
+    @route(f"GET {APP}/secrets")
+    def list_secrets(self, request, app):
+        return 200, {"secrets": [{"name": name} for name in self._app(app)["secrets"]]}
+
+    @route(f"POST {APP}/secrets")
+    def set_secrets(self, request, app):
+        (app := self._app(app))["secrets"] |= request.body["values"]
+        app["version"] += 1
+        return 200, {"version": app["version"]}
+
+    @route(f"DELETE {APP}/secrets/(.+)")
+    def delete_secret(self, request, app, name):
+        del (app := self._app(app))["secrets"][name]
+        app["version"] += 1
+        return 200, {"version": app["version"]}
+
+    @route(f"POST {APP}/machines")
+    def create_machine(self, request, app):
+        machine = {"id": f"m{next(self.ids)}", "region": request.body["region"]}
+        self._app(app)["machines"].append(self._launch(self._app(app), machine, request.body))
+        return 200, machine
+
+    @route(f"GET {MACHINE}")
+    def machine(self, request, app, machine_id):
+        return 200, self._machine(app, machine_id)
+
+    @route(f"POST {MACHINE}")
+    def update_machine(self, request, app, machine_id):
+        if self.leases.get(machine_id) != request.headers["fly-machine-lease-nonce"]:
+            raise Refusal(409, "", "the machine is leased")
+        return 200, self._launch(self._app(app), self._machine(app, machine_id), request.body)
+
+    @route(f"DELETE {MACHINE}")
+    def destroy_machine(self, request, app, machine_id):
+        if request.query.get("force") != "true":
+            raise Refusal(412, "", "the machine is running")
+        self._machine(app, machine_id)["state"] = "destroying"
+        return 200, None
+
+    @route(f"DELETE {MACHINE}/metadata/(.+)")
+    def delete_metadata(self, request, app, machine_id, key):
+        self._machine(app, machine_id)["config"]["metadata"].pop(key, None)
+        return 204, None
+
+    @route(f"POST {MACHINE}/lease")
+    def lease(self, request, app, machine_id):
+        if machine_id in self.leases:
+            raise Refusal(409, "", "the machine is leased")
+        self.leases[machine_id] = nonce = str(next(self.ids))
+        return 201, {"nonce": nonce} if int(nonce) % 3 else {"data": {"nonce": nonce}}  # Fly documents both
+
+    @route(f"DELETE {MACHINE}/lease")
+    def release(self, request, app, machine_id):
+        if self.leases[machine_id] == request.headers["fly-machine-lease-nonce"]:
+            del self.leases[machine_id]
+        return 200, None
+
+    @route(f"POST {MACHINE}/start")
+    def start(self, request, app, machine_id):
+        self._machine(app, machine_id)["state"] = "starting"
+        return 200, None
+
+    @route(f"GET {MACHINE}/wait")
+    def wait(self, request, app, machine_id):
+        machine = self._machine(app, machine_id)
+        if machine["state"] == "destroying":
+            self._app(app)["machines"].remove(machine)
+        elif machine["state"] == "stopped" or not self.healthy[machine_id]:
+            raise Refusal(408, "", "deadline_exceeded")
+        machine["state"] = request.query["state"]
+        return 200, {"ok": True}
+
+    @route(f"POST {MACHINE}/exec")
+    def execute(self, request, app, machine_id):
+        if self._machine(app, machine_id)["state"] != "started":
+            raise Refusal(412, "", "machine not running")
+        return 200, {"exit_code": 0, "stdout": "healthy\n"} if self.healthy[machine_id] else {"exit_code": 1}
