@@ -84,6 +84,16 @@ def test_plain_questions_find_the_right_jobs(box):
     assert "failed with exit code 2" in ask(box, "Why did the build fail?").text
 
 
+def test_a_follow_up_is_about_the_last_answer(box):
+    build = finish_job(box, "make build", "failed")
+    finish_job(box, "pytest", "failed")
+    talk = Conversations(box, LocalModel(box), {})
+    questions = ("How did the build go?", "Why did it fail?", "What failed?")
+    answers = [talk.ask(Question("test", "one", question, question)) for question in questions]
+    assert answers[0].cited == answers[1].cited == (f"job {build}",)
+    assert len(answers[2].cited) == 2
+
+
 def test_a_long_list_says_how_much_is_left_and_fits_one_message(box):
     for _ in range(11):
         finish_job(box, "echo " + "long " * 2000)
@@ -158,6 +168,13 @@ def test_output_is_shown_only_when_allowed_and_always_redacted(tmp_path, model, 
     for text in (ask(box, "Why did the build fail?").text, ask(box, f"/job {job_id}").text, *model.prompts):
         assert ("zebra" in text) == shown
         assert AWS_KEY not in text
+
+
+def test_quarantined_output_stays_out_even_if_a_crash_hid_the_outcome(tmp_path):
+    box = make_box(tmp_path, chat={"include_output": True})
+    job_id = finish_job(box, "make", "interrupted", stderr="zebra\n")
+    box.db.execute("INSERT INTO quarantine SELECT seq, job_id, 0, 'process_storm', 'kept', 0, '{}' FROM jobs")
+    assert "zebra" not in ask(box, f"/job {job_id}").text
 
 
 def test_history_that_held_output_is_dropped_once_output_is_off(tmp_path, model):

@@ -13,7 +13,7 @@ from homing_pigeon.oracle.model import LocalModel, ModelError
 from homing_pigeon.owner import memory, pause
 from homing_pigeon.owner.approval import Approvals
 from homing_pigeon.owner.memory import Entry, Memory, Search
-from homing_pigeon.owner.questions import read_question, search_words, words_in
+from homing_pigeon.owner.questions import read_question, refers_back, search_words, words_in
 from homing_pigeon.owner.tails import output_tail
 from homing_pigeon.owner.wording import shareable, shorten
 from homing_pigeon.store.jobs import Ledger
@@ -104,13 +104,12 @@ class Oracle:
         earlier = known.recall(history[-1].answer.cited) if history else []
         if named := known.jobs_named([word for word in words_in(question) if not word.isalpha()]):
             return self._facts(named[:MOST_ENTRIES])
-        if search == Search() and earlier:  # "Why?"
+        if earlier and refers_back(question, search):
             return self._facts(earlier)
-        for attempt in (search, Search(search.phrases, since=search.since, until=search.until)):
-            if (attempt.phrases or attempt is search) and known.count(attempt):
-                return self._look_up(known, attempt)
-        if not search.phrases:
-            return Answer(_NOTHING)
+        if not search.phrases or known.count(search):
+            return self._look_up(known, search)
+        if known.count(by_words := replace(search, kinds=(), states=())):  # "Did rsync fail?", when it did not
+            return self._look_up(known, by_words)
         nearest = self._facts(earlier) if earlier else self._look_up(known, replace(search, phrases=()))
         preface = "No record has those words. The nearest:\n\n" if nearest.cited else ""
         return replace(nearest, text=preface + nearest.text)

@@ -38,6 +38,12 @@ def search_words(text: str) -> Search:
     return Search(words_in(text)[:_MOST_WORDS])
 
 
+def refers_back(question: str, search: Search) -> bool:
+    """Like "Why?" and "Why did it fail?", which are about the last answer."""
+    pointing = {"it", "that", "they", "those", "them"} & set(words_in(question.lower()))
+    return search == Search() or bool(pointing and not search.phrases and not search.since)
+
+
 def read_question(question: str, now: float) -> Search:
     text = " ".join(question.lower().split())
     period = _PERIOD.search(text)

@@ -43,6 +43,8 @@ def _findings(result: dict[str, Any]) -> Iterator[str]:
     yield from (f"The judge objected: {reason}" for reason in result.get("judgment", {}).get("reasons", ()))
     if note := result.get("oracle_opinion", {}).get("note"):
         yield f"The Oracle's opinion before the run: {note}"
+    if divergence := result.get("remediation", {}).get("divergence"):
+        yield f"The watch found: {divergence}"
     for step in result.get("steps", ()):
         yield f"Step {step['name']}: {step['status']}"
 

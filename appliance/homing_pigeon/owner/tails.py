@@ -14,8 +14,10 @@ def output_tail(box: Box, job_id: str) -> str:
     """Redacted. Empty unless the owner turned output on, and the watch has let the job finish in peace."""
     settings, ledger = box.settings, Ledger(box.db)
     job = ledger.find(job_id) if settings.chat.include_output else None
-    if job is None or job.outcome in (None, "remediated") or "remediation" in (ledger.result(job) or {}):
+    if job is None or job.outcome in (None, "remediated"):
         return ""
+    if box.db.value("SELECT state != 'recorded' FROM quarantine WHERE seq = ?", (job.seq,)):
+        return ""  # the runner died between the trip and the result
     output, tail = Output(ledger.folder(job)), ""
     for name in ("stdout", "stderr"):
         if lines := Reader(output.stream(name), Scanner(settings)).last_lines(_LINES):
