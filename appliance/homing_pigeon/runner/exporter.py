@@ -2,15 +2,17 @@
 
 import logging
 import socketserver
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import psutil
 from prometheus_client import MetricsHandler
 
 from homing_pigeon.box import Box
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry
+
+if TYPE_CHECKING:
+    import psutil
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +48,17 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         """The sandbox's own network keeps jobs away. This turns away those that the owner gave the machine's."""
+        import psutil
+
         runner = psutil.Process()  # which makes connections for jobs: downloads, and the proxy
         return not any(self._holds(process, client_address) for process in [runner, *runner.children(recursive=True)])
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("a scrape broke off", exc_info=True)
 
-    def _holds(self, process: psutil.Process, address: tuple[str, int]) -> bool:
+    def _holds(self, process: "psutil.Process", address: tuple[str, int]) -> bool:
+        import psutil
+
         try:
             ends = [connection.laddr for connection in process.net_connections("tcp")]
         except psutil.NoSuchProcess:

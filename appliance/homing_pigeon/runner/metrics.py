@@ -25,24 +25,22 @@ log = logging.getLogger(__name__)
 _SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1800, 7200, 86_400)
 _SEVERITIES = get_args(get_args(Severity)[0])
 _CORRECT = {True: "true", False: "false", None: "unscored"}
+_OPEN_JOBS = "SELECT count(*) FROM jobs WHERE state != 'finished' AND state"  # so worded, it uses the partial index
 
 # name: (help, query)
 _STORED = {
-    "jobs_running": ("Jobs running now.", "SELECT count(*) FROM jobs WHERE state != 'finished' AND state = 'started'"),
-    "jobs_queued": (
-        "Jobs waiting for a worker.",
-        "SELECT count(*) FROM jobs WHERE state != 'finished' AND state = 'received'",
-    ),
-    "jobs_held": (
-        "Jobs waiting for the owner's approval.",
-        "SELECT count(*) FROM jobs WHERE state != 'finished' AND state = 'held'",
-    ),
+    "jobs_running": ("Jobs running now.", f"{_OPEN_JOBS} = 'started'"),
+    "jobs_queued": ("Jobs waiting for a worker.", f"{_OPEN_JOBS} = 'received'"),
+    "jobs_held": ("Jobs waiting for the owner's approval.", f"{_OPEN_JOBS} = 'held'"),
     "outbox_waiting": ("Replies waiting to be sent.", "SELECT count(*) FROM outbox WHERE due_at IS NOT NULL"),
     "outbox_given_up": ("Replies that are no longer retried.", "SELECT count(*) FROM outbox WHERE due_at IS NULL"),
     "outbox_oldest_age_seconds": (
         "How long the oldest waiting reply has waited.",
         "SELECT max(0, :now - min(queued_at)) FROM outbox WHERE due_at IS NOT NULL",
     ),
+    "quarantine_jobs": ("Jobs in quarantine.", "SELECT count(*) FROM quarantine WHERE state = 'kept'"),
+    "quarantine_bytes": ("Their size.", "SELECT sum(bytes) FROM quarantine WHERE state = 'kept'"),
+    "oracle_lessons": ("Lessons in force.", "SELECT count(*) FROM lessons WHERE status NOT IN ('retired', 'lapsed')"),
 }
 
 
