@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from homing_pigeon.config.file import write_config
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.execution.output import Span
-from homing_pigeon.execution.run import Ending, OutputFile, StepRun
+from homing_pigeon.execution.run import Ending, OutputFile, Run, StepRun
 from homing_pigeon.oracle.disclosure import Disclosure
 from homing_pigeon.oracle.findings import Findings, Prediction, Remediation, WatchReport
 from homing_pigeon.oracle.model import LocalModel
@@ -309,6 +309,13 @@ def test_ask_says_no_more_than_the_view_allows(tmp_path, ceiling, view, said, to
         answer = desk.answer({"op": "ask", "question": "Why?"}, b"failed: no libfoo " + TOKEN, view=view)
     assert answer.get("answer", answer.get("rejected")) == told
     assert "no libfoo [REDACTED:github_token]" in model.prompts[0]
+
+
+def test_result_made_on_a_worker_does_not_call_the_model(desks, parrot):
+    desk, calls = desks["full"], len(parrot.requests)
+    desk.start(queries=[{"op": "ask", "question": "Why?"}])
+    result = desk.disclosure.result(desk.record, desk.job, Run(Ending(0, 1), desk.output), Findings(), wait=False)
+    assert (result["answers"][0]["rejected"], len(parrot.requests)) == ("inference_error", calls)
 
 
 def test_only_a_usable_model_makes_a_reply_wait(desk, desks):

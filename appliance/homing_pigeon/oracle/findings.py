@@ -37,6 +37,7 @@ class WatchReport:
     confined: bool | None = None  # None: neither workspace_root nor protected_paths is set
     partial: bool = False  # the snapshot stopped at its limit
     protected_paths_changed: tuple[str, ...] = ()  # entries of the owner's list
+    inconclusive: bool = False  # something changed while several jobs ran, and none can be blamed
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,7 @@ def _post(endpoint: Endpoint, body: bytes, deadline: float) -> bytes:
         cause = "it took too long" if time.monotonic() >= deadline else type(error).__name__
         raise ModelError("inference_error", f"{cause}. Check the server at inference.endpoint") from None
     if status != 200:
-        raise ModelError("inference_error", f"HTTP status {status}. Check inference.endpoint and inference.model")
+        raise ModelError("inference_error", f"HTTP status {status}. The server's log says why")
     if len(reply) > MAX_REPLY_BYTES:
         raise ModelError("inference_error", f"the reply is over {MAX_REPLY_BYTES} bytes")
     return reply

@@ -26,9 +26,7 @@ from homing_pigeon.store.jobs import JobRecord
 DAY = 86_400
 PolicyCheck = Callable[[Sequence[Program]], None]
 
-_QUOTED = re.compile(r"`([^`]*)`")
-_UNQUOTED_OBJECTION = "A script or file that the job runs holds a destructive command. This view does not quote it."
-_UNQUOTED_NOTE = "The reason lies in text that the job did not carry, which this view does not quote."
+_NAMED = re.compile(r"`[^`]*`|/\S*\w")  # the commands and paths in an objection
 
 
 @dataclass(frozen=True)
@@ -118,7 +116,7 @@ class Reviewer:
             repaired,
             wanted=mode in ("advise", "repair") and asked[settings.oracle_opinion_predict],
             model_note=memory.hearsay or None,
-            plain_note=_sentences(changes, _plain(reading, opinion, case), memory.facts),
+            plain_note=_sentences(changes, _plain(reading, _quotes(opinion, case), case), memory.facts),
             coming_note=self._counsel.note(case, memory.verdict) if wants_note else None,
         )
         return Call(case, opinion, memory.applied, prediction)
@@ -147,19 +145,21 @@ def _judged(case: Case, received: tuple[Program, ...]) -> Findings:
     """A repaired job is judged both as it came and as it will run."""
     both = dict.fromkeys((*received, *case.programs))
     objections = tuple(dict.fromkeys(each for program in both for each in judge(program, case.scene)))
-    plain = objections if case.is_all_written else (_UNQUOTED_OBJECTION,) * len(objections)
-    return Findings(objections, plain_objections=plain)
+    return Findings(objections, plain_objections=tuple(_plain(each, _NAMED.findall(each), case) for each in objections))
 
 
-def _plain(note: str, opinion: Opinion, case: Case) -> str:
-    """The note, unless it quotes what was read from a file, a download or a recipe."""
-    known = [" ".join(program.interpreter) for program in case.programs]
-    quotes = [opinion.subject or "", *_QUOTED.findall(note)]
-    return (
-        note
-        if not note or all(any(each in text for text in (case.written, *known)) for each in quotes)
-        else _UNQUOTED_NOTE
-    )
+def _quotes(opinion: Opinion, case: Case) -> list[str]:
+    """A parser's wording is ours, though Python's can hold a name from the text that it read."""
+    ours = opinion.cause == "bashism" or (opinion.cause == "syntax_error" and case.is_all_written)
+    return [] if ours else [opinion.subject]
+
+
+def _plain(sentence: str, quotes: Sequence[str], case: Case) -> str:
+    """For the narrow views. A quote that the sender did not write came from a file, a download or a recipe."""
+    for quote in sorted(quotes, key=len, reverse=True):
+        if not all(word in case.written for word in re.findall(r"\w+", quote)):
+            sentence = sentence.replace(quote, "[withheld]")
+    return sentence
 
 
 def _sentences(*parts: str) -> str:

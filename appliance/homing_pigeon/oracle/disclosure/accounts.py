@@ -17,7 +17,7 @@ class Account(NamedTuple):
     spent: int
     exit_code: int
     withheld: bool
-    confined: bool | None
+    confinement: str
     partly_watched: bool
 
 

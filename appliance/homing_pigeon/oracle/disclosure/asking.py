@@ -12,7 +12,7 @@ from homing_pigeon.oracle.disclosure.lens import Lens, Scanner
 from homing_pigeon.oracle.disclosure.reading import Reader
 from homing_pigeon.oracle.model import LocalModel, ModelError
 
-READ_BYTES = 3000  # of each stream, so that both fit a context of 4,096 tokens
+READ_BYTES = 3000  # fits a context of 4,096 tokens even when each byte is one, as digits are
 MOST_PLAIN_WORDS = 8
 PLAIN_WORDS = (
     "yes no unknown not ok it the a all some one two many is was were are did with without and but because"
@@ -28,7 +28,8 @@ _PLAIN = frozenset(PLAIN_WORDS.split())
 def ask(
     model: LocalModel, settings: Settings, account: Account, streams: tuple[Stream, Stream], question: str, limit: int
 ) -> str:
-    stdout, stderr = (Reader(stream, Scanner(settings)).excerpt(READ_BYTES)[0] for stream in streams)
+    shares = [READ_BYTES - min(other.size, READ_BYTES // 2) for other in reversed(streams)]
+    stdout, stderr = (Reader(streams[n], Scanner(settings)).excerpt(shares[n])[0] for n in (0, 1))
     data = f"exit code: {account.exit_code}\nstdout:\n{stdout}\nstderr:\n{stderr}"
     task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
     if not Lens("full", settings).shows_text:

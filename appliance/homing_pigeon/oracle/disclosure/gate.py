@@ -16,7 +16,7 @@ from homing_pigeon.oracle.disclosure.accounts import Account, Accounts
 from homing_pigeon.oracle.disclosure.lens import Lens, Scanner
 from homing_pigeon.oracle.disclosure.members import Members
 from homing_pigeon.oracle.disclosure.queries import TAIL_LINES, Inquiry, Senses, last_lines
-from homing_pigeon.oracle.findings import Findings
+from homing_pigeon.oracle.findings import Findings, WatchReport
 from homing_pigeon.oracle.model import LocalModel
 from homing_pigeon.protocol.fields import View
 from homing_pigeon.protocol.messages import Job, Query
@@ -35,17 +35,19 @@ class Disclosure:
         self._ledger = Ledger(box.db)
         self._accounts = Accounts(box.db)
 
-    def may_wait(self, queries: Sequence[Any]) -> bool:
+    def may_wait(self, queries: Sequence[Any], findings: Findings | None = None) -> bool:
         """Whether the reply could wait for the model, and so must not be made on a worker."""
-        asks = any(isinstance(query, dict) and query.get("op") == "ask" for query in queries)
-        return (asks or self._box.settings.oracle_opinion_model) and self._model.available
+        if findings and findings.prediction and findings.prediction.coming_note:
+            return True
+        return any(isinstance(query, dict) and query.get("op") == "ask" for query in queries) and self._model.available
 
-    def result(self, record: JobRecord, job: Job, run: Run, findings: Findings) -> Members:
+    def result(self, record: JobRecord, job: Job, run: Run, findings: Findings, *, wait: bool = True) -> Members:
+        """Without `wait`, the model counts as busy."""
         settings, policy = self._box.settings, job.result_policy
         lens = Lens(policy.view, settings)
         withheld = findings.watch.remediation is not None
         streams = _NOTHING if withheld else _streams(run.output)
-        result = members.ending(run.ending) | {"view": lens.view} | _output(lens, run, streams, settings)
+        result: Members = members.ending(run.ending) | {"view": lens.view} | _output(lens, run, streams, settings)
 
         salt = None if lens.view == "full" else secrets.token_hex(32)
         result["output_digest"] = _plain_digest(result) if salt is None else _salted_digest(salt, streams)
@@ -53,15 +55,16 @@ class Disclosure:
         budget = min(budget, settings.max_query_budget)
         account = Account(
             *(record.seq, lens.view, result["output_digest"], salt, budget, min(budget, len(policy.queries))),
-            *(run.ending.exit_code, withheld, findings.watch.confined, findings.watch.partial),
+            *(run.ending.exit_code, withheld, _confinement(findings.watch), findings.watch.partial),
         )
         self._accounts.open(account)
 
         if policy.queries:
-            result["answers"] = self._answers(account, streams, settings, policy.queries, budget)
+            inquiry = Inquiry(account, streams, settings, self._model, self._senses, wait)
+            result["answers"] = self._answers(inquiry, policy.queries, budget)
         if lens.view == "attested":
             result["attestations"] = [_attestation(each) for each in result.get("answers", ()) if "predicate" in each]
-        return result | members.findings(lens, findings, record.digest, failed=run.ending.exit_code != 0)
+        return result | members.findings(lens, findings, record.digest, failed=run.ending.exit_code != 0, wait=wait)
 
     def rejection(self, reason: str, record_digest: str, findings: Findings, view: View = "full") -> Members:
         """`reason` is the runner's own words about the request, but for any of the judge's objections in it."""
@@ -71,7 +74,7 @@ class Disclosure:
             reason = reason.replace(objection, told)
         result = {"exit_code": REJECTED, "timed_out": False, "duration_sec": 0, "stdout": ""}
         result["stderr"] = f"job rejected: {reason if lens.view == 'full' else Scanner(settings).text(reason)}"
-        return result | members.findings(lens, findings, record_digest, failed=True)
+        return result | members.findings(lens, findings, record_digest, failed=True, wait=False)
 
     def follow_up(self, key_fingerprint: str, query: Query) -> Members:
         settings, now = self._box.settings, time.time()
@@ -88,7 +91,7 @@ class Disclosure:
             return _refusal("rate_limit")
         left = self._accounts.spend(record.seq, len(query.queries), settings.max_query_budget)
         streams = _NOTHING if account.withheld else _streams(Output(self._ledger.folder(record)))
-        answers = self._answers(account, streams, settings, query.queries, left)
+        answers = self._answers(Inquiry(account, streams, settings, self._model, self._senses), query.queries, left)
         return {"answers": answers, "budget_remaining": max(0, left - len(answers))}
 
     def progress(self, record: JobRecord, job: Job) -> list[str] | None:
@@ -110,12 +113,10 @@ class Disclosure:
     def sweep(self, now: float) -> None:
         self._accounts.sweep(now)
 
-    def _answers(
-        self, account: Account, streams: tuple[Stream, Stream], settings: Settings, queries: list[Any], allowed: int
-    ) -> list[Members]:
+    def _answers(self, inquiry: Inquiry, queries: list[Any], allowed: int) -> list[Members]:
         if len(queries) > allowed:
             self._box.events.publish(BudgetSpent("job_queries"))
-        return Inquiry(account, streams, settings, self._model, self._senses).answers(queries, allowed)
+        return inquiry.answers(queries, allowed)
 
 
 def _streams(output: Output) -> tuple[Stream, Stream]:
@@ -136,6 +137,12 @@ def _output(lens: Lens, run: Run, streams: tuple[Stream, Stream], settings: Sett
     if run.refused_hosts and lens.shows_text and not withheld:
         shown["refused_hosts"] = [lens.text(host) for host in run.refused_hosts]
     return shown
+
+
+def _confinement(watch: WatchReport) -> str:
+    if watch.inconclusive:
+        return "inconclusive"
+    return {True: "confined", False: "violation_detected", None: "unconfigured"}[watch.confined]
 
 
 def _plain_digest(result: Members) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from concurrent.futures import wait
+from contextlib import suppress
 from typing import Any
 
 from homing_pigeon.execution.output import Span, Stream
@@ -71,23 +71,24 @@ def objections(lens: Lens, found: Findings) -> list[str]:
     return list(found.plain_objections or ["a destructive command" for _ in found.objections or ()])
 
 
-def findings(lens: Lens, found: Findings, received_digest: str, *, failed: bool) -> Members:
+def findings(lens: Lens, found: Findings, received_digest: str, *, failed: bool, wait: bool) -> Members:
     members = _watch(lens, found.watch, received_digest)
     if found.objections is not None:
         members["judgment"] = {"verdict": "fail" if found.objections else "pass", "reasons": objections(lens, found)}
     if (call := found.prediction) and (call.wanted or call.repaired or failed):
-        members["oracle_opinion"] = {"mode": call.mode, "verdict": call.verdict, "note": _note(lens, call)}
+        members["oracle_opinion"] = {"mode": call.mode, "verdict": call.verdict, "note": _note(lens, call, wait)}
         if call.repaired:
             members["oracle_opinion"] |= {"repaired": True, "received_digest": received_digest}
     return members
 
 
-def _note(lens: Lens, call: Prediction) -> str:
+def _note(lens: Lens, call: Prediction, wait: bool) -> str:
     if not lens.shows_text:
         return call.plain_note[:LONGEST_NOTE]
     notes = [call.note, call.model_note]
-    if call.coming_note and wait([call.coming_note], NOTE_GRACE_SEC).done and (note := call.coming_note.result()):
-        notes.append(f"{MODEL_LABEL} {note}")
+    with suppress(TimeoutError):
+        if note := call.coming_note and call.coming_note.result(NOTE_GRACE_SEC if wait else 0):
+            notes.append(f"{MODEL_LABEL} {note}")
     return lens.text(" ".join(filter(None, notes)))[:LONGEST_NOTE]
 
 

@@ -17,6 +17,7 @@ from homing_pigeon.oracle.disclosure.lens import Lens, Scanner
 from homing_pigeon.oracle.disclosure.reading import GREP_SECONDS, Reader
 from homing_pigeon.oracle.model import LocalModel, ModelError
 from homing_pigeon.oracle.redaction import redactor_for
+from homing_pigeon.protocol.errors import Rejection
 
 Members = dict[str, Any]
 Senses = Callable[[Mapping[str, Any]], list[Members]]
@@ -35,6 +36,7 @@ class Inquiry:
     settings: Settings
     model: LocalModel
     senses: Senses
+    may_wait: bool = True
 
     def answers(self, queries: list[Any], allowed: int) -> list[Members]:
         return [self._answer(query) if n < allowed else {"rejected": "budget"} for n, query in enumerate(queries)]
@@ -65,10 +67,10 @@ class Inquiry:
             case "no_secrets":
                 partial = {"partial": True} if any(len(stream.spans) > 1 for stream in self.streams) else {}
                 return self._is_clean, {"patterns_sha384": redactor_for(self.settings).patterns_sha384} | partial
-            case "confined_to_workspace" if self.account.confined:
+            case "confined_to_workspace" if self.account.confinement == "confined":
                 return True, {"partial": True} if self.account.partly_watched else {}
             case "confined_to_workspace":
-                return False, {"reason": "unconfigured" if self.account.confined is None else "violation_detected"}
+                return False, {"reason": self.account.confinement}
         return False, {"reason": "unknown"}
 
     @cached_property
@@ -107,6 +109,8 @@ class Inquiry:
             return {"rejected": "policy"}
         if not isinstance(question, str) or not question.strip() or len(question) > LONGEST_QUESTION:
             return {"rejected": "bad_question"}
+        if not self.may_wait:
+            return {"rejected": "inference_error"}
         longest = self.settings.inference.max_answer_chars
         max_chars = _number(query.get("max_chars"), longest, longest)
         try:
@@ -116,7 +120,10 @@ class Inquiry:
         return {"answer": answer, "model": self.model.name, "sanitized": True}
 
     def _senses(self, query: Members) -> Members:
-        return {"alerts": _redacted(self.senses(query), redactor_for(self.settings).text)}
+        try:
+            return {"alerts": _redacted(self.senses(query), redactor_for(self.settings).text)}
+        except Rejection:
+            return {"rejected": "bad_filter"}
 
 
 def last_lines(streams: tuple[Stream, Stream], lens: Lens, count: int, *, growing: bool = False) -> list[str]:

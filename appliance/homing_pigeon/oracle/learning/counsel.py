@@ -11,7 +11,7 @@ from homing_pigeon.oracle.model import LocalModel, ModelError
 from homing_pigeon.oracle.redaction import redactor_for
 
 ASIDES_AT_ONCE = 2  # more are skipped, which leaves the model's other turns to `ask` and the owner
-_SCRIPT_CHARS = 6000
+_SCRIPT_CHARS = 3000
 _SENTENCE_CHARS = 240
 _SHORTEST_TRIGGER = 4
 _TASK = "You review scripts that run on your owner's machine."

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from homing_pigeon.oracle.redaction import private_keys
@@ -25,14 +26,12 @@ class Redactor:
     def __init__(self, extra: tuple[tuple[str, str], ...] = (), own_secrets: frozenset[str] = frozenset()) -> None:
         import re2
 
-        options, owners_options = re2.Options(), re2.Options()
+        options, owners_options = re2.Options(), re2.Options()  # ours read bytes; the owner's read UTF-8
         options.encoding = re2.Options.Encoding.LATIN1
         options.log_errors = owners_options.log_errors = False
-        owners_options.never_capture = True
         own = [("runner_secret", pattern) for secret in sorted(own_secrets) for pattern in spellings(secret)]
         self._table = [*own, *FORMATS, ("private_key", private_keys.LANDMARK)]
-        self._compile = lambda pattern: re2.compile(pattern.encode(), options)
-        self._compiled: dict[int, Any] = {}
+        self._regex = cache(partial(re2.compile, options=options))
         self._extra = [(family, re2.compile(f"(?m){pattern}".encode(), owners_options)) for family, pattern in extra]
         self._screen = re2.Set.SearchSet(options)
         for pattern in (*(pattern for _, pattern in self._table), "$"):
@@ -80,16 +79,20 @@ class Redactor:
         occurring = self._screen.Match(data) or range(len(self._table) + 1)
         for index in sorted(occurring)[:-1]:
             family, pattern = self._table[index]
-            if index not in self._compiled:
-                self._compiled[index] = self._compile(pattern)
-            regex = self._compiled[index]
+            regex = self._regex(pattern.encode())
             if pattern == private_keys.LANDMARK:
                 landmarks = [(*match.span(), match.lastindex) for match in regex.finditer(data)]
                 yield from (Secret(start, end, family, start) for start, end in private_keys.extents(data, landmarks))
             else:
-                yield from (Secret(*match.span(regex.groups), family, match.start()) for match in regex.finditer(data))
+                yield from _found(regex, data, family, regex.groups)
         for family, regex in self._extra:
-            yield from (Secret(*match.span(), family, match.start()) for match in regex.finditer(data))
+            yield from _found(regex, data, family)
+
+
+def _found(regex: Any, data: bytes, family: str, group: int = 0) -> Iterator[Secret]:
+    for match in regex.finditer(data):
+        start, end = match.span(group)
+        yield Secret(start, end, family, match.start())
 
 
 def _divide(data: bytes, found: list[Secret]) -> tuple[int, bytes]:

@@ -8,7 +8,7 @@ CREATE TABLE disclosures (
     spent INTEGER NOT NULL,
     exit_code INTEGER NOT NULL,
     withheld INTEGER NOT NULL,  -- the output is in quarantine
-    confined INTEGER,  -- NULL when nothing was watched
+    confinement TEXT NOT NULL,  -- confined, or the reason why that cannot be attested
     partly_watched INTEGER NOT NULL
 );
 
