@@ -2,13 +2,18 @@
 
 import os
 import posixpath
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 Network = Literal["none", "allow-list", "open"]
 _MOST_LINKS = 40
+_MOST_PATH = 4096
+# What a loop of links or an overlong path resolves to. No file has this name.
+_NOWHERE = "/\0"
 
 
 @dataclass(frozen=True)
@@ -52,55 +57,101 @@ class Scene:
     def host_path(self, path: str) -> Path | None:
         """Where the host keeps what the job would find there, or None if it would find nothing of the host's."""
         source = self._source(self.resolve(path))
-        return source if source is not None and os.path.lexists(source) else None
+        return Path(source) if source is not None and _status(source) else None
+
+    def status(self, path: str) -> os.stat_result | None:
+        """Of the host's file that the job would find there."""
+        return _status(self._source(self.resolve(path)))
 
     def exists(self, path: str) -> bool:
         resolved = self.resolve(path)
-        made = (*(mount.target for mount in self.mounts), *(posixpath.join(self.cwd, name) for name in self.staged))
-        return self.host_path(resolved) is not None or any(_within(target, resolved) for target in made)
+        return resolved in self._made or _status(self._source(resolved)) is not None
+
+    def read(self, path: str, most: int) -> bytes | None:
+        """The start of a regular file of the host's. Never waits on a pipe, and never opens a device."""
+        source = self._source(self.resolve(path))
+        if source is None or not (status := _status(source)) or not stat.S_ISREG(status.st_mode):
+            return None
+        try:
+            with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+                return file.read(min(most, status.st_size))
+        except OSError:
+            return None
 
     def writable(self, path: str) -> bool:
         """Whether the mount allows writing there. File permissions are a separate matter."""
-        mount = self._mount(self.resolve(path))
+        mount = self.mount_of(self.resolve(path))
         return mount is not None and mount.writable
 
-    def which(self, name: str) -> str | None:
-        """The job's path for a command, as a shell would find it."""
-        folders = [self.cwd] if "/" in name else self.env.get("PATH", "").split(":")
+    def which(self, name: str, search: str | None = None) -> str | None:
+        """The job's path for a command, as a shell would find it on `search`, by default the job's PATH."""
+        folders = [self.cwd] if "/" in name else (self.env.get("PATH", "") if search is None else search).split(":")
         for folder in folders:
             candidate = posixpath.join(self.cwd, folder, name)
-            found = self.host_path(candidate)
-            if found is not None and os.access(found, os.X_OK) and not found.is_dir():
+            found = self.status(candidate)
+            if found and stat.S_ISREG(found.st_mode) and found.st_mode & 0o111:
                 return candidate
         return None
 
     def resolve(self, path: str) -> str:
         """Follow links as the job would, so that a link in a workspace never shows us more than the job can see."""
+        if len(path) > _MOST_PATH:
+            return _NOWHERE
         pending = posixpath.join(self.cwd, path).split("/")[::-1]
-        resolved, links = "/", 0
+        resolved, links = "", 0
         while pending:
-            step = posixpath.normpath(posixpath.join(resolved, pending.pop()))
-            source = self._source(step)
-            if source is None or not os.path.islink(source):  # noqa: PTH114 - never raises, unlike Path.is_symlink
-                resolved = step
-                continue
-            links += 1
-            if links > _MOST_LINKS:
-                return "/\0"  # a loop names nothing
-            target = str(source.readlink())
-            pending += target.split("/")[::-1]
-            resolved = "/" if target.startswith("/") else resolved
-        return resolved
+            name = pending.pop()
+            if name in ("", ".", ".."):
+                resolved = resolved.rpartition("/")[0] if name == ".." else resolved
+            elif (target := self._link(f"{resolved}/{name}")) is None:
+                resolved = f"{resolved}/{name}"
+            elif (links := links + 1) > _MOST_LINKS:
+                return _NOWHERE
+            else:
+                pending += target.split("/")[::-1]
+                resolved = "" if target.startswith("/") else resolved
+        return resolved or "/"
 
-    def _mount(self, path: str) -> Mount | None:
-        return next((mount for mount in reversed(self.mounts) if _within(path, mount.target)), None)
+    def mount_of(self, resolved: str) -> Mount | None:
+        inside = f"{resolved}/"
+        for prefix, mount in self._latest_first:
+            if inside.startswith(prefix):
+                return mount
+        return None
 
-    def _source(self, path: str) -> Path | None:
-        mount = self._mount(path)
+    @cached_property
+    def _latest_first(self) -> list[tuple[str, Mount]]:
+        return [(f"{mount.target.rstrip('/')}/", mount) for mount in reversed(self.mounts)]
+
+    @cached_property
+    def _made(self) -> set[str]:
+        """Mount points, staged files, and the folders that lead to them."""
+        made = {"/"}
+        for path in (
+            *(mount.target for mount in self.mounts),
+            *(posixpath.join(self.cwd, name) for name in self.staged),
+        ):
+            while path and path not in made:
+                made.add(path)
+                path = path.rpartition("/")[0]
+        return made
+
+    def _source(self, resolved: str) -> str | None:
+        mount = self.mount_of(resolved)
         if mount is None or mount.source is None:
             return None
-        return mount.source / path[len(mount.target) :].lstrip("/")
+        return str(mount.source).rstrip("/") + resolved[len(mount.target.rstrip("/")) :] or "/"
+
+    def _link(self, path: str) -> str | None:
+        source = self._source(path)
+        try:
+            return None if source is None else os.readlink(source)  # noqa: PTH115 - a Path costs more than the call
+        except (OSError, ValueError):
+            return None
 
 
-def _within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+def _status(source: str | None) -> os.stat_result | None:
+    try:
+        return None if source is None else os.lstat(source)
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,48 @@
+"""A prediction of a job's exit code, made by following its code against what it will find. Nothing is executed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.oracle.opinion.launch import start
+from homing_pigeon.oracle.opinion.notes import explain
+from homing_pigeon.oracle.opinion.process import Process, World
+from homing_pigeon.oracle.syntax.parser import decode
+from homing_pigeon.oracle.syntax.tree import TooComplex
+
+_MOST_NOTE = 500
+
+
+@dataclass(frozen=True)
+class Opinion:
+    verdict: Literal["likely_success", "likely_failure", "no_opinion"]
+    note: str
+    cause: str = ""
+    subject: str = ""
+
+
+def form_opinion(programs: Sequence[Program], scene: Scene) -> Opinion:
+    """The programs run in turn in one folder, each in a new process, until one fails."""
+    try:
+        return _follow(programs, scene)
+    except TooComplex as limit:
+        return Opinion("no_opinion", f"No prediction: the job {limit}.")
+    except RecursionError:
+        return Opinion("no_opinion", "No prediction: the job nests too deeply.")
+
+
+def _follow(programs: Sequence[Program], scene: Scene) -> Opinion:
+    world = World(scene, start)
+    for number, program in enumerate(programs, 1):
+        path = f"{scene.cwd}/{program.file_name}"
+        world.files.put(path, decode(program.script))
+        argv = [*program.interpreter, path, *program.args]
+        status = start(Process(world, argv, dict(scene.env), scene.cwd))
+        if status.failed:
+            note, subject = explain(status, programs, scene)
+            step = f"Step {number}: " if len(programs) > 1 else ""
+            return Opinion("likely_failure", (step + note)[:_MOST_NOTE], status.cause, subject)
+        if path in world.unread:
+            return Opinion("no_opinion", "No prediction: only shell and Python scripts are read.")
+    return Opinion("likely_success", "Nothing in the job or its environment points to a failure.")
