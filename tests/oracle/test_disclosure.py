@@ -17,6 +17,7 @@ from homing_pigeon.execution.run import Ending, OutputFile, Run, StepRun
 from homing_pigeon.oracle.disclosure import Disclosure
 from homing_pigeon.oracle.findings import Findings, Prediction, Remediation, WatchReport
 from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.database import Database
 from tests.support.boxes import receive_job
 from tests.support.disclosing import Desk
@@ -140,11 +141,18 @@ def test_no_cut_leaves_part_of_a_secret(tmp_path, kept):
         assert "q8" not in json.dumps(result)
 
 
+def test_gap_in_one_long_line_leaves_no_part_of_a_secret(tmp_path):
+    desk = Desk(tmp_path, max_retained_bytes=1 << 18, max_output_bytes=1 << 18)
+    for shift in range(0, 41, 8):
+        shown = desk.result(b" " * shift + (TOKEN + b" " * 60) * 4000, view="redacted")["stdout"]
+        assert ("[REDACTED:github_token]" in shown, "q8" in shown, "ghp_" in shown) == (True, False, False)
+
+
 def test_progress_keeps_back_a_half_written_secret(desk):
     desk.start(b"one\n" + TOKEN[:30], view="redacted")
     assert desk.progress() == ["one"]
     desk.start(b"-----BEGIN " + b"PRIVATE KEY-----\n" + b"Ab" * 32 + b"\nAbAb", view="redacted")
-    assert desk.progress() == ["[REDACTED:private_key]"]
+    assert desk.progress() == []
     desk.start(b"one\n50%")
     assert desk.progress() == ["one", "50%"]
 
@@ -208,11 +216,27 @@ def test_malformed_queries_each_get_an_answer(desk):
     assert (answers[3]["reason"], len(answers[4]["lines"]), len(answers[5]["lines"])) == ("unknown", 200, 20)
 
 
-@pytest.mark.parametrize(("confined", "reason"), [(True, None), (False, "violation_detected"), (None, "unconfigured")])
-def test_confinement_is_attested_later_too(desk, confined, reason):
-    desk.result(findings=Findings(watch=WatchReport(confined=confined)))
+@pytest.mark.parametrize(
+    ("watch", "reason"),
+    [
+        (WatchReport(confined=True), None),
+        (WatchReport(confined=False), "violation_detected"),
+        (WatchReport(confined=False, inconclusive=True), "inconclusive"),
+        (WatchReport(), "unconfigured"),
+    ],
+)
+def test_confinement_is_attested_later_too(desk, watch, reason):
+    desk.result(findings=Findings(watch=watch))
     (answer,) = desk.follow_up(attest("confined_to_workspace"))["answers"]
-    assert (answer["value"], answer.get("reason")) == (bool(confined), reason)
+    assert (answer["value"], answer.get("reason")) == (reason is None, reason)
+
+
+def test_bad_alert_filter_spoils_only_its_own_answer(tmp_path):
+    def refuse(_query):
+        raise Rejection("since is not a time")
+
+    answers = Desk(tmp_path, refuse).result(b"a", queries=[{"op": "senses"}, TAIL])["answers"]
+    assert answers == [{"op": "senses", "rejected": "bad_filter"}, {"op": "tail", "lines": ["a"]}]
 
 
 def test_budget_counts_refusals_and_outlasts_a_restart(desk):

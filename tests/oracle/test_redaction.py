@@ -146,7 +146,7 @@ def test_settings_bring_the_owners_patterns_and_the_runners_secrets(tmp_path):
 @settings(max_examples=40)
 @given(
     st.sampled_from([*(token for _, token in TOKENS), *KEYS.values(), OWN, "https://me:hunter2@example.org"]),
-    st.sampled_from([7 * REACH, 8 * REACH]),
+    st.sampled_from([3 * REACH, 4 * REACH]),
     st.integers(0, 100),
     st.sampled_from([" ", "\n"]),
     st.sampled_from([512, 4096, 8 * REACH]),

@@ -1,5 +1,6 @@
 """Looking a job over before it runs: the judge, a repair, and a prediction that is scored when the job ends."""
 
+import builtins
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -151,7 +152,7 @@ def _judged(case: Case, received: tuple[Program, ...]) -> Findings:
 def _quotes(opinion: Opinion, case: Case) -> list[str]:
     """A parser's wording is ours, though Python's can hold a name from the text that it read."""
     ours = opinion.cause == "bashism" or (opinion.cause == "syntax_error" and case.is_all_written)
-    return [] if ours else [opinion.subject]
+    return [] if ours or (opinion.cause == "exception" and hasattr(builtins, opinion.subject)) else [opinion.subject]
 
 
 def _plain(sentence: str, quotes: Sequence[str], case: Case) -> str:

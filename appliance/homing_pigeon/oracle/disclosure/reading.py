@@ -27,19 +27,15 @@ class Reader:
 
     def pieces(self, within: Span | None = None) -> Iterator[bytes | int]:
         """What may be shown, in order. A number stands for that many bytes that are missing."""
-        position, end = within or (0, self.stream.size)
-        for kept in self.stream.spans:
-            start, stop = max(kept.start, position), min(kept.end, end)
-            if self.lens.view != "full" and start < stop:
-                start, stop = self._whole_lines(Span(start, stop), kept)
-            if start >= stop:
-                continue
-            if start > position:
-                yield start - position
-            yield from self.lens.show(self.stream.read(start, stop))
-            position = stop
-        if position < end and not self.growing:
-            yield end - position
+        missing = 0
+        for piece in self._spans(within or Span(0, self.stream.size)):
+            if isinstance(piece, int):
+                missing += piece
+            elif piece:
+                yield from (missing, piece) if missing else (piece,)
+                missing = 0
+        if missing and not self.growing:
+            yield missing
 
     def excerpt(self, limit: int, within: Span | None = None) -> tuple[str, bool]:
         """At most `limit` bytes from the two ends, and whether any were left out. Secrets go before the cut is made."""
@@ -82,16 +78,38 @@ class Reader:
     def _text(self, within: Span | None = None) -> Iterator[bytes]:
         return (dropped(piece) if isinstance(piece, int) else piece for piece in self.pieces(within))
 
-    def _whole_lines(self, wanted: Span, kept: Span) -> Span:
-        """Leaves out a line that a gap has cut, because half a secret cannot be recognised."""
-        start, stop = wanted
-        if start == kept.start > 0:
-            edge = b"".join(self.stream.read(start, min(stop, start + REACH)))
-            start += edge.find(b"\n") + 1 or len(edge)
-        if stop == kept.end and (self.growing or stop < self.stream.size):
-            edge = b"".join(self.stream.read(max(start, stop - REACH), stop))
-            stop -= len(edge) - (edge.rfind(b"\n") + 1)
-        return Span(start, stop)
+    def _spans(self, within: Span) -> Iterator[bytes | int]:
+        position = within.start
+        for kept in self.stream.spans:
+            start, stop = max(kept.start, position), min(kept.end, within.end)
+            if start >= stop:
+                continue
+            yield start - position
+            shown = self.lens.show(self.stream.read(start, stop))
+            torn = start == kept.start > 0, stop == kept.end and (self.growing or stop < self.stream.size)
+            yield from _whole_lines(shown, *torn) if self.lens.view != "full" and any(torn) else shown
+            position = stop
+        yield max(0, within.end - position)
+
+
+def _whole_lines(chunks: Iterator[bytes], torn_start: bool, torn_end: bool) -> Iterator[bytes | int]:
+    """Leaves out a line that a gap has torn, or the near end of a long one: half a secret cannot be recognised.
+
+    This comes after redaction, so that the new edges tear nothing.
+    """
+    held = b""
+    while torn_start and len(held) < REACH and (chunk := next(chunks, None)) is not None:
+        held += chunk
+    first = held.find(b"\n", 0, REACH) + 1 or min(len(held), REACH)
+    yield first
+    held = held[first:]
+    for chunk in chunks:
+        held += chunk
+        yield held[:-REACH]
+        held = held[-REACH:]
+    near_end = max(0, len(held) - REACH)
+    last = (held.rfind(b"\n", near_end) + 1 or near_end) if torn_end else len(held)
+    yield from (held[:last], len(held) - last)
 
 
 def _ends(pieces: Iterable[bytes | int], head_room: int, tail_room: int) -> tuple[str, bool]:

@@ -11,7 +11,7 @@ from homing_pigeon.oracle.redaction import private_keys
 from homing_pigeon.oracle.redaction.formats import FORMATS, spellings
 
 REACH = private_keys.LONGEST_KEY  # a stream holds back this much, so any shorter secret is seen whole
-_WINDOW = 8 * REACH
+_WINDOW = 4 * REACH
 _MARK = re.compile(rb"\[REDACTED:[\w.-]+\]")
 
 
@@ -51,17 +51,18 @@ class Redactor:
     def stream(self, chunks: Iterable[bytes], families: set[str]) -> Iterator[bytes]:
         """The same bytes however the input is divided, in bounded memory. Adds what it finds to `families`."""
         held = bytearray()
-        for chunk in chunks:
-            held += chunk
-            if len(held) < _WINDOW:
-                continue
-            data = bytes(held)
-            found = self._find(data)
-            cut, carried = _divide(data, found)
-            yield _replace(data[:cut], [secret for secret in found if secret.end <= cut], families)
-            held = bytearray(carried)
+        for piece in (chunk[at : at + REACH] for chunk in chunks for at in range(0, len(chunk), REACH)):
+            held += piece
+            if len(held) >= _WINDOW:
+                settled, held[:] = self._settle(bytes(held), families)
+                yield settled
         if data := bytes(held):
             yield _replace(data, self._find(data), families)
+
+    def _settle(self, data: bytes, families: set[str]) -> tuple[bytes, bytes]:
+        found = self._find(data)
+        cut, carried = _divide(data, found)
+        return _replace(data[:cut], [secret for secret in found if secret.end <= cut], families), carried
 
     def _find(self, data: bytes) -> list[Secret]:
         """In order, with those that overlap made one under the first one's family."""
