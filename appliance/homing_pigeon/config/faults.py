@@ -64,6 +64,17 @@ def meaning_faults(settings: Settings) -> Iterator[str]:
         yield "runner_id: missing, and each runner of a fleet needs its own"
     if (settings.require_trusted_sender or settings.chat.email) and not settings.trusted_senders:
         yield "trusted_senders: empty, so no mail would be heard; list your address"
+    yield from approval_faults(settings)
+    yield from _sandbox_faults(settings)
+
+
+def approval_faults(settings: Settings) -> Iterator[str]:
+    approvals = [settings.approval, *(policy.approval for policy in settings.key_policies.values())]
+    if "flagged" in approvals and settings.judge == "off":
+        yield "approval: `flagged` holds what the judge objects to, but judge is off; set judge to advisory"
+
+
+def _sandbox_faults(settings: Settings) -> Iterator[str]:
     hosts = [*settings.security.confinement.allowed_hosts]
     hosts += [host for policy in settings.key_policies.values() for host in policy.allowed_hosts]
     for host in [*hosts, *settings.allowed_download_hosts]:

@@ -4,6 +4,7 @@ import logging
 import threading
 from pathlib import Path
 
+from homing_pigeon.config.faults import approval_faults
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.config.settings import IdentitySettings, MailSettings, Settings
 from homing_pigeon.errors import ConfigError
@@ -43,9 +44,16 @@ class LiveConfig:
             log.error("config not reloaded, so the running settings stay. %s", " ".join(str(error).split()))
             return
         kept = {name: getattr(self._settings, name) for name in NEED_RESTART if name != "profile"}
+        # Taking a key away cannot wait for a restart.
+        keys = self._settings.additional_secrets
+        kept["additional_secrets"] = {name: keys[name] for name in keys if name in edited.additional_secrets}
         if waiting := [name for name, value in kept.items() if getattr(edited, name) != value]:
             log.warning("restart the runner to apply: %s", ", ".join(waiting))
-        self._settings = edited.replacing(kept)
+        merged = edited.replacing(kept)
+        if fault := next(approval_faults(merged), None):  # between an edited setting and one that waits for a restart
+            log.error("config not reloaded, so the running settings stay. %s", fault)
+            return
+        self._settings = merged
         log.info("config reloaded")
 
 

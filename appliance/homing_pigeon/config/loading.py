@@ -25,14 +25,19 @@ class Loaded:
     warnings: tuple[str, ...]
     secret_files: tuple[Path, ...]
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.path, *self.secret_files
 
-def load(path: Path | None = None) -> Loaded:
+
+def load(path: Path | None = None, *, needs_mailbox: bool = True) -> Loaded:
     """A path that is given must exist. The default one need not, since the environment can supply everything."""
     chosen = (path or default_config_path()).expanduser().absolute()
     exists = path is not None or os.path.lexists(chosen)
     layers = _stack(read_config(chosen) if exists else {}, os.environ, chosen.parent)
     warnings = _check_mode(chosen) if exists else []
-    settings = _validate(layers, f"The settings in {chosen}" if exists else f"With no config at {chosen}, the settings")
+    what = f"The settings in {chosen}" if exists else f"With no config at {chosen}, the settings"
+    settings = _validate(layers, what, needs_mailbox=needs_mailbox)
     if layers.ignored:
         warnings.append(f"these settings have no effect in this runner: {', '.join(layers.ignored)}")
     return Loaded(settings, chosen, layers.sources, tuple(warnings), tuple(layers.secret_files))
@@ -42,9 +47,14 @@ def load_settings(path: Path | None = None) -> Settings:
     return load(path).settings
 
 
-def parse_settings(config: Mapping[str, Any]) -> Settings:
+def parse_settings(config: Mapping[str, Any], *, needs_mailbox: bool = True) -> Settings:
     """Settings from what a file would hold, with its profile but without the environment."""
-    return _validate(_stack(config, {}, Path()), "The settings")
+    return _validate(_stack(config, {}, Path()), "The settings", needs_mailbox=needs_mailbox)
+
+
+def check_edit(config: Mapping[str, Any], path: Path) -> Settings:
+    """What `load` would make of `config` if it were saved at `path`."""
+    return _validate(_stack(config, os.environ, path.parent), "With this change, the settings", needs_mailbox=True)
 
 
 def _stack(config: Mapping[str, Any], environ: Mapping[str, str], folder: Path) -> Layers:
@@ -57,8 +67,8 @@ def _stack(config: Mapping[str, Any], environ: Mapping[str, str], folder: Path) 
     return layers
 
 
-def _validate(layers: Layers, what: str) -> Settings:
-    faults = [*layers.faults, *secret_faults(layers.values), *mail_faults(layers.values)]
+def _validate(layers: Layers, what: str, *, needs_mailbox: bool) -> Settings:
+    faults = [*layers.faults, *secret_faults(layers.values), *(mail_faults(layers.values) if needs_mailbox else ())]
     try:
         settings = Settings.model_validate(layers.values)
     except ValidationError as invalid:

@@ -238,12 +238,15 @@ class Settings(
 
     def policy_for(self, key: Key) -> KeyPolicy:
         """Raises Rejection for a key that may do nothing."""
-        if any(key.answers_to(sensor.key_id) for sensor in self.sensors.values()):
-            return KeyPolicy(allowed_kinds=["sensor_alert"])
-        policy = next((policy for name, policy in self.key_policies.items() if key.answers_to(name)), None)
+        policy = self.written_policy(key)
         if policy is None and self.key_policies_default_deny:
             raise Rejection("this key has no policy, and key_policies_default_deny is on", "policy")
         return policy or KeyPolicy(allow_dangerous_env=True)
+
+    def written_policy(self, key: Key) -> KeyPolicy | None:
+        if any(key.answers_to(sensor.key_id) for sensor in self.sensors.values()):
+            return KeyPolicy(allowed_kinds=["sensor_alert"])
+        return next((policy for name, policy in self.key_policies.items() if key.answers_to(name)), None)
 
     def without_keys(self) -> "Settings":
         """What a transport is given."""

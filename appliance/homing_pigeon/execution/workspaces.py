@@ -7,7 +7,7 @@ from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.stage import Site, Stage
-from homing_pigeon.execution.trees import remove_tree, tree_bytes
+from homing_pigeon.execution.trees import tree_bytes
 from homing_pigeon.protocol.errors import Rejection
 
 
@@ -31,9 +31,6 @@ class Workspace:
     def set_aside(self) -> Path:
         """Free its name at once. The caller removes the folder that this returns, however long that takes."""
         return self.home.rename(self.home.parents[1] / f".removed-{secrets.token_hex(8)}")
-
-    def remove(self) -> None:
-        remove_tree(self.set_aside())
 
 
 def list_workspaces(settings: Settings) -> list[Workspace]:

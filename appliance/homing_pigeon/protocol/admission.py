@@ -1,7 +1,7 @@
 """The checks between a verified message and a request that we act on. Each raises, or returns nothing."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -63,9 +63,10 @@ def is_addressed_to(opened: Opened, subject: Subject, runner_id: str) -> bool:
     return audience(opened) == runner_id or (subject.verb != "job" and not audience(opened))
 
 
-def read_shape(shape: type[M], opened: Opened) -> M:
+def read_shape(shape: type[M], payload: dict[str, Any] | Opened) -> M:
+    payload = payload.payload if isinstance(payload, Opened) else payload
     try:
-        return shape.model_validate(opened.payload)
+        return shape.model_validate(payload)
     except ValidationError as invalid:
         faults = (
             ": ".join(filter(None, (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))))

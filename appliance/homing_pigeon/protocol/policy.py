@@ -67,11 +67,19 @@ class KeyPolicy(BaseModel):
     allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
     approval: Approval | None = Field(None, description="Replaces the box's `approval` for this key.")
 
+    def allows_kind(self, kind: object) -> bool:
+        if self.allowed_kinds is not None:
+            return kind in self.allowed_kinds
+        return self.allowed_recipes is None or kind in ("recipe", "ping")
+
+    def allows_recipe(self, name: str) -> bool:
+        return self.allows_kind("recipe") and _listed(name, self._or_pinned(self.allowed_recipes))
+
+    def allows_workspace(self, name: str) -> bool:
+        return _listed(name, self._or_pinned(self.allowed_workspaces))
+
     def check_kind(self, kind: object) -> None:
-        allowed = self.allowed_kinds
-        if allowed is None and self.allowed_recipes is not None:
-            allowed = ["recipe", "ping"]
-        _require(allowed is None or kind in allowed, f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
+        _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
 
     def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
         """Everything that can be told before a download."""
@@ -79,7 +87,7 @@ class KeyPolicy(BaseModel):
         if job.kind == "ping":
             return
         if job.kind == "recipe":
-            _require(_listed(job.recipe, self.allowed_recipes), f"run the recipe {job.recipe} (allowed_recipes)")
+            _require(self.allows_recipe(job.recipe or ""), f"run the recipe {job.recipe} (allowed_recipes)")
         else:
             self.check_interpreter(job.interpreter or default_interpreter, default_interpreter)
         _require(
@@ -106,28 +114,29 @@ class KeyPolicy(BaseModel):
             digest = hashlib.sha384(script).hexdigest()
             _require(digest in (self.allowed_script_sha384 or ()), "run this script (allowed_script_sha384)")
 
+    def _or_pinned(self, allowed: list[str] | None) -> list[str] | None:
+        """A key that is held to certain scripts gets nothing else unless it is listed."""
+        return [] if allowed is None and self.allowed_script_sha384 is not None else allowed
+
     def _check_surroundings(self, job: Job) -> None:
-        unlisted: list[str] | None = [] if self.allowed_script_sha384 is not None else None
-        env, files, workspaces = (
-            unlisted if allowed is None else allowed
-            for allowed in (self.allowed_env, self.allowed_files, self.allowed_workspaces)
-        )
         for name in job.env:
-            _require(_listed(name, env), f"set {name} (allowed_env)")
+            _require(_listed(name, self._or_pinned(self.allowed_env)), f"set {name} (allowed_env)")
             _require(
                 not _listed(name.upper(), [denied.upper() for denied in self.denied_env]), f"set {name} (denied_env)"
             )
             _require(self.allow_dangerous_env or not _listed(name, DANGEROUS_ENV), f"set {name} (allow_dangerous_env)")
         for file in job.files:
-            _require(_listed(file.name, files), f"send the file {file.name} (allowed_files)")
+            _require(
+                _listed(file.name, self._or_pinned(self.allowed_files)), f"send the file {file.name} (allowed_files)"
+            )
         downloads = job.script_url or any(file.url for file in job.files)
         _require(self.allow_file_urls or not downloads, "have the runner download anything (allow_file_urls)")
         if job.workspace:
-            _require(_listed(job.workspace, workspaces), f"use the workspace {job.workspace} (allowed_workspaces)")
+            _require(self.allows_workspace(job.workspace), f"use the workspace {job.workspace} (allowed_workspaces)")
 
 
-def _listed(name: str | None, patterns: Sequence[str] | None) -> bool:
-    return patterns is None or any(fnmatchcase(name or "", pattern) for pattern in patterns)
+def _listed(name: str, patterns: Sequence[str] | None) -> bool:
+    return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _require(allowed: bool, deed: str) -> None:

@@ -32,6 +32,14 @@ RESEND_EVERY_SEC = 60
 PAUSED = "the owner has paused this box"
 DISK_FULL = "the box's disk is full"
 _TITLE_CHARS = 120
+_ABANDONED = {
+    "exit_code": ENDED_BY_RUNNER,
+    "timed_out": False,
+    "duration_sec": 0,
+    "interrupted": True,
+    "stdout": "",
+    "stderr": "",
+}
 
 
 def admit(request: Request, box: Box) -> Order:
@@ -43,7 +51,7 @@ def admit(request: Request, box: Box) -> Order:
             "job %s is not addressed to %s; audience `enforce` would reject it", request.job_id, settings.runner_id
         )
     settings.policy_for(opened.key).check_kind(opened.payload.get("kind"))
-    order = read_order(admission.read_shape(Job, opened), opened.key, settings)
+    order = read_order(admission.read_shape(Job, opened.payload), opened.key, settings)
     if order.job.kind != "ping":
         order.check_programs(order.programs(order.written_scripts()))
     return order
@@ -86,9 +94,9 @@ class Admissions:
                 self._repeat(request, known)
             elif custody == "abandoned":
                 reason = "the runner that took it has died"
-                members = {"exit_code": ENDED_BY_RUNNER, "timed_out": False, "duration_sec": 0, "interrupted": True}
-                members |= {"reason": reason, "stdout": "", "stderr": ""}
-                self._replies.finish(self._record(request, None), "interrupted", members, reason)
+                self._replies.finish(
+                    self._record(request, None), "interrupted", _ABANDONED | {"reason": reason}, reason
+                )
             else:
                 self._first_sight(request, verdict)
         return Receipt.RECORDED

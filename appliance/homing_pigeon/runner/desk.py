@@ -1,4 +1,4 @@
-"""Where answers that wait for the local model are written, so that no worker or transport waits with them."""
+"""Where answers that wait for the local model or a long search are written, so that no worker or transport waits."""
 
 import logging
 import threading

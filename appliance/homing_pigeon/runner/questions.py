@@ -21,6 +21,7 @@ from homing_pigeon.transports.interface import Receipt
 
 log = logging.getLogger(__name__)
 
+_QUICK_TO_SEARCH_BYTES = 1024 * 1024
 _REPLY_TYPES = {"query": "qresult", "status": "state", "cancel": "cancel_ack"}
 _STATES = {"received": "queued", "held": "held", "started": "running", "finished": "finished"}
 _QUERY_REFUSALS = {"expired": "expired", "invalid": "unsupported", "rate_limit": "rate_limit"}
@@ -56,16 +57,17 @@ class Questions:
         return Receipt.NOT_OURS if elsewhere else Receipt.RECORDED
 
     def _query(self, request: Request) -> None:
-        query = read_shape(Query, request.opened)
+        query = read_shape(Query, request.opened.payload)
 
         def answer() -> None:
             members = self._disclosure.follow_up(request.origin.key, query)
             self._answer_once(request, lambda: members)
 
-        if not self._disclosure.may_wait(query.queries):
+        record = self._own_job(request)
+        if not (self._disclosure.may_wait(query.queries) or (record and record.stored_bytes > _QUICK_TO_SEARCH_BYTES)):
             answer()
         elif not self._desk.hand(_identity(request), answer):
-            raise Rejection("too many questions are waiting for the local model; ask again later", "rate_limit")
+            raise Rejection("too many questions are waiting; ask again later", "rate_limit")
 
     def _status(self, request: Request) -> dict[str, Any]:
         if (record := self._own_job(request)) is None:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def rehearse(box: Box, *, allow_cleartext: bool) -> None:
     open_stage(box)
     for name in box.settings.transports:
-        transport = open_transport(name, box.settings, box.db, box.events)
+        transport = open_transport(name, box.settings, box.db, box.events, box.config.loaded.files)
         try:
             transport.drain(_Onlooker(box, name, allow_cleartext), consume=False)
         finally:

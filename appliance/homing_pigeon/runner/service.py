@@ -36,6 +36,7 @@ from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.doorbell import Doorbell, ring
 from homing_pigeon.store.horizon import Horizon
 from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.store.revocations import revoked_keys
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.transports.registry import open_transport
@@ -52,8 +53,11 @@ class Runner:
         settings, names = box.settings, list(dict.fromkeys(box.settings.transports))
         self._box, self._allow_cleartext, self._ledger = box, allow_cleartext, Ledger(box.db)
         self._health = Health(box, names)
-        self._transports = {name: open_transport(name, settings, box.db, box.events) for name in names}
+        self._transports = {
+            name: open_transport(name, settings, box.db, box.events, box.config.loaded.files) for name in names
+        }
         stage, model, horizon = open_stage(box), LocalModel(box), Horizon(box.db)
+        self._ledger.check()
         horizon.check_ledger()
         self._senses, self._approvals = Senses(box, model), Approvals(box)
         mail: Any = self._transports.get("email")
@@ -137,6 +141,10 @@ class Runner:
                     self._scheduler.submit(record)
             if is_paused(self._box.db):
                 self._stop_jobs_for_pause()
+            revoked = revoked_keys(self._box.db)
+            for record in self._ledger.in_state("started"):
+                if record.key in revoked:
+                    self._scheduler.halt(record, "cancelled")
             expiry = self._approvals.next_expiry()
         except StoreError as error:
             log.error("%s", error)
@@ -185,8 +193,14 @@ class Runner:
 
     def _door(self, name: str) -> Door:
         alive, hasten = partial(self._health.alive, name), self._couriers[name].hasten
-        wait = self._scheduler.wait_for_worker
+        wait = self._wait_for_worker
         return Door(self._box, name, self._allow_cleartext, self._refusals, self._answer, alive, wait, hasten)
+
+    def _wait_for_worker(self, timeout: float) -> bool:
+        if is_paused(self._box.db):  # it would only reject what the rest of its fleet could run
+            self._box.stopping.wait(timeout)
+            return False
+        return self._scheduler.wait_for_worker(timeout)
 
     def _answer(self, request: Request) -> Receipt:
         return (self._admissions if request.subject.verb == "job" else self._questions).take(request)

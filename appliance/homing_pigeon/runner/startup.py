@@ -14,7 +14,7 @@ def open_stage(box: Box) -> Stage:
     """Raises unless the sandbox, if it is asked for, has run a trial job."""
     settings, loaded = box.settings, box.config.loaded
     folders = filter(None, (settings.transport_file.inbox_dir, settings.transport_file.outbox_dir))
-    private = [loaded.path, *loaded.secret_files, *folders, settings.extensions_folder]
+    private = [*loaded.files, *folders, settings.extensions_folder]
     stage = Stage(settings, settings.base_dir.resolve() / "sandbox", private)
     if settings.sandboxed and (fault := sandbox_fault(settings, stage)):
         raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")

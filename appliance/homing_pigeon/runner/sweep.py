@@ -51,6 +51,9 @@ class Sweeper:
         self._sweep_jobs(now)
         self._forget_ids(now)
         self._expire_workspaces(now)
+        for folder in self._ledger.orphaned_folders():
+            if folder.stat().st_mtime < now - self._box.settings.output_retention_days * DAY_SEC:
+                remove_tree(folder)
         Answered(db).sweep(now)
         db.execute("DELETE FROM outbox WHERE due_at IS NULL AND queued_at < ?", (now - GIVEN_UP_KEPT_SEC,))
         for sweep in self._others:

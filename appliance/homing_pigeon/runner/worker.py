@@ -157,15 +157,14 @@ class Worker:
         return quota.settle(run), replace(review.findings, watch=report)
 
     def _conclude(self, record: JobRecord, job: Job, run: Run, findings: Findings) -> None:
-        def answer() -> None:
-            self._persist(lambda: self.reviewer.score(record, run))
-            self._persist(lambda: self._disclose(record, job, run, findings))
+        self._persist(lambda: self.reviewer.score(record, run))
+        disclose = partial(self._disclose, record, job, run, findings)
+        slow = self.disclosure.may_wait(job.result_policy.queries, findings)
+        if not (slow and self.desk.hand(f"job {record.job_id}", lambda: self._persist(partial(disclose, wait=True)))):
+            self._persist(disclose)
 
-        if not (self.disclosure.may_wait(job.result_policy.queries) and self.desk.hand(f"job {record.job_id}", answer)):
-            answer()
-
-    def _disclose(self, record: JobRecord, job: Job, run: Run, findings: Findings) -> None:
-        members = self.disclosure.result(record, job, run, findings)
+    def _disclose(self, record: JobRecord, job: Job, run: Run, findings: Findings, *, wait: bool = False) -> None:
+        members = self.disclosure.result(record, job, run, findings, wait=wait)
         self.replies.finish(record, _outcome(run, findings), members, run.ending.detail, run.output.stored_bytes())
 
     def _persist(self, write: Callable[[], object]) -> None:

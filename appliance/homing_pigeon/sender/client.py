@@ -37,7 +37,7 @@ class Client:
         if transport is not None and transport not in settings.transports:
             raise UsageError(f"The config has no transport {transport}. It has: {', '.join(settings.transports)}.")
         self._channel = open_channel(transport or settings.transports[0], settings, self._signer.key)
-        self._max_bytes = settings.max_job_bytes
+        self._max_bytes, self._audience = settings.max_job_bytes, default_audience(settings)
         self._digests: dict[Subject, str] = {}
 
     @classmethod
@@ -69,7 +69,7 @@ class Client:
 
     def submit(self, script: str | None = None, **members: Any) -> str:
         """Send a job and return its id. `members` are those of PROTOCOL.md; `kind` is inferred if it is left out."""
-        return self._post("job", job_members(script, members)).ident
+        return self._post("job", {"aud": self._audience} | job_members(script, members)).ident
 
     def wait(self, job_id: str, timeout: float = _DEFAULT_JOB_TIMEOUT_SEC + REPLY_WAIT_SEC) -> Result:
         return Result(self._await(Subject("job", job_id), timeout))
@@ -131,6 +131,11 @@ class Client:
 def job_members(script: str | None, members: Mapping[str, Any]) -> dict[str, Any]:
     implied = "runbook" if members.get("steps") else "recipe" if members.get("recipe") else "exec"
     return {**members, "kind": members.get("kind") or implied, "script": script}
+
+
+def default_audience(settings: Settings) -> str | None:
+    """The box's name where it asks to be addressed. A job with no address goes to any runner of a fleet."""
+    return settings.runner_id if settings.security.modes.audience != "off" else None
 
 
 def signer_for(settings: Settings, key_id: str, *, cleartext: bool = False) -> Signer:

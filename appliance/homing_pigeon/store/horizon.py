@@ -14,12 +14,14 @@ from homing_pigeon.store.marks import Marks
 
 log = logging.getLogger(__name__)
 
+FILE_NAME = "newest-job"
+
 
 class Horizon:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._marks = Marks(db, "ledger.")
-        self._file = db.path.with_name("newest-job")
+        self._file = db.path.with_name(FILE_NAME)
         self._lock = threading.Lock()
         try:
             self._newest = float(self._file.read_text())

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from homing_pigeon.events import Outcome
 from homing_pigeon.protocol.signing import compact
-from homing_pigeon.store.database import Database
+from homing_pigeon.store.database import Database, StoreError
 
 State = Literal["received", "held", "started", "finished"]
 
@@ -64,6 +64,27 @@ class Ledger:
     def folder(self, record: JobRecord) -> Path:
         """Where its output is kept. Named by number, so that no sender's text is in a path."""
         return self._db.path.parent / "jobs" / str(record.seq)
+
+    def check(self) -> None:
+        """At each start. A damaged index could hide a job that ran, and a reused number show another job's output."""
+        if self._db.value("PRAGMA integrity_check(jobs)") != "ok":
+            raise StoreError(f"The ledger in {self._db.path} is damaged. Run `pigeon recover`.")
+        names = (
+            path.name.partition(".")[0]
+            for kind in ("jobs", "quarantine")
+            for path in self._db.path.parent.glob(f"{kind}/*")
+        )
+        used = max(map(int, filter(str.isdecimal, names)), default=0)
+        if used > (self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'") or 0):
+            with self._db.transaction():
+                self._db.execute("DELETE FROM sqlite_sequence WHERE name = 'jobs'")
+                self._db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (used,))
+
+    def orphaned_folders(self) -> list[Path]:
+        """Those of jobs that a lost or rebuilt ledger knew."""
+        folders = list(self._db.path.parent.glob("jobs/*"))
+        known = {str(row["seq"]) for row in self._db.rows("SELECT seq FROM jobs WHERE swept = 0")}
+        return [folder for folder in folders if folder.name not in known]
 
     def find(self, job_id: str) -> JobRecord | None:
         return next(iter(self._select("job_id = ?", job_id)), None)

@@ -11,4 +11,9 @@ def revoke(db: Database, key: Key) -> None:
 
 
 def is_revoked(db: Database, key: Key) -> bool:
-    return db.value("SELECT 1 FROM revoked_keys WHERE key = ?", (key.fingerprint,)) is not None
+    return key.fingerprint in revoked_keys(db)
+
+
+def revoked_keys(db: Database) -> dict[str, str]:
+    """Their names, by fingerprint."""
+    return {row["key"]: row["name"] for row in db.rows("SELECT key, name FROM revoked_keys")}

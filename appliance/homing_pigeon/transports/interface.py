@@ -2,9 +2,10 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from homing_pigeon.config.settings import Settings
@@ -96,6 +97,7 @@ class Context:
     events: Events
     # For each key, 32 bytes derived from it for the named purpose. They cannot sign or open a message.
     derive: Callable[[str], list[bytes]]
+    config_files: Sequence[Path] = ()  # which an extension's code must not name
 
 
 class Transport(ABC):

@@ -1,7 +1,9 @@
 """Finding a transport by name. Each is imported only when it is used."""
 
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 from cryptography.hazmat.primitives.hashes import SHA384
@@ -19,11 +21,13 @@ from homing_pigeon.transports.interface import Channel, Context, Transport
 _PACKAGES = {"email": "email", "file": "folder", "nats": "nats", "dtls": "dtls", "queues": "queue"}
 
 
-def open_transport(name: str, settings: Settings, db: Database, events: Events) -> Transport:
+def open_transport(
+    name: str, settings: Settings, db: Database, events: Events, config_files: Sequence[Path] = ()
+) -> Transport:
     def derive(purpose: str) -> list[bytes]:
         return [_derived(key, purpose) for key in settings.keyring if not is_revoked(db, key)]
 
-    context = Context(settings.without_keys(), Marks(db, f"transport.{name}."), events, derive)
+    context = Context(settings.without_keys(), Marks(db, f"transport.{name}."), events, derive, config_files)
     transport: Transport = _module(name, "transport").open_transport(name, context)
     return transport
 

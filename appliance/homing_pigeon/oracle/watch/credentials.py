@@ -23,12 +23,14 @@ MAX_FINDS = 50
 _MAX_INDEX_BYTES = 16 * 1024 * 1024
 
 # Each store is named by the part of its path that a job would have to mention to declare it.
-_STORES = rb"""(?x) (\.ssh)/(?:id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?(?![\w.])|\*) | (\.aws)/credentials | /etc/(g?shadow)\b
-    | /(\.netrc|\.git-credentials|\.pgpass|\.pypirc|\.gnupg|\.password-store)\b | (\.kube)/config | (\.docker)/config\.json
-    | \.config/(gcloud) | (\.azure)/(?:accessTokens|msal_token_cache) | /(key4\.db|logins\.json|Login\ Data)\b"""
-_PRIVATE_KEY = (
-    rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----\s+(?:[\w-]+: .{0,100}\s+){0,3}([A-Za-z0-9+/]{60,64})"
-)
+_STORES = rb"""(?x)
+    (\.ssh)/(?:id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?(?![\w.])|\*) | /etc/(g?shadow)\b
+    | (\.aws)/credentials | \.config/(gcloud) | (\.azure)/(?:accessTokens|msal_token_cache)
+    | (\.kube)/config | (\.docker)/config\.json | /(key4\.db|logins\.json|Login\ Data)\b
+    | /(\.netrc|\.git-credentials|\.pgpass|\.pypirc|\.gnupg|\.password-store)\b"""
+_PRIVATE_KEY = rb"""(?x)
+    -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY(?:\ BLOCK)?-----(?:\s|\\n){1,8}
+    (?:[\w-]{1,20}:\ .{0,100}\s{1,8}){0,3} ([A-Za-z0-9+/]{60,64})"""
 _MAKES_KEYS = (
     rb"ssh-keygen|genrsa|genpkey|-newkey|-genkey|-keyout|gen-key|generate_private_key|Key\.generate|mkcert|trustme"
 )

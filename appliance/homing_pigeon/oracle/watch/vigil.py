@@ -107,6 +107,7 @@ class Vigil:
         if self._snapshot:
             protected = tuple(dict.fromkeys(str(change.protected) for change in escapes if change.protected))
             report = WatchReport(None, not (escapes or unclaimed), self._snapshot.partial, protected)
+            report = replace(report, inconclusive=bool(unclaimed and not escapes))
         if unclaimed:
             advice = (
                 f"{unclaimed[0].path} changed while {self._record.job_id} and other jobs ran; any may have done it."
