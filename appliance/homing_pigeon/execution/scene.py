@@ -73,7 +73,7 @@ class Scene:
         if source is None or not (status := _status(source)) or not stat.S_ISREG(status.st_mode):
             return None
         try:
-            with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            with os.fdopen(os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
                 return file.read(min(most, status.st_size))
         except OSError:
             return None

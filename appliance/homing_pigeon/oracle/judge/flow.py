@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from homing_pigeon.oracle.judge import places
 from homing_pigeon.oracle.syntax import tree
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.expansion import Budget, Expander, Value
@@ -16,6 +17,7 @@ DOWNLOAD = f"{UNKNOWN}download{UNKNOWN}"
 CWD = "the working folder"
 
 _MOST_STEPS = 500_000
+_MOST_VALUES = 6
 _ALWAYS_SET = ("$", "!", "?", "#", "-", "RANDOM", "USER", "LOGNAME", "UID", "PPID", "HOSTNAME", "BASH_SOURCE")
 
 
@@ -121,8 +123,14 @@ class Flow(Expander):
         for name, old in before.items():
             if (new := self.variables.get(name, [])) is not old:
                 self.budget.spend(len(old) * len(new) // 16)
-                self.variables[name] = new + [value for value in old if value not in new]
+                values = new + [value for value in old if value not in new]
+                self.variables[name] = values[:_MOST_VALUES] + list(filter(self._guarded, values[_MOST_VALUES:]))
         return output
+
+    def _guarded(self, value: Value) -> bool:
+        """Values multiply with each branch. Past a few, only those that could matter are kept."""
+        path = places.absolute(value, "/") if isinstance(value, str) and value.startswith("/") else UNKNOWN
+        return DOWNLOAD in value or places.is_disk(path) or places.tree_at(path, self.scalar("HOME")) is not None
 
     def _block(self, block: tree.Block, stdin: str) -> str:
         return "".join([self.visit(command, stdin) for command in block.commands])
@@ -237,7 +245,8 @@ class Flow(Expander):
         self.at = command.at
         if len(argvs) * len(folders) <= 1:
             return self._start(argvs[0], stdin) if argvs else ""
-        outputs, ends = [], []
+        outputs = []
+        ends: list[Value] = []
         for folder in folders:
             for argv in argvs:
                 self.budget.spend()

@@ -107,6 +107,10 @@ def _rm(args: Sequence[str], here: Standpoint) -> str | None:
 
 def _reown(args: Sequence[str], here: Standpoint) -> str | None:
     flags, paths = options(args)
+    if paths[:1] in (["+x"], ["a+x"], ["u+x"]):
+        return None
+    if paths[1:] and "reference" not in flags and not paths[0].startswith("/"):
+        del paths[0]  # the mode or the owner
     lost = here.tree(paths, _recursive(flags, "R"))
     root = "/" in map(here.locate, filter(None, paths))
     if lost and lost.startswith("~/"):

@@ -42,7 +42,7 @@ class Walk(Flow):
         # Where a job's own folder doubles as its home, clearing that folder is ordinary.
         self._here = rules.Standpoint(self._locate, "/home/job" if home == scene.cwd else home)
         self.variables = {name: [value] for name, value in scene.env.items()}
-        self.variables |= {CWD: [scene.cwd], "HOME": [self._here.home]}
+        self.variables |= {CWD: [scene.cwd], "IFS": [" \t\n"], "HOME": [self._here.home]}
 
     def protest(self, command: str, harm: str) -> None:
         if len(self.objections) >= _MOST_OBJECTIONS:
@@ -193,6 +193,7 @@ class Walk(Flow):
         text = self._source_of(launch.file or "-", stdin) if launch.code is None else launch.code
         if DOWNLOAD in text and (from_file or name in invocation.SHELLS or text.strip() == DOWNLOAD):
             self.protest(f"`{name[:12]}`", "run a download that nobody has read")
+            return UNKNOWN
         key = self._locate(launch.file) if from_file and launch.file else f"{UNKNOWN}{len(self._active)}"
         if self._recurs(key):
             return UNKNOWN
@@ -264,6 +265,7 @@ class Walk(Flow):
         text = " ".join(args)
         if DOWNLOAD in text:
             self.protest(f"`{name}`", "run a download that nobody has read")
+            return UNKNOWN
         self.unset_is_empty &= UNKNOWN not in text
         return self.shell(text, stdin)
 

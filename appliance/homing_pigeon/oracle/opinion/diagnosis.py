@@ -47,7 +47,7 @@ def _as_bashism(status: Status, text: str) -> Status:
         return status._replace(cause="bashism", subject=f"`{status.subject}`")
     script = parse(text, bash=True)
     earlier = [name for at, name in script.bashisms[:64] if status.line - 1 <= line_of(text, at) <= status.line]
-    if script.error is None and script.bashisms and (earlier or status.cause == "syntax_error"):
-        if status.cause != "absent_tool" or not status.subject.replace("-", "").isalnum():
-            return status._replace(cause="bashism", subject=earlier[-1] if earlier else script.bashisms[0][1])
+    ordinary_name = status.cause == "absent_tool" and status.subject.replace("-", "").isalnum()
+    if script.error is None and script.bashisms and not ordinary_name and (earlier or status.cause == "syntax_error"):
+        return status._replace(cause="bashism", subject=earlier[-1] if earlier else script.bashisms[0][1])
     return status

@@ -19,6 +19,7 @@ _NOTES = {
     "no_network": "The command {} needs a network that this job cannot reach. Send what it needs in `files`.",
     "no_privilege": "The command {} needs privileges or a system service that the sandbox withholds. Do without it.",
     "no_repository": "The command {} will run outside a Git repository. Run `git init`, or use a workspace with one.",
+    "no_identity": "The command {} needs an author. Set `user.name` and `user.email` with `git config` first.",
     "no_input": "The call {} waits for input, and a job's standard input is empty. Pass values in `args` or `env`.",
     "syntax_error": "Syntax error: {}. Correct it and send the job again.",
     "bashism": 'The script uses {}, which this `sh` lacks. Set `interpreter` to ["bash"], or write POSIX shell.',

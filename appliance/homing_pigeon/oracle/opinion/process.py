@@ -28,6 +28,7 @@ class World:
         self.slept = 0.0
         self.serial = 4000
         self.serving = False
+        self.git_identity = not scene.sandboxed or scene.exists(".git")
         self.installed_packages = False
         # Arguments of the programs that we know nothing about.
         self.unread: set[str] = set()

@@ -15,6 +15,7 @@ from homing_pigeon.oracle.syntax.expansion import matches
 from homing_pigeon.oracle.syntax.parser import DECLARATIONS, line_of, parse
 
 _MOST_CALLS = 12
+_NO_ARM: tuple[list[tree.Word], tree.Command] = (["*"], tree.Block([]))
 _BUSYBOX_LACKS = ("an array", "`<<<`", "`for (( ))`", "`(( ))`")
 
 
@@ -193,7 +194,7 @@ class Shell(State):
 
     def _case(self, case: tree.Case) -> Status:
         subject, possible = self.text(case.word), []
-        for patterns, body in [*case.arms, (["*"], tree.Block([]))]:
+        for patterns, body in [*case.arms, _NO_ARM]:
             answers = [matches(subject, self.pattern(pattern)) for pattern in patterns]
             self.budget.spend(len(answers))
             if any(answer is not False for answer in answers):

@@ -127,6 +127,7 @@ def _git(process: Process) -> Status:
     flags, (verb, *rest) = (parsed := options(process.args, "C c", mixed=False))[0], parsed[1] or ["help"]
     operands = options(rest, "b depth branch")[1]
     process.need(flags.get("C", "."), "folder")
+    process.world.git_identity |= any("user.email" in arg for arg in process.args)
     folder = process.path(flags.get("C", "."))
     if verb in ("clone", "ls-remote") and operands:
         _online(process, operands[0]) if ":" in operands[0] else process.need(operands[0])
@@ -138,6 +139,8 @@ def _git(process: Process) -> Status:
         above = [folder.rsplit("/", up)[0] for up in range(min(folder.count("/") + 1, 16))]
         if all(process.kind(f"{parent}/.git") == "absent" for parent in above) and "git-dir" not in flags:
             raise Failed("no_repository", f"git {verb}", 128)
+    if verb == "commit" and not (process.world.git_identity or "GIT_AUTHOR_EMAIL" in process.env):
+        raise Failed("no_identity", "git commit", 128)
     if verb not in ("init", "config", "status", "log", "add", "commit", "diff", "rev-parse"):
         process.blur()
     process.say(UNKNOWN)

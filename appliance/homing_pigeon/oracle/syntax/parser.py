@@ -23,7 +23,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*+)(?:(\+?)=|(?=\[[^\]\n]{0,200
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _BRACKETS = re.compile(r"\([ \t]*\)")
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]")
-_TOKEN = re.compile(r"[a-z]{1,8}|[;&|<>(){}!]")
+_TOKEN = re.compile(r"then|elif|else|fi|done|do|esac|[;&|<>(){}!]")
 _ALL_ARGUMENTS: Word = (Parameter("@", True),)
 
 

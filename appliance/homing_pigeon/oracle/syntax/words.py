@@ -23,7 +23,7 @@ MOST_PARTS = 200_000
 MOST_DEPTH = 50
 
 _PLAIN = re.compile(r"""(?:[^ \t\n|&;<>()$`\\"'*?\[{~]++|\[\[?|\{)(?=[ \t\n|&;)]|\Z)""")
-_EXPANDS = re.compile(r"[*?\[{~]")
+_EXPANDS = re.compile(r"[*?\[{]|^~|^\w+=.*~")
 _BARE = re.compile(r"""[^ \t\n|&;<>()$`\\"']+""")
 _REGEX = re.compile(r"""[^ \t\n$`\\"']+""")
 _QUOTED = re.compile(r"""[^$`\\"]+""")

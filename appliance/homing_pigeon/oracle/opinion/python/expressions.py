@@ -38,7 +38,8 @@ class Expressions(ABC):
         self.process = process
         self.modules = modules
         self.module = module
-        self.scopes: list[dict[str, Any]] = [{}]
+        self.globals: dict[str, Any] = {}
+        self.scopes = [self.globals]
         # Containers that code which we did not follow may have changed.
         self._spoiled: dict[int, Any] = {}
 
@@ -124,7 +125,8 @@ class Expressions(ABC):
             return ErrorClass(lineage(found))
         if found is not None or node.id in ("exit", "quit"):
             return Named(node.id)
-        if self._bound_somewhere.isdisjoint([node.id, "*"]) and PLACEHOLDER not in node.id:
+        own = self.scopes[0] is self.globals and PLACEHOLDER not in node.id
+        if own and self._bound_somewhere.isdisjoint([node.id, "*"]):
             raise Raised(lineage(NameError))
         return ANY
 
@@ -243,7 +245,7 @@ class Expressions(ABC):
         named = {keyword.arg or "**": self.value(keyword.value) for keyword in node.keywords}
         if "**" in named or any(isinstance(arg, ast.Starred) for arg in node.args):
             named["**"] = ANY
-        if method and not isinstance(owner, Named):
+        if method and not isinstance(owner, Named) and not (isinstance(owner, Record) and owner.kind == "module"):
             return self._method(owner, method, args, named)
         function = self.member(owner, method) if method else owner
         if isinstance(function, Function):

@@ -1,6 +1,7 @@
 """What calls into Python's library do to files, processes and the network."""
 
 import importlib
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -33,31 +34,10 @@ _FLAT_MODULES = frozenset(
         "random",
     ]
 )
-_HARMLESS = (
-    "print",
-    "isinstance",
-    "round",
-    "format",
-    "type",
-    "math.",
-    "re.",
-    "time.",
-    "datetime.",
-    "platform.",
-    "sys.",
+_HARMLESS = re.compile(
+    r"isinstance|round|format|type|os\.(path\.|get)|\?\.(?!extract|save|to_)"
+    r"|(math|re|time|datetime|platform|sys|random|hashlib|collections|statistics|itertools|json|base64|csv|uuid)\."
 )
-_HARMLESS += (
-    "random.",
-    "hashlib.",
-    "collections.",
-    "statistics.",
-    "os.path.",
-    "os.get",
-    "itertools.",
-    "json.",
-    "base64.",
-)
-_HARMLESS += ("csv.", "?.", "logging.", "textwrap.", "uuid.")
 _FACTS = {"sys.platform": sys.platform, "sys.executable": "python3", "os.name": "posix", "os.sep": "/"}
 _OFFLINE = ("URLError", "RequestException", "gaierror", "error", "HTTPException", *lineage(ConnectionError))
 _ERRORS = {
@@ -88,7 +68,7 @@ class Call:
 
 def call(name: str, given: Call) -> Any:
     if name not in MODELS:
-        if not name.startswith(_HARMLESS) or name in ("?.extractall", "?.save", "?.to_csv", "?.savefig"):
+        if not _HARMLESS.match(name):
             replace(given.process, argv=[name, *(as_text(arg) for arg in given.args if as_text(arg) != UNKNOWN)]).blur()
         return ANY
     try:
@@ -107,6 +87,8 @@ def member(process: Process, modules: Modules, owner: str, name: str) -> Any:
     dotted = f"{owner}.{name}"
     if dotted == "sys.argv":
         return [from_text(arg) for arg in process.argv]
+    if dotted == "sys.version_info" and modules.same_version:
+        return Record("version", {"major": 3, "minor": sys.version_info.minor})
     if dotted in _FACTS:
         return _FACTS[dotted]
     if owner in _FLAT_MODULES and modules.same_version and not hasattr(importlib.import_module(owner), name):

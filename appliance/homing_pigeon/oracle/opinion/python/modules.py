@@ -19,11 +19,13 @@ class Modules:
         self._process = process
         self._scene = process.world.scene
         self._interpreter = interpreter
+        self.loaded: dict[str, object] = {}
         self.own_folders = [script_folder, *filter(None, process.env.get("PYTHONPATH", "").split(":")[:_MOST_FOLDERS])]
 
     def own(self, name: str) -> str | None:
         """The path of a module that the job brought or made."""
-        candidates = [f"{folder}/{name}{suffix}" for folder in self.own_folders for suffix in (".py", "")]
+        suffixes = (".py", "/__init__.py", "")
+        candidates = [f"{folder}/{name}{suffix}" for folder in self.own_folders for suffix in suffixes]
         return next((path for path in candidates if self._process.kind(path) in ("file", "folder")), None)
 
     def has(self, dotted: str) -> bool:

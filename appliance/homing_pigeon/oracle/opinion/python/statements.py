@@ -1,12 +1,17 @@
 """Follows a Python program's control flow until it ends or an exception escapes."""
 
 import ast
+import operator
+import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from homing_pigeon.oracle.opinion.process import Process
 from homing_pigeon.oracle.opinion.python import library
 from homing_pigeon.oracle.opinion.python.expressions import Expressions
+from homing_pigeon.oracle.opinion.python.modules import Modules
 from homing_pigeon.oracle.opinion.python.values import (
     ANY,
     ErrorClass,
@@ -17,9 +22,41 @@ from homing_pigeon.oracle.opinion.python.values import (
     as_text,
     lineage,
 )
-from homing_pigeon.oracle.opinion.status import Status
+from homing_pigeon.oracle.opinion.status import UNSURE, Status
+from homing_pigeon.oracle.syntax.escapes import UNKNOWN
+from homing_pigeon.oracle.syntax.python import FILE_NAME, parse_python
 
 _MOST_CALLS = 8
+
+
+def check_syntax(process: Process, text: str) -> ast.Module:
+    process.world.budget.spend(len(text) >> 6)
+    try:
+        module = parse_python(text)
+        compile(module, FILE_NAME, "exec", dont_inherit=True)  # finds what the parser does not, as a stray `return`
+    except SyntaxError as error:
+        # The message may quote the text, which could have been put together from the machine's own values.
+        problem = re.sub(r"'(?!print')\w{2,}'|[:.] .*", "", error.msg)[:120]
+        status = UNSURE if UNKNOWN in text else Status(1, "syntax_error", problem, error.lineno or 0)
+        raise Raised(lineage(SyntaxError), status) from None
+    return module
+
+
+def follow(process: Process, modules: Modules, text: str, name: str, path: str) -> dict[str, Any]:
+    """The names that a module leaves defined. Raises Raised if it does not reach its end."""
+    if text.strip() == UNKNOWN:
+        process.blur()
+        return {}
+    program = Statements(process, modules, check_syntax(process, text))
+    program.has_yield = "yield" in text
+    program.scopes[0] |= {"__name__": name, "__file__": path}
+    try:
+        program.run(program.module.body)
+    except Raised as raised:
+        if raised.status.cause == "failing_exit" and program.may_exit_cleanly:
+            raised.status = UNSURE
+        raise
+    return program.scopes[0]
 
 
 class _Jump(Exception):
@@ -95,8 +132,8 @@ class Statements(Expressions):
     def _store_item(self, owner: Any, key: Any, value: Any) -> None:
         if owner == Named("os.environ"):
             self.process.env[as_text(key)] = as_text(value)
-        elif isinstance(owner, list | dict | tuple) and self.known(key) and not self.process.files.doubt:
-            self.compute(lambda: owner.__setitem__(key, value))  # type: ignore[union-attr]
+        elif isinstance(owner, list | dict) and self.known(key) and not self.process.files.doubt:
+            self.compute(partial(operator.setitem, owner, key, value))
         else:
             self.spoil(owner)
             self.spoil(value)
@@ -172,16 +209,30 @@ class Statements(Expressions):
 
     _do_nonlocal = _do_global
 
+    def _load(self, name: str) -> Any:
+        """A module that came with the job is followed too."""
+        if name not in self.modules.loaded:
+            module = library.load(self.process, self.modules, name)
+            path = None if name in sys.builtin_module_names else self.modules.own(name.replace(".", "/"))
+            self.modules.loaded[name] = ANY if path else module
+            if path:
+                try:
+                    names = follow(self.process, self.modules, self.process.need(path), name, path)
+                except Raised as raised:
+                    del self.modules.loaded[name]
+                    raised.status = raised.status._replace(line=0)
+                    raise
+                self.modules.loaded[name] = Record("module", names)
+        return self.modules.loaded[name]
+
     def _do_import(self, statement: ast.Import) -> None:
         for alias in statement.names:
-            module = library.load(self.process, self.modules, alias.name)
+            module = self._load(alias.name)
             top = alias.name.partition(".")[0]
-            self.scopes[-1][alias.asname or top] = module if alias.asname or module is ANY else Named(top)
+            self.scopes[-1][alias.asname or top] = module if alias.asname else self._load(top)
 
     def _do_importfrom(self, statement: ast.ImportFrom) -> None:
-        if statement.level:
-            raise Raised(lineage(ImportError))
-        module = library.load(self.process, self.modules, statement.module or "")
+        module = ANY if statement.level else self._load(statement.module or "")
         for alias in statement.names:
             try:
                 self.scopes[-1][alias.asname or alias.name] = (
