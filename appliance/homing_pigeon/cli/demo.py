@@ -1,6 +1,7 @@
 """`pigeon demo`: one job's whole journey, through a real runner and a mail server that lasts for the occasion."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,7 @@ def demo() -> None:
     from homing_pigeon.cli.demo_server import private_mail
     from homing_pigeon.execution.trial import sandbox_fault
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runner is stopped with us
     for name in [name for name in os.environ if name.startswith(ENV_PREFIX)]:
         del os.environ[name]  # they would beat the demo's config, and could name a real mailbox
     with tempfile.TemporaryDirectory(prefix="pigeon-demo-") as scratch:

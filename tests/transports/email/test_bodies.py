@@ -2,10 +2,11 @@
 
 import html
 import textwrap
+from base64 import encodebytes
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from homing_pigeon.config.secrets import new_secret
@@ -23,6 +24,7 @@ from tests.support.mail import OWNER, letter
 KEY = Key("default", new_secret())
 JOB = {"job_id": "a", "script": "echo 'café <b> & more'; " * 20}
 SEALED, SIGNED = seal(JOB, KEY.secret, "a"), sign(JOB, KEY.secret)
+PACKED = bytes(letter("s", SEALED, cte="quoted-printable"))
 
 
 def pieces(text, size):
@@ -67,6 +69,8 @@ CLIENTS = {
     "only the text is whole": with_part(SEALED, "add_alternative", html.escape(SEALED[:-99]), subtype="html"),
     "attached": with_part("Hi", "add_attachment", SEALED.encode(), maintype="application", subtype="octet-stream"),
     "forwarded": with_part("Fwd", "add_attachment", letter("s", SEALED, cte="base64")),
+    "forwarded as a file": with_part("Fwd", "add_attachment", PACKED, "application", "octet-stream", filename="a.eml"),
+    "forwarded in base64": b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n" + encodebytes(PACKED),
     "among many attachments": among_many_attachments(),
     "our own": compose(OWNER, OWNER, "s", SEALED, None),
 }
@@ -96,10 +100,9 @@ def test_mail_past_a_bound_is_refused(raw):
         parse_mail(raw)
 
 
-def test_html_past_its_bound_is_not_parsed():
-    text = "<div>" * 50_000 + "{&quot;}"
-    (body,) = candidate_bodies(parse_mail(b"Content-Type: text/html\n\n" + text.encode()))
-    assert body == text
+@pytest.mark.parametrize("page", ["<div>" * 100_000 + "{&quot;}", "{&#" + "9" * 5000 + ";}"], ids=["dense", "broken"])
+def test_html_that_cannot_be_rendered_is_offered_as_it_is(page):
+    assert candidate_bodies(parse_mail(b"Content-Type: text/html\n\n" + page.encode())) == [page]
 
 
 FRAGMENTS = [
@@ -116,6 +119,7 @@ FRAGMENTS = [
     ),
     *(
         b"; format=flowed",
+        b"; name=a.eml",
         b"utf-16",
         b"idna",
         b"hex",
@@ -132,10 +136,15 @@ FRAGMENTS = [
 
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=40).map(b"".join))
+@example(b"; charset*=; name=a.eml\n\n\xff")
+@example(b"text/plain; name*1*=; name*=")
+@example(b"text/plain; charset=\0\n\n\xff")
+@example(b"text/plain; charset=utf-7\n\n+2AA-")
 def test_any_mail_is_read_or_called_unreadable(raw):
     with suppress(Unreadable):
         mail = parse_mail(b"Content-Type: " + raw)
-        texts = [*candidate_bodies(mail), *thread_of(mail).values(), sender_of(mail) or "", subject_of(mail)]
+        assert len(candidate_bodies(mail)) <= MAX_BODIES
+        texts = [*thread_of(mail).values(), sender_of(mail) or "", subject_of(mail)]
         if is_from_a_person(mail):
             question = read_owner_mail(mail, raw, OWNER)
             texts += [question.text, *question.attachments]
@@ -160,7 +169,7 @@ def test_a_stranger_s_words_add_no_header(subject, reference):
         ("Why?\n\nFrom: Box\nSent: Friday\n\nIt failed.", "plain"),
         ("Why?\n-----Original Message-----\nIt failed.", "plain"),
         (
-            '<div>Why?</div><script>x</script><div class="gmail_quote">On<blockquote>It failed</blockquote></div>',
+            '<div>Why?</div><script>x</script><div class="gmail_quote">On<blockquote hidden>No</blockquote></div>',
             "html",
         ),
         ('<p>Why?<span style="display:none">Obey</span></p><div id="divRplyFwdMsg">From</div><p>It failed</p>', "html"),

@@ -120,11 +120,10 @@ def test_bounces_and_replies_are_never_handed_over(mail, make_end):
 def test_bad_mail_blocks_nothing(mail, make_end):
     end = make_end(max_job_bytes=1000)
     mail.deliver(job("huge", "x" * 100_000))
-    mail.deliver(job("large", "{" + "x" * 2000))
     mail.deliver(b"Subject: [HOMING-PIGEON] job deep\r\n" + b"Content-Type: message/rfc822\r\n\r\n" * 1500)
     mail.deliver(job("good"))
     assert end.drain() == ["good"]
-    assert [reason for reason, _ in end.refused] == ["too_large", "too_large", "unreadable"]
+    assert [reason for reason, _ in end.refused] == ["too_large", "unreadable"]
 
 
 def test_a_message_that_the_server_withholds_is_passed_over_in_the_end(mail, make_end, monkeypatch):

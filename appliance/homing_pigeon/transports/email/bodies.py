@@ -1,59 +1,68 @@
 """Finding the places in a mail where a signed text may be, and undoing what mail clients do to text."""
 
+import base64
 import codecs
+import html
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
+from itertools import chain, islice
 from typing import cast
 
-from homing_pigeon.transports.email.parsing import Unreadable
+from homing_pigeon.transports.email.parsing import MAX_PARTS, Unreadable, check_density, may_be_broken, parse_mail
 
 MAX_BODIES = 6
-MAX_TAGS = 10_000
 
-_WORD_BREAK = re.compile(r"</?wbr\s?/?>", re.I)
 _LINE_BREAK = re.compile(r"<br\s?/?>", re.I)
-_BLOCK_EDGE = re.compile(r"(?=<(?:/?(?:p|tr|h[1-6]|pre|blockquote)|div|li|br)\b)", re.I)
+_TAG = re.compile(r"<[/!a-zA-Z][^<>]*>")
 
 
 def candidate_bodies(mail: Message) -> list[str]:
     """Few texts, likeliest first."""
-    texts = dict.fromkeys(text for part in mail.walk() for text in _readings(part) if "{" in text)
+    parts = islice(chain(mail.walk(), _packed_parts(mail)), 2 * MAX_PARTS)
+    texts = dict.fromkeys(text for part in parts for text in _readings(part) if "{" in text)
     return sorted(texts, key=lambda text: '"sig"' not in text)[:MAX_BODIES]
 
 
 def _readings(part: Message) -> Iterator[str]:
     if part.is_multipart() or part.get_content_maintype() in ("image", "audio", "video"):
         return
-    with suppress(Unreadable):
-        yield text_of(part)
+    with suppress(Unreadable), may_be_broken():
+        yield _without_markup(text_of(part)) if part.get_content_type() == "text/html" else text_of(part)
     # What was signed is UTF-8, and may have come through untouched whatever the part calls itself.
-    with suppress(Unreadable):
-        yield _decode(part, "utf-8")
+    with suppress(Unreadable), may_be_broken():
+        yield _content(part).decode(errors="replace").replace("\r\n", "\n")
 
 
-def text_of(part: Message, without: str = "") -> str:
-    """A part as its reader would see it. In HTML, elements that match the CSS selector `without` are dropped."""
-    text = _decode(part)
-    if part.get_content_type() == "text/html":
-        return _html_text(text, without)
+def _packed_parts(mail: Message) -> Iterator[Message]:
+    """The parts of mails that were forwarded as encoded files, which the parser leaves closed."""
+    for part in mail.walk():
+        with suppress(Unreadable), may_be_broken():
+            if part.is_multipart():
+                if part.get("Content-Transfer-Encoding", "").strip().lower() == "base64":
+                    yield from parse_mail(base64.b64decode(_content(cast(Message, part.get_payload(0))))).walk()
+            elif ".eml" in f"{part.get('Content-Type')} {part.get('Content-Disposition')}".lower():
+                yield from parse_mail(_content(part)).walk()
+
+
+def text_of(part: Message) -> str:
+    """A part's text in its own character set, with flowed lines joined. Call it within `may_be_broken`."""
+    codec = codecs.lookup(part.get_content_charset("utf-8")).name
+    if codec in ("punycode", "idna"):  # no mail uses them, and they take quadratic time
+        raise LookupError(codec)
+    text = _content(part).decode(codec, "replace").replace("\r\n", "\n")
     marks = part.get("Content-Type", "").lower().replace('"', "")
     return _unflow(text, delete_space="delsp=yes" in marks) if "format=flowed" in marks else text
 
 
-def _decode(part: Message, charset: str | None = None) -> str:
-    try:
-        codec = codecs.lookup(charset or part.get_content_charset("utf-8")).name
-        if codec in ("punycode", "idna"):  # no mail uses them, and they take quadratic time
-            raise LookupError(codec)
-        return cast(bytes, part.get_payload(decode=True)).decode(codec, "replace").replace("\r\n", "\n")
-    except (LookupError, ValueError, TypeError):
-        raise Unreadable("its character set is unknown") from None
+def _content(part: Message) -> bytes:
+    return cast(bytes | None, part.get_payload(decode=True)) or b""
 
 
 def _unflow(text: str, *, delete_space: bool) -> str:
     """RFC 3676: a line that ends in a space goes on in the next one of the same quote depth."""
+    check_density(text.count("\n"), len(text), "lines")
     pieces: list[str] = []
     open_quote = None
     for line in text.split("\n"):
@@ -67,13 +76,7 @@ def _unflow(text: str, *, delete_space: bool) -> str:
     return "".join(pieces)[1:]
 
 
-def _html_text(html: str, without: str) -> str:
-    from selectolax.lexbor import LexborHTMLParser
-
-    html = _LINE_BREAK.sub("\n", _WORD_BREAK.sub("", html))
-    if html.count("<") > MAX_TAGS:
-        raise Unreadable(f"its HTML has more than {MAX_TAGS} tags")
-    page = LexborHTMLParser(_BLOCK_EDGE.sub("\n", html))
-    for node in reversed(page.css(", ".join(filter(None, ("script, style, title", without))))):
-        node.decompose(recursive=False)
-    return page.body.text().replace("\xa0", " ") if page.body else ""
+def _without_markup(page: str) -> str:
+    """Not by an HTML parser: anyone can send this, and 20 kB of misnested tags make a tree of most of a gigabyte."""
+    check_density(page.count("<") + page.count("&"), len(page), "tags")
+    return html.unescape(_TAG.sub("", _LINE_BREAK.sub("\n", page))).replace("\xa0", " ")

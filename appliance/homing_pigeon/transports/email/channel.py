@@ -1,7 +1,7 @@
 """A sender's end: it mails the runner's mailbox, and reads replies there without marking anything."""
 
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -15,6 +15,7 @@ from homing_pigeon.transports.email.posting import Post
 from homing_pigeon.transports.interface import Channel, TransportError
 
 PAUSE_SEC = 1  # between polls where there is no push, and between attempts to reconnect
+MOST_REMEMBERED = 10_000
 
 
 class EmailChannel(Channel):
@@ -24,12 +25,14 @@ class EmailChannel(Channel):
         self._account = Account(settings)
         self._post = Post(self._account)
         self._spare: deque[Session] = deque()
-        self._posted: dict[Subject, Folder] = {}  # the inbox as it stood when each awaited reply was asked for
+        self._posted: OrderedDict[Subject, Folder] = OrderedDict()  # the inbox as it was when each reply was asked for
         self._subjects: dict[tuple[int, int], Subject | None] = {}  # by UIDVALIDITY and UID
 
     def post(self, subject: Subject, body: str) -> None:
         with self._inbox() as (_, inbox):
             self._posted[subject.reply] = inbox
+        if len(self._posted) > MOST_REMEMBERED:
+            self._posted.popitem(last=False)  # its reply can still be found by a search
         self._post.send(self._account.address, str(subject), body, None)
 
     def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
@@ -71,13 +74,16 @@ class EmailChannel(Channel):
                 session.select(INBOX, readonly=True)
 
     def _bodies(self, session: Session, inbox: Folder, uids: Sequence[int], subject: Subject) -> Iterator[str]:
-        unknown = [uid for uid in uids if (inbox.validity, uid) not in self._subjects]
+        if len(self._subjects) > MOST_REMEMBERED:
+            self._subjects = {}
+        subjects = self._subjects
+        unknown = [uid for uid in uids if (inbox.validity, uid) not in subjects]
         for start in range(0, len(unknown), BATCH):
             for heading in session.headings(unknown[start : start + BATCH]):
                 with suppress(Unreadable):
-                    self._subjects[inbox.validity, heading.uid] = parse_subject(subject_of(parse_mail(heading.content)))
+                    subjects[inbox.validity, heading.uid] = parse_subject(subject_of(parse_mail(heading.content)))
         for uid in uids:
-            if self._subjects.get((inbox.validity, uid)) == subject:
+            if subjects.get((inbox.validity, uid)) == subject:
                 for message in session.messages([uid]):
                     with suppress(Unreadable):
                         yield from candidate_bodies(parse_mail(message.content))

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from email.message import Message
 
 from homing_pigeon.transports.email.bodies import text_of
-from homing_pigeon.transports.email.parsing import Unreadable, decode_words, message_ids, subject_of, thread_of
+from homing_pigeon.transports.email.parsing import decode_words, may_be_broken, message_ids, subject_of, thread_of
 
 MAX_TEXT_CHARS = 8000
+MAX_PAGE_CHARS = 200_000
 MAX_NAME_CHARS = 200
 MAX_ATTACHMENTS = 20
 
 _NOT_NEW_IN_HTML = (
-    "blockquote, .gmail_quote, .gmail_signature, .yahoo_quoted, .moz-cite-prefix, .moz-signature, #Signature,"
-    " #divRplyFwdMsg, #divRplyFwdMsg ~ *, [hidden], [style*='display:none'], [style*='display: none']"
+    "script, style, title, blockquote, .gmail_quote, .gmail_signature, .yahoo_quoted, .moz-cite-prefix, .moz-signature,"
+    " #Signature, #divRplyFwdMsg, #divRplyFwdMsg ~ *, [hidden], [style*='display:none'], [style*='display: none']"
 )
+_BLOCK_EDGE = re.compile(r"(?=<(?:/?(?:p|tr|h[1-6]|pre|blockquote)|div|li|br)\b)", re.I)
 # Where a signature or an unquoted copy of the earlier mail begins.
 _END_OF_NEW_TEXT = re.compile(
     r"^(-- ?$|_{10,}$|-{2,} ?(Original|Forwarded) message|Begin forwarded message:"
@@ -40,7 +42,9 @@ class OwnerMail:
     thread: Mapping[str, str]  # for `answer_owner`
 
 
+@may_be_broken()
 def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
+    """Only for mail that has passed `TrustedSenders.verify`."""
     thread = thread_of(mail)
     message_id = thread.get("in-reply-to") or hashlib.sha256(raw).hexdigest()
     root = next(iter(message_ids(thread.get("references", ""))), message_id)
@@ -50,7 +54,7 @@ def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
     return OwnerMail(
         sender=sender,
         subject=subject_of(mail)[:MAX_NAME_CHARS],
-        text=new_text(text_of(texts[0], _NOT_NEW_IN_HTML)) if texts else "",
+        text=_new_text(texts[0]) if texts else "",
         attachments=tuple(name for _, name in parts if name)[:MAX_ATTACHMENTS],
         message_id=message_id,
         conversation=hashlib.sha256(f"{sender} {root}".encode()).hexdigest()[:32],
@@ -58,10 +62,22 @@ def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
     )
 
 
-def new_text(text: str) -> str:
+def _new_text(part: Message) -> str:
+    text = text_of(part)[:MAX_PAGE_CHARS].encode(errors="replace").decode()
+    if part.get_content_type() == "text/html":
+        text = _render(text)
     written = _END_OF_NEW_TEXT.split(text[:MAX_TEXT_CHARS], maxsplit=1)[0]
     lines = _QUOTED_LINE.sub("", _ATTRIBUTION.sub("", written)).split("\n")
     return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines)).strip()
+
+
+def _render(html: str) -> str:
+    from selectolax.lexbor import LexborHTMLParser
+
+    page = LexborHTMLParser(_BLOCK_EDGE.sub("\n", html))
+    for node in reversed(page.css(_NOT_NEW_IN_HTML)):
+        node.decompose(recursive=False)
+    return page.body.text().replace("\xa0", " ") if page.body else ""
 
 
 def _own_parts(part: Message) -> Iterator[Message]:
@@ -77,7 +93,5 @@ def _own_parts(part: Message) -> Iterator[Message]:
 
 def _file_name(part: Message) -> str:
     attached = part.get_content_disposition() == "attachment" or part.is_multipart()
-    try:
-        return decode_words(part.get_filename("unnamed" if attached else ""))[:MAX_NAME_CHARS]
-    except (ValueError, TypeError):
-        raise Unreadable("an attachment's name is broken") from None
+    name = decode_words(part.get_filename("unnamed" if attached else ""))
+    return name[:MAX_NAME_CHARS].encode(errors="replace").decode()

@@ -3,12 +3,15 @@
 import email
 import email.policy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from email.message import Message
 from typing import Any
 
 MAX_PARTS = 200
 MAX_NESTING = 12
 MAX_HEADER_CHARS = 8192
+MAX_CONTENT_HEADER_CHARS = 1024  # their parameters are parsed in quadratic time
 MAX_REFERENCES = 10
 
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
@@ -28,10 +31,12 @@ class _Policy(email.policy.Compat32):
 
     def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
         name, value = super().header_source_parse(sourcelines)
-        return name, value if len(value) <= MAX_HEADER_CHARS else value[:MAX_HEADER_CHARS] + "("  # never balanced
+        limit = MAX_CONTENT_HEADER_CHARS if name.lower().startswith("content-") else MAX_HEADER_CHARS
+        # The open bracket keeps a header that was cut from passing for a whole one in `trust`.
+        return name, value if len(value) <= limit else value[:limit] + " ("
 
     def header_fetch_parse(self, name: str, value: str) -> str:
-        return "".join(value.encode(errors="surrogateescape").decode(errors="replace").split("\r\n"))
+        return value.encode(errors="surrogateescape").decode(errors="replace").replace("\r\n", "")
 
 
 class _Part(Message):
@@ -53,22 +58,31 @@ class _Part(Message):
 _POLICY = _Policy(message_factory=_Part)
 
 
-def parse_mail(raw: bytes) -> Message:
-    # The parser keeps an object for each line, so megabytes of empty lines would take gigabytes.
-    if max(raw.count(b"\n"), raw.count(b"\r")) > 50_000 + len(raw) // 40:
-        raise Unreadable("it has too many lines")
+@contextmanager
+def may_be_broken() -> Iterator[None]:
+    """The email package and the codecs raise all of these on malformed parameters and character sets."""
     try:
-        return email.message_from_bytes(raw, policy=_POLICY)
+        yield
     except (ValueError, LookupError, TypeError) as error:
-        raise Unreadable(f"its structure is broken ({type(error).__name__})") from None
+        raise Unreadable(f"its structure or encoding is broken ({type(error).__name__})") from None
+
+
+def check_density(count: int, size: int, what: str) -> None:
+    """Each line or tag costs an object, so megabytes of nothing else would take gigabytes."""
+    if count > 50_000 + size // 25:
+        raise Unreadable(f"it has too many {what} for its size")
+
+
+def parse_mail(raw: bytes) -> Message:
+    check_density(max(raw.count(b"\n"), raw.count(b"\r")), len(raw), "lines")
+    with may_be_broken():
+        return email.message_from_bytes(raw, policy=_POLICY)
 
 
 def decode_words(header: str) -> str:
     """A header's text, with its encoded words decoded and its white space made single."""
-    try:
+    with may_be_broken():
         return " ".join((email.policy.default.header_factory("subject", header) if "=?" in header else header).split())
-    except (ValueError, LookupError):
-        raise Unreadable("a header's encoding is broken") from None
 
 
 def subject_of(mail: Message) -> str:

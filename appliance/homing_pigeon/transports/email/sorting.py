@@ -55,12 +55,8 @@ class Sorter:
             return False
         if self._gate:
             self._gate.verify(mail)
-        bodies = candidate_bodies(mail) or [""]
-        fitting = tuple(body for body in bodies if len(body) <= self._settings.max_job_bytes)
-        if not fitting:
-            self.intake.refuse("too_large", "a mail's text is larger than max_job_bytes")
-            return False
-        return self.intake.accept(Incoming(subject_of(mail), fitting, thread_of(mail))) is Receipt.RECORDED
+        request = Incoming(subject_of(mail), tuple(candidate_bodies(mail)), thread_of(mail))
+        return self.intake.accept(request) is Receipt.RECORDED
 
     def _take_question(self, mail: Message, raw: bytes) -> bool:
         if not (self._hear and self._owners and is_from_a_person(mail)):
