@@ -8,6 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from homing_pigeon import __version__
+
 CHECKOUT = Path(__file__).parents[2]
 BASE = "localhost/pigeon-test-base:bookworm"
 APPLIANCE = "localhost/pigeon-test-appliance:latest"
@@ -86,5 +88,5 @@ def appliance_image():
     """The Containerfile, built as `make image` builds it. podman's cache redoes only what a change touches."""
     flags = build_flags()
     with building("appliance"):
-        podman("build", *flags, "--format=docker", "--tag", APPLIANCE, CHECKOUT)
+        podman("build", *flags, "--format=docker", f"--build-arg=VERSION={__version__}", "--tag", APPLIANCE, CHECKOUT)
     return APPLIANCE

@@ -14,6 +14,7 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
+from homing_pigeon import __version__
 from homing_pigeon.config.file import write_config
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
@@ -88,15 +89,15 @@ class Appliance:
 
 
 @pytest.fixture(scope="module")
-def server():
+def dovecot():
     with MailServer() as server:
         yield server
 
 
 @pytest.fixture
-def mail(server, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", str(server.ca_file))
-    return server.fresh_mailbox()
+def mail(dovecot, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(dovecot.ca_file))
+    return dovecot.fresh_mailbox()
 
 
 @pytest.fixture
@@ -151,11 +152,12 @@ def test_it_stops_cleanly_and_no_restart_on_the_same_volume_repeats_a_job(box):
     assert box.client.wait(last, timeout=30).members["stdout"] == "done\n"
 
 
-def test_it_serves_200_jobs_in_200_mb(box):
+def test_it_serves_200_jobs_in_200_mb_and_outlives_one_that_wants_more(box):
     box.start("--memory=200m", "--memory-swap=200m")
     jobs = [box.client.submit(f"echo {number}") for number in range(200)]
     results = [box.client.wait(job, timeout=300).members for job in jobs]
     assert [result["stdout"] for result in results] == [f"{number}\n" for number in range(200)]
+    assert box.run("b'x' * 400_000_000", interpreter=["python3"])["signal"] == 9
     assert total(box.metrics, "pigeon_jobs_total", outcome="ok") == 200  # which a restart would have reset
     assert box.is_healthy()
 
@@ -187,6 +189,14 @@ def test_a_mounted_config_is_laid_over_the_hosted_profile(tmp_path):
         assert words in text
 
 
+def test_init_fills_a_config_volume_that_a_runner_then_uses(box):
+    volume = f"--volume={box.name}-state:/etc/pigeon"
+    start = (*ONCE, volume, *shlex.split(UNMASK), appliance_image(), "pigeon")
+    podman(*start, "init", "--transport=file")
+    podman(*start, "run", "--once")
+    assert "shared_secret: config file" in podman(*start, "posture").stdout
+
+
 def test_started_as_root_it_takes_over_the_volume_and_drops_root(tmp_path):
     (tmp_path / "lost+found").mkdir()
     report = "id -u; id -G; grep CapEff /proc/self/status; touch /var/lib/pigeon/lost+found/mine"
@@ -194,9 +204,14 @@ def test_started_as_root_it_takes_over_the_volume_and_drops_root(tmp_path):
     assert done.stdout.split() == ["10001", "10001", "CapEff:", "0" * 16]
 
 
+def test_root_that_cannot_be_dropped_runs_nothing():
+    done = podman(*ONCE, "--user=0", "--cap-drop=all", appliance_image(), "echo", "ran", check=False)
+    assert (done.returncode, done.stdout, "without --user" in done.stderr) == (77, "", True)
+
+
 def test_it_has_labels_and_bytecode_and_nothing_that_it_should_not():
     labels = json.loads(podman("image", "inspect", appliance_image()).stdout)[0]["Labels"]
-    assert labels["org.opencontainers.image.title"] == "Homing Pigeon"
+    assert labels["org.opencontainers.image.version"] == __version__
     unwanted = """
         for program in cc gcc make ssh pigeon-deploy; do command -v $program; done
         find /usr /opt -perm /6000 -type f -o -name 'pigeon?deploy' -o -name pyinfra -o -name hatchling

@@ -24,6 +24,11 @@ log = logging.getLogger(__name__)
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1800, 7200, 86_400)
 _SEVERITIES = get_args(get_args(Severity)[0])
+_REFUSALS = (
+    *get_args(Silence),
+    *("untrusted_sender", "unreadable", "invalid", "cleartext", "audience", "policy"),
+    *("paused", "quota", "rate_limit", "replay", "reused_id"),
+)
 _CORRECT = {True: "true", False: "false", None: "unscored"}
 _OPEN_JOBS = "SELECT count(*) FROM jobs WHERE state != 'finished' AND state"  # so worded, it uses the partial index
 
@@ -119,9 +124,7 @@ def _count_oracle(registry: CollectorRegistry, bus: events.Events) -> None:
 
 
 def _count_guards(registry: CollectorRegistry, bus: events.Events, transports: list[str]) -> None:
-    refused = _counter(
-        registry, "messages_refused", "Messages turned away.", transport=transports, reason=get_args(Silence)
-    )
+    refused = _counter(registry, "messages_refused", "Messages turned away.", transport=transports, reason=_REFUSALS)
     remediations = _counter(
         registry,
         "remediations",
