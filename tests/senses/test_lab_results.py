@@ -1,35 +1,20 @@
 import json
 import logging
-import queue
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from homing_pigeon.senses.installing import EXAMPLES
 from tests.support.boxes import wait_for
+from tests.support.owner import Webhook
 from tests.support.senses import SECRETS
 
 THRESHOLDS = {"loss": {"max": 0.5}, "accuracy": {"min": 0.9}}
 
 
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.pages.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        self.send_response(200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def webhook():
-    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.pages = queue.Queue()
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with Webhook() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -51,7 +36,7 @@ def start_lab(make_watch, results, caplog):
 
 
 def test_a_dropped_result_becomes_a_brief_and_a_page(make_runner, results, webhook):
-    paging = {"enabled": True, "urls": [f"json://127.0.0.1:{webhook.server_port}"]}
+    paging = {"enabled": True, "urls": [webhook.url]}
     runner = make_runner(start=False, oracle_mode="deterministic", dri=paging)
     added = runner.owner("extension", "add", "lab-results")
     assert added.returncode == 0, added.stderr
@@ -63,7 +48,7 @@ def test_a_dropped_result_becomes_a_brief_and_a_page(make_runner, results, webho
 
     (results / "run-7.json").write_text(json.dumps({"metrics": {"loss": 0.83, "accuracy": 0.95}}))
 
-    assert "run-7: loss is 0.83 (max 0.5)" in webhook.pages.get(timeout=60)["message"]
+    assert "run-7: loss is 0.83 (max 0.5)" in wait_for(lambda: webhook.pages, "the page", 60)[0]
     (brief,) = json.loads(runner.owner("briefs", "--json").stdout)
     assert "outside the owner's limits" in brief["text"]
     alerts = json.loads(runner.owner("alerts", "--json").stdout)
