@@ -1,5 +1,6 @@
 """Entry point of `pigeon-deploy`."""
 
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -19,6 +20,7 @@ def main() -> None:
 
     from pigeon_deploy.cli import run
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too ends by saying what bills
     run()
 
 

@@ -31,8 +31,10 @@ def gather(stored: Config, file: Path | None, flags: Mapping[str, object]) -> Co
     _ask_for_mailbox(config)
     config = fit(config)
     settings = parse_settings(config)
-    if "email" not in settings.transports or settings.approval == "all":
-        raise ConfigError("A deploy ends by mailing a job. Put email in `transports`, and leave out `approval: all`.")
+    if "email" not in settings.transports or settings.approval == "always":
+        raise ConfigError(
+            "A deploy ends by mailing a job. Put email in `transports`, and leave out `approval: always`."
+        )
     return config
 
 

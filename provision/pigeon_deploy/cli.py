@@ -157,7 +157,7 @@ def rotate_secret(name: flags.Name = None, yes: flags.Yes = False) -> None:
     """Give the box a new signing secret. The old one stops working."""
     target = _existing(name)
     if not yes:
-        console.confirm("Every assistant that has the old secret will be locked out. Go ahead?")
+        console.confirm("The old secret will stop working, and the new one will not see its workspaces. Go ahead?")
     with target.record.locked():
         lifecycle.rotate_secret(target)
     console.say(f"The new secret is in {target.record.config_file}")

@@ -118,7 +118,7 @@ def _switch(target: Target, image: Image, config: Config) -> None:
         console.say(str(failure), err=True)
         raise _roll_back(target) from failure
     except KeyboardInterrupt:
-        console.say("\nThe change is half done. Run the same command again to finish it.", err=True)
+        console.say("\nStopped halfway. Run the same command again to finish.", err=True)
         raise
     write_config(record.config_file, config)
     record.image = deployed

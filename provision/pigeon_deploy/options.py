@@ -81,7 +81,7 @@ class ServerFlags:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Shows typer the fields of each dataclass parameter as flags, and hands `command` the dataclass."""
     own = inspect.signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
     flat = [each for each in own if each.name not in groups]
     flat += [each for group in groups.values() for each in inspect.signature(group).parameters.values()]
 

@@ -1,5 +1,6 @@
 """Signed releases. The signature covers `release.json`, and that file holds the digest of every image."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -21,6 +22,7 @@ WORKFLOW = ".github/workflows/release.yml"
 MANIFEST = "release.json"
 BUNDLE = "release.sigstore.json"
 MAX_MANIFEST_BYTES = 1 << 20
+KEPT_IMAGES = 3
 
 
 class Source(BaseModel):
@@ -93,6 +95,8 @@ class Release:
                     f"{fresh.name} is not verified: its digest is {digest}, "
                     f"but the signed release says {published.archive_sha256}."
                 )
+            for old in sorted(cache.glob("*.image"), key=os.path.getmtime)[:-KEPT_IMAGES]:
+                old.unlink(missing_ok=True)
             return fresh.replace(kept)
 
 

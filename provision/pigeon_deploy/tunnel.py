@@ -32,11 +32,11 @@ class Tunnel(socketserver.ThreadingTCPServer):
     def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
         if self._relays.acquire(blocking=False):
             try:
-                self._report(self._relay(request))
+                self._report(self._relay(request.fileno()))
             finally:
                 self._relays.release()
 
-    def _relay(self, connection: socket.socket) -> str | None:
+    def _relay(self, connection: int) -> str | None:
         # A file and not a pipe, which ssh's shared login would hold open after the relay has ended.
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             try:

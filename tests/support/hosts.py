@@ -43,7 +43,11 @@ class SystemdHost:
     def __enter__(self):
         self._id = podman(
             *("run", "--detach", "--systemd=false", "--cgroupns=private", "--tmpfs=/run", "--tmpfs=/run/lock"),
-            *("--network=slirp4netns", f"--publish=127.0.0.1:{self.port}:22", "--cap-add=NET_ADMIN,SYS_ADMIN"),
+            *(
+                "--network=slirp4netns",
+                f"--publish=127.0.0.1:{self.port}:22",
+                "--cap-add=NET_ADMIN,SYS_ADMIN,SYS_PTRACE",
+            ),
             *(
                 "--volume=/var/lib/containers",
                 f"--volume={podman_env()['CONTAINERS_CONF']}:/etc/containers/containers.conf:ro",
@@ -78,11 +82,16 @@ class SystemdHost:
         self._forwarder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._forwarder.stdout.readline() == b"ready\n"
 
+    def drop_logins(self, user):
+        theirs = f"find /proc -maxdepth 1 -user {user} -printf '%f '"
+        self.run(f"for process in $({theirs}); do kill -9 $process || true; done")
+
     def footprint(self):
         """Every file that a deploy might leave, and what podman, systemd and the firewall hold."""
         return self.run(
             "find /etc /var/lib /var/tmp /tmp /home /opt /usr/local -xdev -not -path '/var/lib/containers/*' "
-            "-not -path '/var/lib/systemd/*' -not -path '/etc/cni*' -not -name 'systemd-private-*' | sort\n"
+            "-not -path '/var/lib/systemd/*' -not -path '/etc/cni*' -not -name 'systemd-private-*' "
+            "-not -path '/var/lib/pigeon-appliance/state/*' | sort\n"
             "podman images --all --quiet; podman ps --all --quiet; podman volume ls --quiet\n"
             "systemctl list-units --all --plain --no-legend 'pigeon*'; nft list ruleset"
         ).splitlines()

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from homing_pigeon.errors import PigeonError, Unavailable
 from pigeon_deploy import console, programs
@@ -124,7 +123,7 @@ class Fly(Target):
         if volume:
             self.wishes.refuse_move(region=volume["region"])
         if machine:
-            resized = self.wishes.memory_mb not in (None, machine["config"]["guest"]["memory_mb"])
+            resized = self.wishes.memory_mb not in (None, _memory_mb(machine))
             plan = [f"{self.wishes.memory_mb} MB of memory"] if resized else []
             return Survey("amd64", _metadata(machine).get("pigeon-version"), plan)
         self._region = volume["region"] if volume else self._choose_region()
@@ -176,12 +175,12 @@ class Fly(Target):
         if not volume:
             raise Unavailable("The volume is gone. Run `pigeon-deploy fly` again.")
         reference = image.reference or self._push(image, machine)
-        memory = self.wishes.memory_mb or (machine["config"]["guest"]["memory_mb"] if machine else MEMORY_MB)
+        memory = self.wishes.memory_mb or _memory_mb(machine)
         wanted, environment = machine_config(reference, volume["id"], memory), as_environment(config)
         stamp = hashlib.sha256(json.dumps([wanted, environment], sort_keys=True).encode()).hexdigest()[:16]
         labels = {LABEL: self.record.name, "pigeon-version": image.version, "pigeon-image": image.id}
         wanted["metadata"] = labels | {"pigeon-stamp": stamp}
-        if not machine or _metadata(machine) != wanted["metadata"] or machine["config"]["image"] != reference:
+        if not (machine and _runs(machine, wanted)):
             machine = self._launch(machine, wanted, environment, volume["region"])
         self._await_health(machine, reference)
         return image.model_copy(update={"reference": reference})
@@ -230,11 +229,11 @@ class Fly(Target):
 
     def _await_health(self, machine: Json, reference: str) -> None:
         path = self._path(machine)
-        if machine["state"] == "stopped":
-            self._api.post(f"{path}/start", None)
         with suppress(Refused):  # a wait that times out is no verdict: the health check gives that
+            if machine["state"] == "stopped":
+                self._api.post(f"{path}/start", None)
             self._api.get(f"{path}/wait", state="started", instance_id=machine["instance_id"])
-        if (running := self._api.get(path)["image_ref"]["digest"]) != reference.partition("@")[2]:
+        if (running := self._api.get(path).get("image_ref", {}).get("digest")) != reference.partition("@")[2]:
             raise Unhealthy(f"Fly runs the image {running}, not {reference}.")
         if not poll(lambda: self._check(machine).ok, tries=45):
             raise Unhealthy(f"The runner did not become healthy: {self._check(machine).report}")
@@ -281,5 +280,18 @@ class Fly(Target):
         return [programs.locate("fly"), "ssh", "console", "--quiet", "--app", self._app, "--command", relay]
 
 
-def _metadata(machine: Json) -> dict[str, Any]:
-    return dict((machine.get("config") or machine.get("incomplete_config") or {}).get("metadata") or {})
+def _config(machine: Json) -> Json:
+    return dict(machine.get("config") or machine.get("incomplete_config") or {})  # the second, if its host is down
+
+
+def _metadata(machine: Json) -> Json:
+    return dict(_config(machine).get("metadata") or {})
+
+
+def _memory_mb(machine: Json | None) -> int:
+    return int(_config(machine or {}).get("guest", {}).get("memory_mb", MEMORY_MB))
+
+
+def _runs(machine: Json, wanted: Json) -> bool:
+    same = _config(machine).get("image") == wanted["image"] and wanted["metadata"].items() <= _metadata(machine).items()
+    return bool(same and machine["state"] != "failed")

@@ -5,7 +5,7 @@ from pyinfra.facts.server import Command
 
 from homing_pigeon.errors import PigeonError
 from pigeon_deploy.recipes.layout import FIREWALL_UNIT_FILE, SSHD_FILE
-from pigeon_deploy.recipes.operations import install_missing, template, unless, written
+from pigeon_deploy.recipes.operations import after, install_missing, template, unless, written
 
 FIREWALL = "pigeon-firewall.service"
 RULES_FILE = "/etc/pigeon-firewall.nft"
@@ -19,20 +19,20 @@ def harden() -> None:
     if host.data.get("ssh_password"):
         raise PigeonError(f"You log in to {host.name} with a password, so key-only login would lock you out.")
     install_missing({"nft": "nftables", "unattended-upgrade": "unattended-upgrades"})
-    written(UPDATES_FILE, DAILY_UPDATES, name="Turn on unattended security updates")
+    written("Turn on unattended security updates", UPDATES_FILE, DAILY_UPDATES)
 
-    rules = written(RULES_FILE, template("firewall.nft", ssh_ports=_ssh_ports()), name="Write the firewall's rules")
-    written(FIREWALL_UNIT_FILE, template(FIREWALL, rules=RULES_FILE), name="Write the firewall's unit")
+    rules = written("Write the firewall's rules", RULES_FILE, template("firewall.nft", ssh_ports=_ssh_ports()))
+    written("Write the firewall's unit", FIREWALL_UNIT_FILE, template(FIREWALL, rules=RULES_FILE))
     start = f"systemctl daemon-reload && systemctl enable --quiet {FIREWALL} && systemctl restart {FIREWALL}"
-    unless("false", start, name="Apply the firewall's rules", _if=rules.did_change)
-    unless(f"systemctl is-enabled {FIREWALL} && nft list table inet pigeon", start, name="Start the firewall")
+    after("Apply the firewall's rules", rules, start)
+    unless("Start the firewall", f"systemctl is-enabled {FIREWALL} && nft list table inet pigeon", start)
 
-    keys_only = written(SSHD_FILE, KEYS_ONLY, name="Allow login by key only")
-    unless("false", f"sshd -t && {RELOAD_SSHD}", name="Reload sshd", _if=keys_only.did_change)
+    keys_only = written("Allow login by key only", SSHD_FILE, KEYS_ONLY)
+    after("Reload sshd", keys_only, f"sshd -t && {RELOAD_SSHD}")
     unless(
+        "Check that passwords are off",
         "sshd -T | grep -ix 'passwordauthentication no'",
         f"echo 'sshd still allows passwords: make sshd_config include {SSHD_FILE} first.'; exit 1",
-        name="Check that passwords are off",
     )
 
 
@@ -47,12 +47,12 @@ def _ssh_ports() -> str:
 
 def undo() -> None:
     unless(
+        "Remove the firewall",
         f"[ ! -e {FIREWALL_UNIT_FILE} ]",
         f"systemctl disable --now {FIREWALL} && rm {FIREWALL_UNIT_FILE} && systemctl daemon-reload",
-        name="Remove the firewall",
     )
     unless(
+        "Remove our sshd and update rules",
         f"[ ! -e {RULES_FILE} -a ! -e {UPDATES_FILE} -a ! -e {SSHD_FILE} ]",
         f"rm -f {RULES_FILE} {UPDATES_FILE} {SSHD_FILE} && {RELOAD_SSHD}",
-        name="Remove our sshd and update rules",
     )

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import get_args
 
-from pyinfra.api import Host
+from pyinfra.api.host import Host
 from pyinfra.facts.server import Command
 
 from homing_pigeon.errors import PigeonError

@@ -1,14 +1,15 @@
 """The pyinfra operations that the recipes add to pyinfra's own."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from importlib import resources
 from string import Template
 
-from pyinfra.api import StringCommand, operation
+from pyinfra.api.command import StringCommand
+from pyinfra.api.operation import OperationMeta, operation
 from pyinfra.context import host
 from pyinfra.facts.server import Command
-from pyinfra.operations import apt
+from pyinfra.operations import apt, server
 
 
 def template(file: str, **values: object) -> str:
@@ -20,20 +21,28 @@ def holds(condition: str) -> bool:
     return bool(host.get_fact(Command, f"if {{ {condition}; }} >/dev/null 2>&1; then echo yes; fi"))
 
 
-@operation()
-def unless(condition: str, command: str) -> Iterator[str]:
-    if not holds(condition):
-        yield command
+def unless(step: str, condition: str, command: str) -> OperationMeta:
+    return _unless(condition=condition, command=StringCommand(command), name=step)
 
 
-@operation()
-def written(path: str, text: str, *, mode: str = "644", owner: str = "0:0") -> Iterator[StringCommand]:
+def after(step: str, change: OperationMeta, command: str) -> None:
+    server.shell(commands=[command], name=step, _if=change.did_change)
+
+
+def written(step: str, path: str, text: str, *, mode: str = "644", owner: str = "0:0") -> OperationMeta:
     """Unlike `files.put`, this never lets the text rest in /tmp, or in a file that others can read."""
     digest = hashlib.sha256(text.encode()).hexdigest()
-    if not holds(f'[ "$(stat -c %a,%u:%g {path}),$(sha256sum <{path})" = "{mode},{owner},{digest}  -" ]'):
-        new = f"{path}~"  # apt, sshd, systemd and AppArmor all ignore such a name
-        finish = f"chown {owner} {new} && chmod {mode} {new} && sync {new} && mv {new} {path}"
-        yield StringCommand(f"umask 077 && cat >{new} && {finish}", _stdin=text)
+    is_current = f'[ "$(stat -c %a,%u:%g {path}),$(sha256sum <{path})" = "{mode},{owner},{digest}  -" ]'
+    new = f"{path}~"  # apt, sshd, systemd and AppArmor all ignore such a name
+    finish = f"chown {owner} {new} && chmod {mode} {new} && sync {new} && mv {new} {path}"
+    write = StringCommand(f"umask 077 && cat >{new} && {finish}", _stdin=text)
+    return _unless(condition=is_current, command=write, name=step)
+
+
+@operation()
+def _unless(condition: str, command: StringCommand) -> Generator[StringCommand, None, None]:
+    if not holds(condition):
+        yield command
 
 
 def install_missing(package_by_program: dict[str, str]) -> None:

@@ -8,9 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from paramiko import SSHException
-from pyinfra.api import Config, Host, Inventory, State, StringCommand
+from pyinfra.api.command import StringCommand
+from pyinfra.api.config import Config
 from pyinfra.api.exceptions import ConnectError, PyinfraError
+from pyinfra.api.host import Host
+from pyinfra.api.inventory import Inventory
 from pyinfra.api.operations import run_host_op
+from pyinfra.api.state import State
 from pyinfra.context import ctx_host, ctx_state
 
 from homing_pigeon.errors import PigeonError, Unavailable

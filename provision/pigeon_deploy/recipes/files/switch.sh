@@ -4,12 +4,14 @@ trap '' HUP PIPE
 cd $settings || exit 1
 exec 9<. && flock 9 || exit 1
 
+restarts() { systemctl show --value -p NRestarts $name; }
+
 start() {
     install -m 644 "$$1/$name.service" /etc/systemd/system/ && systemctl daemon-reload &&
         systemctl enable --quiet $name && systemctl restart $name || return 1
-    deadline=$$(($$(date +%s) + 120))
+    deadline=$$(($$(date +%s) + 120)) too_many=$$(($$(restarts) + 2))
     until report=$$(podman exec $name pigeon health 2>&1 9<&-); do
-        [ "$$(systemctl show --value -p NRestarts $name)" -lt 2 ] && [ "$$(date +%s)" -lt $$deadline ] || return 1
+        [ "$$(restarts)" -lt $$too_many ] && [ "$$(date +%s)" -lt $$deadline ] || return 1
         sleep 1
     done
 }
@@ -33,7 +35,7 @@ if start $new; then
 fi
 
 echo "The runner did not become healthy. $$report"
-journalctl --unit $name --since "@$$began" --output cat --no-pager --lines 25
+journalctl --unit $name --since "@$$began" --output cat --no-pager --lines 30 | grep .
 if [ -e good ] && ! [ good -ef $new ]; then
     if start good; then echo "The host went back to what it ran before."; else echo "Nor did the one before. $$report"; fi
 fi
