@@ -22,9 +22,11 @@ class Courier:
         self._box, self._name, self._transport, self._replies = box, name, transport, replies
         self._outbox = Outbox(box.db)
         self._waiting = replies.waiting[name]
+        self._sent: Parcel | None = None  # and not yet struck off, as on a full disk
 
     def work(self, stop: threading.Event) -> None:
         """Until `stop` is set and `wake` is called; it then sends what is due one last time."""
+        self._strike_off()
         self._outbox.hasten(self._name)
         while True:
             self._waiting.clear()
@@ -62,10 +64,16 @@ class Courier:
                 log.exception("%s: unexpected fault while sending", what)
             self._try_later(parcel, what, str(error))
         else:
-            self._outbox.remove(parcel)
+            self._sent = parcel
+            self._strike_off()
             log.info("%s sent by %s", what, self._name)
             if parcel.arrived_at is not None:
                 self._box.events.publish(ResultDelivered(self._name, max(0, time.time() - parcel.arrived_at)))
+
+    def _strike_off(self) -> None:
+        if self._sent:
+            self._outbox.remove(self._sent)
+            self._sent = None
 
     def _try_later(self, parcel: Parcel, what: str, error: str) -> None:
         settings, now = self._box.settings, time.time()

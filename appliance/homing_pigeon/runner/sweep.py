@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from homing_pigeon.box import Box
 from homing_pigeon.events import JobFinished
@@ -11,8 +12,10 @@ from homing_pigeon.execution.trees import remove_tree
 from homing_pigeon.execution.workspaces import list_workspaces
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
 from homing_pigeon.store.answered import Answered
+from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.horizon import Horizon
 from homing_pigeon.store.jobs import JobRecord, Ledger
+from homing_pigeon.store.marks import Marks
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +40,23 @@ class Sweeper:
         while True:
             self._crowded.clear()
             self._grown_bytes = 0
-            self.sweep(time.time())
+            self.sweep(self.believed_time())
             self._crowded.wait(_EVERY_SEC)
+
+    def believed_time(self) -> float:
+        """A clock that leaps ahead must hold for a day before anything is deleted on its word."""
+        marks, now = Marks(self._box.db, "sweep."), time.time()
+        believed, leapt_to = marks.get("clock", (now, None))
+        if now - believed <= DAY_SEC or (leapt_to is not None and now - leapt_to >= DAY_SEC):
+            believed, leapt_to = now, None
+        elif leapt_to is None or now < leapt_to:
+            days, leapt_to = (now - believed) / DAY_SEC, now
+            log.warning(
+                "the clock is %.0f days past the last sweep; nothing expires for a day, in case it is wrong", days
+            )
+        with suppress(StoreError):  # on a full disk, the sweep is what makes room
+            marks.set("clock", (believed, leapt_to))
+        return float(believed)
 
     def _note_growth(self, finished: JobFinished) -> None:
         record = self._ledger.find(finished.job_id)

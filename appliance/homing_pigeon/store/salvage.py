@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
 from homing_pigeon.store import horizon
-from homing_pigeon.store.database import FILE_NAME, Database
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.database import FILE_NAME, Database, StoreError
+
+_TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite%'"
+# SQLite keeps no checksums, so a row can be read whole and still be garbled.
+_JSON_COLUMNS = {"jobs": "origin", "requests": "text", "results": "text", "outbox": "origin", "marks": "value"}
 
 
 class Salvage(NamedTuple):
@@ -22,39 +25,37 @@ class Salvage(NamedTuple):
 
 def salvage(base_dir: Path) -> Salvage:
     """Call it while holding the runner's lock."""
-    newest = _newest_started(base_dir / horizon.FILE_NAME)
+    tally = _tally_or_worst_case(base_dir)
     aside = base_dir / f"damaged-{time.time_ns()}"
     aside.mkdir(mode=0o700)
     for path in base_dir.glob(f"{FILE_NAME}*"):
         path.rename(aside / path.name)
     with closing(Database(base_dir)) as db, closing(sqlite3.connect(aside / FILE_NAME)) as damaged, db.transaction():
-        tables = (
-            "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite%'"
-        )
-        for table in sorted((row["name"] for row in db.rows(tables)), key=lambda name: name != "jobs"):
-            columns = ", ".join(
-                f'"{row["name"]}"' for row in db.rows("SELECT name FROM pragma_table_info(?)", (table,))
-            )
-            for row in _readable_rows(damaged, f'SELECT {columns} FROM "{table}"'):
-                with suppress(sqlite3.IntegrityError):  # its job is lost, or it is itself damaged
-                    db.execute(f'INSERT OR IGNORE INTO "{table}" ({columns}) VALUES ({", ".join("?" * len(row))})', row)
-        # A waiting job may have started since its row was written. Calling it interrupted is safe; running it is not.
-        db.execute(
-            "UPDATE jobs SET state = 'started' WHERE state IN ('received', 'held') AND issued_at <= ?", (newest,)
-        )
+        damaged.text_factory = lambda raw: raw.decode(errors="replace")
+        for table in sorted((row["name"] for row in db.rows(_TABLES)), key=lambda name: name != "jobs"):
+            _copy_table(table, damaged, db)
+        for table, column in _JSON_COLUMNS.items():
+            db.execute(f"DELETE FROM {table} WHERE NOT json_valid(CAST({column} AS TEXT))")
         db.execute("DELETE FROM jobs WHERE state != 'finished' AND seq NOT IN (SELECT seq FROM requests)")
-        horizon.Horizon(db).forget_until(newest)
-        Marks(db, "ledger.").set("newest", newest)
-        return Salvage(aside, db.value("SELECT count(*) FROM jobs"), newest)
+        horizon.Horizon(db).distrust_ledger(tally)
+        return Salvage(aside, db.value("SELECT count(*) FROM jobs"), tally.newest)
 
 
-def _newest_started(file: Path) -> float:
-    try:
-        return float(file.read_text())
-    except (OSError, ValueError):
-        latest_possible = time.time() + MAX_CLOCK_LEAD_SEC
-        write_atomically(file, repr(latest_possible).encode())
-        return latest_possible
+def _tally_or_worst_case(base_dir: Path) -> horizon.Tally:
+    with suppress(StoreError):
+        if tally := horizon.read_tally(base_dir):
+            return tally
+    # Counted from the clock, to be ahead of any ledger that may yet be restored.
+    tally = horizon.Tally(time.time_ns() // 1000, time.time() + MAX_CLOCK_LEAD_SEC)
+    write_atomically(base_dir / horizon.FILE_NAME, tally.pack())
+    return tally
+
+
+def _copy_table(table: str, damaged: sqlite3.Connection, db: Database) -> None:
+    columns = ", ".join(f'"{row["name"]}"' for row in db.rows("SELECT name FROM pragma_table_info(?)", (table,)))
+    for row in _readable_rows(damaged, f'SELECT {columns} FROM "{table}"'):
+        with suppress(sqlite3.IntegrityError):  # its job is lost, or it is itself damaged
+            db.execute(f'INSERT OR IGNORE INTO "{table}" ({columns}) VALUES ({", ".join("?" * len(row))})', row)
 
 
 def _readable_rows(damaged: sqlite3.Connection, select: str) -> Iterator[tuple[Any, ...]]:
