@@ -61,7 +61,7 @@ class Runner:
     def stop(self):
         """SIGTERM first, so that extensions end with it."""
         if "client" in vars(self):
-            self.client.close()
+            vars(self).pop("client").close()
         if self.process:
             self.process.terminate()
             try:

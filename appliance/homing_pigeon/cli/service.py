@@ -63,7 +63,8 @@ def uninstall(system: _SystemOption = None) -> None:
 def unit_text(loaded: Loaded, *, system: bool) -> str:
     if from_environment := [key for key, source in loaded.sources.items() if source.startswith("environment")]:
         raise ConfigError(
-            f"The service would not have what the environment sets now: {', '.join(from_environment)}. Put that in {loaded.path}."
+            f"The service would not have what the environment sets now: {', '.join(from_environment)}."
+            f" Put that in {loaded.path}."
         )
     command = (sys.executable, "-m", "homing_pigeon", "run", "--config", str(loaded.path))
     # No Protect* or Restrict* lines: they would keep bubblewrap from making its namespaces.

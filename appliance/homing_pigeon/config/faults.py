@@ -47,7 +47,7 @@ def secret_faults(values: Mapping[str, Any]) -> Iterator[str]:
 
 def mail_faults(values: Mapping[str, Any]) -> Iterator[str]:
     transports = values.get("transports", ["email"])
-    if isinstance(transports, list) and "email" in transports:
+    if isinstance(transports, list) and "email" in (str(name).strip().lower() for name in transports):
         oauth = str(values.get("auth")).strip().lower() == "oauth"
         if not values.get("mailbox_user"):
             yield "mailbox_user: missing; run `pigeon init`, or supply it in the config or as PIGEON_MAILBOX_USER"

@@ -1,5 +1,6 @@
 """The nested parts of config.json. Each description is a row of docs/settings.md."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,18 +23,24 @@ def _only_loopback(address: str) -> str:
     return "127.0.0.1"
 
 
+def _not_a_switch(number: object) -> object:
+    if isinstance(number, bool):
+        raise ValueError("give a number, not true or false")
+    return number
+
+
 def _from_and_to(bind: object) -> object:
     return (bind, bind) if isinstance(bind, str) else bind
 
 
 Unset = BeforeValidator(_blank_is_unset)
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111 - never raises
 OptionalPath = Annotated[AbsolutePath | None, Unset]
 OptionalText = Annotated[str | None, Unset]
 Secret = Annotated[SecretStr | None, Unset]
-Port = Annotated[int, Field(ge=0, le=65535)]
-Count = Annotated[int, Field(ge=0)]
-Positive = Annotated[int, Field(gt=0)]
+Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_not_a_switch)]
+Positive = Annotated[int, Field(gt=0, le=2**53), BeforeValidator(_not_a_switch)]
 Pause = Annotated[float, Field(ge=0, le=10**9)]
 Mode = Annotated[Literal["off", "audit", "enforce"], Word]
 Strictness = Annotated[Literal["off", "advisory", "enforce"], Word]

@@ -47,6 +47,13 @@ _STATE_FOLDER = user_state_path(APP_NAME)
 _Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 
 
+def _transport_name(name: object) -> object:
+    if not isinstance(name, str):
+        return name
+    built_in = name.strip().lower() in ("email", "file", "nats", "dtls", "queues")
+    return name.strip().lower() if built_in else name.strip()
+
+
 class IdentitySettings(Section):
     """Identity and keys"""
 
@@ -64,7 +71,7 @@ class IdentitySettings(Section):
 class JobSettings(Section):
     """Jobs"""
 
-    workers: int = Field(1, ge=1, le=256, description="Jobs that run at once.")
+    workers: Positive = Field(1, le=256, description="Jobs that run at once.")
     default_interpreter: list[Argument] = Field([], description="For jobs that name none. Unset: `sh`.")
     default_timeout_sec: Seconds = Field(300, description="For jobs that name none.")
     max_timeout_sec: Seconds = Field(86_400, description="Longer timeouts are cut to this.")
@@ -102,7 +109,7 @@ class SizeSettings(Section):
 class TransportSettings(Section):
     """Transports"""
 
-    transports: list[Annotated[Id, _Trimmed]] = Field(
+    transports: list[Annotated[Id, BeforeValidator(_transport_name)]] = Field(
         ["email"], min_length=1, description="Of `email`, `file`, `nats`, `dtls`, `queues`, or an extension's name."
     )
     poll_interval_sec: Seconds = Field(20, description="Only where there is no push.")

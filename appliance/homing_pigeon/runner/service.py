@@ -164,6 +164,7 @@ class Runner:
 
     def _end(self, *, patient: bool = False) -> None:
         self._box.stopping.set()
+        log.info("stopping: no more jobs are taken")
         for transport in self._transports.values():
             transport.wake()
         self._senses.stop()

@@ -12,7 +12,7 @@ from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.signing import payload_digest
-from homing_pigeon.sender.messages import BadReply, Signer, open_reply
+from homing_pigeon.sender.messages import BadReply, Signer, checked_id, open_reply
 from homing_pigeon.sender.result import Result
 from homing_pigeon.transports.registry import open_channel
 
@@ -72,7 +72,7 @@ class Client:
         return self._post("job", {"aud": self._audience} | job_members(script, members)).ident
 
     def wait(self, job_id: str, timeout: float = _DEFAULT_JOB_TIMEOUT_SEC + REPLY_WAIT_SEC) -> Result:
-        return Result(self._await(Subject("job", job_id), timeout))
+        return Result(self._await(Subject("job", checked_id(job_id)), timeout))
 
     def run(self, script: str | None = None, **members: Any) -> Result:
         """Submit a job and wait for as long as it may take."""

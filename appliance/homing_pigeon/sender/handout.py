@@ -52,10 +52,11 @@ def what_it_allows(settings: Settings, key: Key) -> Iterator[str]:
         f" A sealed message may be {settings.max_job_bytes} bytes."
     )
     if (approval := policy.approval or settings.approval) != "off":
-        yield f"{'Every job' if approval == 'always' else 'A job that looks destructive'} waits for the owner's approval."
+        which = "Every job" if approval == "always" else "A job that looks destructive"
+        yield f"{which} waits for the owner's approval."
     for name, folder in settings.folders.items():
         if policy.allows_workspace(name):
-            yield f"The workspace `{name}` is a folder of the owner's, {'writable' if folder.writable else 'read-only'}."
+            yield f"The workspace `{name}` is the owner's own folder, {'writable' if folder.writable else 'read-only'}."
     for name, recipe in settings.recipes.items():
         if policy.allows_recipe(name):
             args = f"args matching `{recipe.args_pattern}`" if recipe.args_pattern else "no args"

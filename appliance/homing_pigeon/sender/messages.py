@@ -30,6 +30,12 @@ def inline_file(name: str, content: bytes | str) -> dict[str, str]:
     return {"name": name, "content_b64": base64.b64encode(raw).decode()}
 
 
+def checked_id(ident: str) -> str:
+    if not is_id(ident):
+        raise UsageError(f"{ident!r} cannot be an id: use 1 to 128 characters of A-Z a-z 0-9 . _ -")
+    return ident
+
+
 @dataclass(frozen=True)
 class Signer:
     key: Key
@@ -42,9 +48,7 @@ class Signer:
         payload = {"v": 1, "type": verb, own_id: str(uuid.uuid4()), "issued_at": format_time(time.time())}
         payload |= {name: value for name, value in members.items() if value is not None}
         payload |= {"key_id": self.key_id} if self.key_id else {}
-        if not is_id(ident := str(payload[own_id])):
-            raise UsageError(f"{ident!r} cannot be an id: use 1 to 128 characters of A-Z a-z 0-9 . _ -")
-        return Subject(verb, ident), payload
+        return Subject(verb, checked_id(str(payload[own_id]))), payload
 
     def body(self, subject: Subject, payload: Mapping[str, Any]) -> str:
         try:

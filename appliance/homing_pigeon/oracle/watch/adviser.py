@@ -41,8 +41,10 @@ class Adviser:
         try:
             answer = self._model.answer(self._instructions, data, "KILL or CONTINUE?", timeout=self._timeout)
         except ModelError as error:
-            log.info("the model abstained from watching a job: %s", error.reason)
+            log.info("the model abstained from ending a job: %s", error.reason)
         else:
             if order := _ORDER.fullmatch(answer.strip()):
                 self._order_kill(order[1] or "the local model gave no reason")
+            else:
+                log.info("the model abstained from ending a job")
         self._free_at = time.monotonic() + _REST_SEC
