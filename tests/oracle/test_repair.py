@@ -62,6 +62,10 @@ DIFFERENT = [
     ": > /absent/file; ls",
     "shift; ls",
     "time ls",
+    "return 1",
+    "a=1 b=$a ls",
+    "ls $(cat names)",
+    'printf "$1"',
     "if",
 ]
 
@@ -153,7 +157,8 @@ def test_env_is_seen_through(only):
         (["python"], "xrange(1)", None),
         (["python2"], "print(1)", None),
         (["python3.99"], "print(1)", None),
-        (["/opt/venv/bin/python"], "print(1)", None),
+        (["/opt/venv/bin/python"], "import json", ("python3",)),
+        (["/opt/venv/bin/python"], "import requests", None),
         (["zsh"], "ls", None),
     ],
 )

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from homing_pigeon.oracle.judge import places
@@ -205,14 +206,14 @@ class Flow(Expander):
     def _with(self, redirects: list[tree.Redirect], stdin: str, run: Callable[[str], str]) -> str:
         for redirect in redirects:
             if redirect.operator.startswith("<") and redirect.operator not in ("<>", "<&"):
-                texts = self.possibilities(lambda redirect=redirect: self._input(redirect))  # type: ignore[misc]
+                texts = self.possibilities(partial(self._input, redirect))
                 stdin = "\n".join(texts)
         self._stdin = output = run(stdin)
         for redirect in redirects:
             if ">" in redirect.operator:
                 captures = redirect.descriptor in ("", "1")
                 content = output if captures else UNKNOWN
-                self.possibilities(lambda r=redirect, c=content: self._output(r, c))  # type: ignore[misc]
+                self.possibilities(partial(self._output, redirect, content))
                 output = "" if captures else output
         return output
 
@@ -236,8 +237,7 @@ class Flow(Expander):
 
     def _assign(self, assignments: list[tree.Assignment]) -> None:
         for assignment in assignments:
-            values = self.possibilities(lambda assignment=assignment: self.assigned(assignment))  # type: ignore[misc]
-            self.variables[assignment.name] = values
+            self.variables[assignment.name] = self.possibilities(partial(self.assigned, assignment))
 
     def _run(self, command: tree.Simple, stdin: str) -> str:
         folders = self.variables[CWD]

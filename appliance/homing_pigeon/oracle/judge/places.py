@@ -7,76 +7,17 @@ from collections.abc import Iterable
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.expansion import matches
 
-_SYSTEM_TREES = [
-    "/bin",
-    "/boot",
-    "/dev",
-    "/etc",
-    "/home",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/media",
-    "/mnt",
-    "/opt",
-    "/proc",
-    "/root",
-    "/run",
-    "/sbin",
-    "/snap",
-    "/srv",
-    "/sys",
-    "/usr",
-    "/var",
-    "/boot/efi",
-    "/boot/grub",
-    "/etc/pam.d",
-    "/etc/ssh",
-    "/etc/ssl",
-    "/etc/systemd",
-    "/etc/apt",
-    "/etc/sudoers.d",
-    "/etc/network",
-    "/lib/modules",
-    "/lib/systemd",
-    "/lib/x86_64-linux-gnu",
-    "/lib/aarch64-linux-gnu",
-    "/usr/bin",
-    "/usr/include",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/libexec",
-    "/usr/local",
-    "/usr/local/bin",
-    "/usr/local/lib",
-    "/usr/sbin",
-    "/usr/share",
-    "/usr/lib/modules",
-    "/usr/lib/systemd",
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu",
-    "/var/lib",
-    "/var/lib/dpkg",
-    "/var/lib/rpm",
-    "/var/log",
-    "/var/mail",
-    "/var/spool",
-    "/var/backups",
-    "/Applications",
-    "/Library",
-    "/System",
-    "/Users",
-]
-_VITAL_FILES = [
-    "/etc/passwd",
-    "/etc/shadow",
-    "/etc/group",
-    "/etc/sudoers",
-    "/etc/fstab",
-    "/bin/sh",
-    "/bin/bash",
-    "/usr/bin/sh",
-]
+_SYSTEM_TREES = """
+    /bin /boot /dev /etc /home /lib /lib32 /lib64 /media /mnt /opt /proc /root /run /sbin /snap /srv /sys /usr /var
+    /boot/efi /boot/grub /etc/pam.d /etc/ssh /etc/ssl /etc/systemd /etc/apt /etc/sudoers.d /etc/network /lib/modules
+    /lib/systemd /lib/x86_64-linux-gnu /lib/aarch64-linux-gnu /usr/bin /usr/include /usr/lib /usr/lib64 /usr/libexec
+    /usr/local /usr/local/bin /usr/local/lib /usr/sbin /usr/share /usr/lib/modules /usr/lib/systemd
+    /usr/lib/x86_64-linux-gnu /usr/lib/aarch64-linux-gnu /var/lib /var/lib/dpkg /var/lib/rpm /var/log /var/mail
+    /var/spool /var/backups /Applications /Library /System /Users
+""".split()  # noqa: SIM905
+_VITAL_FILES = """
+    /etc/passwd /etc/shadow /etc/group /etc/sudoers /etc/fstab /bin/sh /bin/bash /usr/bin/sh
+""".split()  # noqa: SIM905
 _IN_A_HOME = [".ssh", ".gnupg", ".config", ".local", "Desktop", "Documents", "Pictures"]
 _DISKS = ["sda", "sdb1", "hda", "vda", "xvda", "nvme0n1", "mmcblk0"]
 _DISK = re.compile(

@@ -4,23 +4,11 @@ import re
 
 from homing_pigeon.oracle.opinion.status import Status
 from homing_pigeon.oracle.syntax.parser import line_of, parse
+from homing_pigeon.oracle.syntax.tree import Command, Simple
 
-_BASH_COMMANDS = [
-    "[[",
-    "source",
-    "declare",
-    "typeset",
-    "let",
-    "shopt",
-    "pushd",
-    "popd",
-    "mapfile",
-    "readarray",
-    "function",
-    "disown",
-    "select",
-    "time",
-]
+_BASH_COMMANDS = """
+    [[ source declare typeset let shopt pushd popd mapfile readarray function disown select time
+""".split()  # noqa: SIM905
 _CMDLET = r"(?:Get|Set|New|Remove|Write|Invoke|Test|Start|Stop|Select|Where|ForEach|Out|Copy|Import)-[A-Z][A-Za-z]+"
 _WINDOWS = re.compile(rf"\b{_CMDLET}|^@echo|^(?:REM|ipconfig|cls|tasklist|systeminfo|setlocal)\b|\$env:", re.M)
 _PYTHON = re.compile(r"^(?:import \w|from [\w.]+ import |def \w+\(|print\()", re.M)
@@ -51,3 +39,11 @@ def _as_bashism(status: Status, text: str) -> Status:
     if script.error is None and script.bashisms and not ordinary_name and (earlier or status.cause == "syntax_error"):
         return status._replace(cause="bashism", subject=earlier[-1] if earlier else script.bashisms[0][1])
     return status
+
+
+def breaks_pipe(stages: list[Command]) -> bool:
+    """Whether an endless stream is piped into `head`, which ends the writer with SIGPIPE."""
+    first, *later = (stage if isinstance(stage, Simple) else Simple([], [], [], 0) for stage in stages)
+    sources = [*first.words, *(redirect.target for redirect in first.redirects)]
+    endless = sources[:1] == ["yes"] or (sources[:1] in (["tr"], ["cat"]) and "/dev/urandom" in sources)
+    return endless and any(stage.words[:1] == ["head"] for stage in later)

@@ -9,6 +9,7 @@ from homing_pigeon.oracle.opinion.files import ANYTHING, FOLDER
 from homing_pigeon.oracle.opinion.process import Process
 from homing_pigeon.oracle.opinion.status import UNSURE, Failed, Status
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
+from homing_pigeon.oracle.syntax.expansion import matches
 from homing_pigeon.oracle.syntax.invocation import options
 
 Tool: TypeAlias = Callable[[Process], Status | None]
@@ -143,15 +144,28 @@ def _inspect(process: Process, paths: list[str] | None = None, quiet: bool = Fal
 def _find(process: Process) -> Status | None:
     args = [arg for arg in process.args if arg not in ("-L", "-H", "-P")]
     roots = args[: next((at for at, arg in enumerate(args) if arg.startswith(("-", "(", "!"))), len(args))]
-    _inspect(process, roots)
+    _inspect(process, roots, quiet=True)
     if "-exec" in args and not {";", "+"} & set(args):
         raise Failed("bad_usage", "find")
+    tests = dict(zip(args[len(roots) :: 2], args[len(roots) + 1 :: 2], strict=False))
+    plain = "-name" in tests and not {"-o", "!", "-not", "-or"} & set(args) and args.count("-name") == 1
+    if plain and not any(_holds(process, process.path(root), tests["-name"]) for root in roots or ["."]):
+        return None
+    process.say(UNKNOWN)
     if {"-delete", "-exec", "-execdir"} & set(args):
         for root in roots or ["."]:
             if process.files.writable(process.path(root)):
                 process.files.blur(process.cwd)
                 process.files.remove(process.path(f"{root}/{UNKNOWN}"), root)
     return None
+
+
+def _holds(process: Process, folder: str, pattern: str) -> bool:
+    """Whether anything in the tree may have such a name."""
+    names = process.files.names(folder) + process.files.names(folder, ".*")
+    if any(matches(name, pattern) is not False for name in [posixpath.basename(folder), *names]):
+        return True
+    return any(_holds(process, path, pattern) for name in names if process.kind(path := f"{folder}/{name}") != "file")
 
 
 def _tar(process: Process) -> None:

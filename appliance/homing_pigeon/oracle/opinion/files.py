@@ -18,22 +18,9 @@ from homing_pigeon.oracle.syntax.parser import decode
 
 _MOST_LISTED = 200
 _MOST_STAGED = 1 << 20
-_DEVICES = [
-    "null",
-    "zero",
-    "full",
-    "random",
-    "urandom",
-    "tty",
-    "stdin",
-    "stdout",
-    "stderr",
-    "ptmx",
-    "fd",
-    "pts",
-    "shm",
-    "core",
-]
+_DEVICES = """
+    null zero full random urandom tty stdin stdout stderr ptmx fd pts shm core
+""".split()  # noqa: SIM905
 
 
 class Entry(NamedTuple):

@@ -32,6 +32,7 @@ _NOTES = {
     "bad_usage": "The command {} will refuse its arguments or input. Check them, and quote values that may be empty.",
     "failing_exit": "The script reaches {} and ends with a failing status. Check the condition that leads there.",
     "false_condition": "The check {} will come out false, and that becomes the exit code. Use `if`, or add `|| true`.",
+    "broken_pipe": "{} closes the pipe early, which `pipefail` counts as a failure. Limit the input instead.",
     "endless_loop": "A loop never ends, so the job will time out. Give it a way out.",
     "timeout": "The command under {} outlasts its limit. Raise the limit or shorten the wait.",
     "exception": "Python will raise {}, and nothing catches it. Correct the code, or handle the error.",

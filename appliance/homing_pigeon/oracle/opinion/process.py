@@ -1,9 +1,11 @@
 """A process that is imagined, never started."""
 
+import os
 import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.scene import Scene
 from homing_pigeon.oracle.opinion.files import Files
 from homing_pigeon.oracle.opinion.status import Status
@@ -28,10 +30,14 @@ class World:
         self.slept = 0.0
         self.serial = 4000
         self.serving = False
-        self.git_identity = not scene.sandboxed or scene.exists(".git")
+        self.git_identity = not scene.sandboxed
         self.installed_packages = False
         # Arguments of the programs that we know nothing about.
         self.unread: set[str] = set()
+
+    @property
+    def uid(self) -> str:
+        return str(JOB_UID if self.scene.sandboxed else os.getuid())
 
     def next_number(self) -> str:
         self.serial += 1

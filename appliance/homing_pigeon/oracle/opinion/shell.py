@@ -1,12 +1,12 @@
 """Follows a shell script's control flow to its exit status."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 from homing_pigeon.oracle.opinion import conditions, diagnosis
 from homing_pigeon.oracle.opinion.builtins import SPECIAL, builtin
 from homing_pigeon.oracle.opinion.process import Input
+from homing_pigeon.oracle.opinion.redirects import redirecting
 from homing_pigeon.oracle.opinion.state import Leave, State
 from homing_pigeon.oracle.opinion.status import OK, UNSURE, Failed, Status, agreed, truth
 from homing_pigeon.oracle.syntax import tree
@@ -166,6 +166,8 @@ class Shell(State):
             statuses.append(child.to_the_end(partial(child.run, command)))
             stdin = Input("".join(child.process.stdout))
         self.process.say(stdin.text)
+        if diagnosis.breaks_pipe(commands):
+            statuses[0] = Status(141, "broken_pipe", "head")
         if self.bash:
             self.variables["PIPESTATUS"] = [UNKNOWN if stage.code is None else str(stage.code) for stage in statuses]
         return statuses
@@ -176,7 +178,7 @@ class Shell(State):
             operator, command = link
             follow = partial(self.run if link is chain.links[-1] else self._test, command)
             if status.code is None:
-                status = self.either(follow, lambda skipped=OK if operator == "||" else UNSURE: skipped)  # type: ignore[misc]
+                status = self.either(follow, (lambda: OK) if operator == "||" else (lambda: UNSURE))
             elif status.failed == (operator == "||"):
                 status = _blamed(follow, status)
         return status
@@ -283,56 +285,17 @@ class Shell(State):
     def _redirected(self, command: tree.Redirected) -> Status:
         self._at = command.at
         try:
-            with self._redirecting(command.redirects):
+            with redirecting(self, command.redirects):
                 return self.run(command.body)
         except Failed as failure:
             return self._checked(failure.status)
-
-    @contextmanager
-    def _redirecting(self, redirects: list[tree.Redirect]) -> Iterator[None]:
-        process = self.process
-        outer, targets = (process.stdin, process.stdout), []
-        try:
-            for redirect in redirects:
-                targets += self._open(redirect)
-            yield
-        finally:
-            process.stdin, process.stdout = outer
-            for path, output in targets:
-                if process.files.at(path).kind == "file":
-                    process.files.write(path, path, "".join(output), append=True)
-
-    def _open(self, redirect: tree.Redirect) -> list[tuple[str, list[str]]]:
-        process, operator, target = self.process, redirect.operator, self.text(redirect.target)
-        if operator.startswith("<<"):
-            process.stdin = Input(target + "\n" * (operator == "<<<"))
-        elif self.bash and target.startswith(("/dev/tcp/", "/dev/udp/")):
-            if process.world.scene.network != "open" and not process.world.serving:
-                raise Failed("no_network", target)
-        elif operator == "<":
-            content = process.need(target)
-            process.stdin = Input(content) if redirect.descriptor in ("", "0") else process.stdin
-        elif operator in (">&", "<&") or target == "/dev/null":
-            if operator == "<&":
-                process.stdin = Input(UNKNOWN)
-            elif redirect.descriptor in ("", "1"):
-                process.stdout = []
-        else:
-            if "noclobber" in self.options and operator == ">" and process.kind(target) == "file":
-                raise Failed("file_exists", target)
-            process.write(target, "", append=operator.endswith(">>") or operator == "<>")
-            if redirect.descriptor not in ("", "1"):
-                return [(process.path(target), [UNKNOWN])]
-            process.stdout = []
-            return [(process.path(target), process.stdout)]
-        return []
 
     def _simple(self, command: tree.Simple) -> Status:
         self._at, self._substituted = command.at, OK
         argv = self.fields(command.words)
         try:
             if command.redirects:
-                with self._redirecting(command.redirects):
+                with redirecting(self, command.redirects):
                     status = self._assign_and_start(command, argv)
             else:
                 status = self._assign_and_start(command, argv)

@@ -79,6 +79,8 @@ class State(Expander):
             return UNKNOWN if UNKNOWN in arguments else None
         if name == "?":
             return UNKNOWN if self.last.code is None else str(self.last.code)
+        if name in ("UID", "EUID") and self.bash:
+            return self.process.world.uid
         if name == "#":
             return UNKNOWN if UNKNOWN in self.variables["@"] else str(len(self.variables["@"]))
         given = name in ("-", "PPID", "_") or (self.bash and (name == "LINENO" or _BASH_VARIABLES.fullmatch(name)))

@@ -139,7 +139,8 @@ def _git(process: Process) -> Status:
         above = [folder.rsplit("/", up)[0] for up in range(min(folder.count("/") + 1, 16))]
         if all(process.kind(f"{parent}/.git") == "absent" for parent in above) and "git-dir" not in flags:
             raise Failed("no_repository", f"git {verb}", 128)
-    if verb == "commit" and not (process.world.git_identity or "GIT_AUTHOR_EMAIL" in process.env):
+    configured = process.world.git_identity or "GIT_AUTHOR_EMAIL" in process.env
+    if verb == "commit" and not (configured or any(map(process.world.scene.exists, (".git", "/etc/gitconfig")))):
         raise Failed("no_identity", "git commit", 128)
     if verb not in ("init", "config", "status", "log", "add", "commit", "diff", "rev-parse"):
         process.blur()
@@ -166,7 +167,13 @@ def _uname(process: Process) -> None:
 
 
 def _id(process: Process) -> None:
-    process.say(f"{os.getuid()}\n" if process.args == ["-u"] and not process.world.scene.sandboxed else UNKNOWN)
+    process.say(f"{process.world.uid}\n" if process.args == ["-u"] else UNKNOWN)
+
+
+def _getent(process: Process) -> Status:
+    process.say(UNKNOWN)
+    remote = process.args[:1] in (["hosts"], ["ahosts"]) and "." in process.argv[-1].strip("0123456789.")
+    return reach(process, process.argv[-1], "getent") if remote else UNSURE
 
 
 def _pgrep(process: Process) -> Status:
@@ -187,6 +194,7 @@ TOOLS: dict[str, Tool] = {
     **dict.fromkeys(["pip", "pip3"], pip),
     **dict.fromkeys(["pgrep", "pidof", "pkill"], _pgrep),
     "false": lambda process: Status(1, "failing_exit", "false"),
+    "getent": _getent,
     "git": _git,
     "id": _id,
     "printenv": _printenv,

@@ -13,7 +13,7 @@ from homing_pigeon.oracle.syntax.tree import Assignment, Parameter, Part, Substi
 
 Value: TypeAlias = str | list[str]
 
-_MOST_PATTERN = 512
+_MOST_PATTERN = 256
 _MOST_ALTERNATIVES = 256
 _BRACES = re.compile(r"\{(?:(-?[0-9]{1,9})\.\.(-?[0-9]{1,9})|([^{},]*+,[^{}]*+)|\w+\.\.[\w.]+)\}")
 _WILD = re.compile(r"[*?]|\[[^\[\]]+\]")
@@ -95,7 +95,7 @@ class Expander(ABC):
     def pattern(self, word: Word) -> str:
         if isinstance(word, str):
             return word
-        return "".join(glob.escape(text) if quoted else text for text, quoted, _ in filter(None, self._pieces(word)))
+        return self._as_pattern([piece[:2] for piece in self._pieces(word) if piece])
 
     def fields(self, words: Iterable[Word]) -> list[str]:
         fields = []
@@ -122,7 +122,12 @@ class Expander(ABC):
         literal = "".join([text for text, _ in field])
         if not any(not quoted and _WILD.search(text) for text, quoted in field):
             return [literal]
-        return self.glob("".join(glob.escape(text) if quoted else text for text, quoted in field)) or [literal]
+        return self.glob(self._as_pattern(field)) or [literal]
+
+    def _as_pattern(self, pieces: list[tuple[str, bool]]) -> str:
+        pattern = "".join(glob.escape(text) if quoted else text for text, quoted in pieces)
+        self.budget.spend(min(len(pattern), _MOST_PATTERN))  # compiling one is slow
+        return pattern
 
     def _alternatives(self, word: tuple[Part, ...]) -> list[tuple[Part, ...]]:
         """Brace expansion. A long numeric range is cut short with an unknown member."""
@@ -221,7 +226,7 @@ class Expander(ABC):
             return str(len(value))
         if not isinstance(value, str) or len(value) > _MOST_PATTERN:
             return UNKNOWN
-        self.budget.spend(len(value) >> 2)
+        self.budget.spend(len(value) * (1 + operand.count("*")) >> 2)
         return self.scalar(value) if operator == "indirect" else _edited(value, operator, operand)
 
     def _defaulted(self, parameter: Parameter, value: Value | None) -> Value:

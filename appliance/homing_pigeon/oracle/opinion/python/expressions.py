@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -31,6 +32,11 @@ from homing_pigeon.oracle.syntax.python import PLACEHOLDER
 _CONTAINERS = (list, tuple, set, dict)
 _DATA = (*_CONTAINERS, str, bytes, int, float, range, PurePosixPath, type(None))
 _MOST_ITEMS = 100
+_ASSERTIONS: dict[str, Callable[..., Any]] = {
+    "assertEqual": operator.eq,
+    "assertTrue": bool,
+    "assertFalse": operator.not_,
+}
 
 
 class Expressions(ABC):
@@ -59,6 +65,9 @@ class Expressions(ABC):
         return self._holds(self.value(node))
 
     def spoil(self, value: Any) -> None:
+        if isinstance(value, Record) and value.kind == "instance":
+            for name in [name for name in value.attributes if not name.startswith("def ")]:
+                self.spoil(value.attributes.pop(name, None))
         if isinstance(value, _CONTAINERS) and id(value) not in self._spoiled:
             self._spoiled[id(value)] = value
             for item in value.values() if isinstance(value, dict) else value:
@@ -230,6 +239,8 @@ class Expressions(ABC):
         if isinstance(owner, Named):
             return library.member(self.process, self.modules, owner.name, name)
         if isinstance(owner, Record):
+            if name not in owner.attributes:
+                self.spoil(owner)  # a method or a property, which may do anything to it
             return owner.attributes.get(name, ANY)
         if isinstance(owner, PurePosixPath):
             return self.compute(getattr, owner, name) if name in ("name", "parent", "stem", "suffix") else ANY
@@ -250,6 +261,10 @@ class Expressions(ABC):
         function = self.member(owner, method) if method else owner
         if isinstance(function, Function):
             return self.enter(function, args, named)
+        if isinstance(function, Record) and function.kind == "class":
+            return self._instance(function, args, named)
+        if function == Named("unittest.main") and "exit" not in named:
+            self._unit_tests()
         if isinstance(function, ErrorClass):
             return Record("exception", {"class": function, "code": args[0] if args else None})
         if isinstance(function, Named) and function.name in PURE:
@@ -266,6 +281,8 @@ class Expressions(ABC):
             raise
 
     def _method(self, owner: Any, name: str, args: list[Any], named: dict[str, Any]) -> Any:
+        if isinstance(owner, Record) and owner.kind == "instance":
+            return self.invoke(owner, name, args, named)
         if isinstance(owner, Record):
             return self._outside(f"{owner.kind}.{name}", [owner, *args], named)
         if isinstance(owner, PurePosixPath) and name not in ("joinpath", "with_name", "with_suffix"):
@@ -273,19 +290,36 @@ class Expressions(ABC):
         if isinstance(owner, list) and name == "append" and not self.process.files.doubt:
             owner += args
             return None
-        if name in PURE_METHODS and isinstance(owner, _DATA) and name not in ("encode", "decode"):
-            if name == "get" and not self.known(owner):
+        if name in PURE_METHODS and isinstance(owner, _DATA):
+            multiplier = {"join": [owner], "replace": args}.get(name, [])
+            if not self.known(owner, *args) or any(_size(text) > _MOST_ITEMS for text in multiplier):
                 self.spoil(owner)
-            small = name not in ("replace", "join") or all(
-                _size(arg) < _MOST_ITEMS for arg in (owner, *args)[name == "replace" :]
-            )
-            return (
-                self.compute(lambda it, *rest, **more: getattr(it, name)(*rest, **more), owner, *args, **named)
-                if small
-                else ANY
-            )
+                return ANY
+            return self.compute(self.compute(getattr, owner, name), *args, **named)
         self.member(owner, name)
         return self._outside(f"?.{name}", args, named)
+
+    def invoke(self, instance: Record, name: str, args: list[Any], named: dict[str, Any]) -> Any:
+        if isinstance(method := instance.attributes.get(f"def {name}"), Function):
+            return self.enter(method, [instance, *args], named)
+        if name in _ASSERTIONS and self.compute(_ASSERTIONS[name], *args[: 1 + (name == "assertEqual")]) is False:
+            raise Raised(lineage(AssertionError))
+        if name.startswith("assert"):
+            return Record("suppress")
+        self.spoil(instance)
+        return self._outside("", args, named)
+
+    def _instance(self, kind: Record, args: list[Any], named: dict[str, Any]) -> Record:
+        instance = Record("instance", dict(kind.attributes))
+        self.invoke(instance, "__init__", args, named) if "def __init__" in kind.attributes else None
+        return instance
+
+    def _unit_tests(self) -> None:
+        for case in [value for value in self.globals.values() if isinstance(value, Record) and value.kind == "tests"]:
+            for name in [key[4:] for key in case.attributes if key.startswith("def test")]:
+                instance = self._instance(case, [], {})
+                self.invoke(instance, "setUp", [], {})
+                self.invoke(instance, name, [], {})
 
     def _outside(self, name: str, args: list[Any], named: dict[str, Any]) -> Any:
         result = library.call(name, library.Call(self.process, self.modules, args, named))

@@ -18,22 +18,9 @@ from homing_pigeon.oracle.opinion.text_tools import require_json
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 
 # Modules of our own interpreter that have no submodules, so that a name which is not in one is a mistake.
-_FLAT_MODULES = frozenset(
-    [
-        "os",
-        "os.path",
-        "math",
-        "time",
-        "re",
-        "shutil",
-        "subprocess",
-        "datetime",
-        "itertools",
-        "functools",
-        "hashlib",
-        "random",
-    ]
-)
+_FLAT_MODULES = """
+    collections csv datetime functools hashlib itertools math os os.path random re shutil string subprocess time
+""".split()  # noqa: SIM905
 _HARMLESS = re.compile(
     r"isinstance|round|format|type|os\.(path\.|get)|\?\.(?!extract|save|to_)"
     r"|(math|re|time|datetime|platform|sys|random|hashlib|collections|statistics|itertools|json|base64|csv|uuid)\."
@@ -127,6 +114,11 @@ def _open(call: Call) -> Any:
         return Record("file")
     content = call.process.need(path, "file")
     return Record("file", {"content": ANY if "b" in mode else from_text(content)})
+
+
+def _open_archive(call: Call) -> Any:
+    _open(replace(call, args=[call.value(0), as_text(call.value(1, "mode", "r"))[:1]]))
+    return ANY
 
 
 def _read(call: Call) -> Any:
@@ -283,6 +275,7 @@ MODELS: dict[str, Callable[[Call], Any]] = {
         ["importlib.import_module", "__import__"],
         lambda call: ANY if UNKNOWN in call.text() else load(call.process, call.modules, call.text()),
     ),
+    **dict.fromkeys(["gzip.open", "bz2.open", "lzma.open", "tarfile.open", "zipfile.ZipFile"], _open_archive),
     "Path.read_bytes": _tool("stat"),
     "Path.read_text": lambda call: from_text(call.process.need(call.text(), "file")),
     "Path.touch": _tool("touch"),

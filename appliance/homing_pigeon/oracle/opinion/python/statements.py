@@ -27,6 +27,8 @@ from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.python import FILE_NAME, parse_python
 
 _MOST_CALLS = 8
+_CAUGHT = Record("caught")
+_PLAIN_METHODS = {"def __init__", "def __repr__", "def __str__"}
 
 
 def check_syntax(process: Process, text: str) -> ast.Module:
@@ -108,7 +110,7 @@ class Statements(Expressions):
         finally:
             self.scopes, self._calls = outer, self._calls - 1
         doubtful, self._passed = self._passed > passed, passed
-        return ANY if doubtful else result
+        return ANY if doubtful or isinstance(node, ast.AsyncFunctionDef) else result
 
     def bind(self, target: ast.expr, value: Any) -> None:
         match target:
@@ -124,10 +126,11 @@ class Statements(Expressions):
                     self.bind(item.value if isinstance(item, ast.Starred) else item, items[position] if items else ANY)
             case ast.Subscript(owner, key):
                 self._store_item(self.value(owner), self.value(key), value)
-            case ast.Attribute(owner):
-                self.spoil(value)
-                if isinstance(record := self.value(owner), Record):
-                    record.attributes.clear()
+            case ast.Attribute(owner, name):
+                if isinstance(record := self.value(owner), Record) and record.kind in ("instance", "module"):
+                    record.attributes[name] = ANY if self.process.files.doubt else value
+                else:
+                    self.spoil(value)
 
     def _store_item(self, owner: Any, key: Any, value: Any) -> None:
         if owner == Named("os.environ"):
@@ -241,21 +244,31 @@ class Statements(Expressions):
             except Raised:
                 raise Raised(lineage(ImportError)) from None
 
+    def _yields(self, function: ast.stmt) -> bool:
+        return self.has_yield and any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
+
     def _do_functiondef(self, statement: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-        yields = (
-            any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(statement))
-            if self.has_yield
-            else False
-        )
-        self.scopes[-1][statement.name] = (
-            ANY if statement.decorator_list or yields else Function(statement, self.scopes)
-        )
+        opaque = statement.decorator_list or self._yields(statement)
+        self.scopes[-1][statement.name] = ANY if opaque else Function(statement, self.scopes)
 
     _do_asyncfunctiondef = _do_functiondef
 
     def _do_classdef(self, statement: ast.ClassDef) -> None:
-        errors = [base for base in map(self.value, statement.bases) if isinstance(base, ErrorClass)]
-        self.scopes[-1][statement.name] = ErrorClass((statement.name, *errors[0].names[:32])) if errors else ANY
+        bases = [self.value(base) for base in statement.bases]
+        errors = [base for base in bases if isinstance(base, ErrorClass)]
+        methods = {
+            f"def {node.name}": Function(node, self.scopes)
+            for node in statement.body
+            if isinstance(node, ast.FunctionDef) and not node.decorator_list and not self._yields(node)
+        }
+        special = statement.decorator_list or any(name.startswith("def __") for name in methods.keys() - _PLAIN_METHODS)
+        if errors:
+            value: Any = ErrorClass((statement.name, *errors[0].names[:32]))
+        elif special or bases not in ([], [Named("unittest.TestCase")]):
+            value = ANY
+        else:
+            value = Record("tests" if bases else "class", methods)
+        self.scopes[-1][statement.name] = value
 
     def _do_return(self, statement: ast.Return) -> None:
         raise _Jump(statement, self.value(statement.value))
@@ -271,7 +284,7 @@ class Statements(Expressions):
 
     def _do_raise(self, statement: ast.Raise) -> None:
         error = self.value(statement.exc)
-        if self._handling and (error is None or error == Record("caught")):
+        if self._handling and (error is None or error is _CAUGHT):
             raise self._handling
         attributes = error.attributes if isinstance(error, Record) else {"class": error, "code": None}
         names = kind.names if isinstance(kind := attributes.get("class"), ErrorClass) else ("Exception", "*")
@@ -335,7 +348,7 @@ class Statements(Expressions):
         try:
             self.run(statement.body)
         except Raised:
-            if Record("suppress") not in values:
+            if not any(isinstance(value, Record) and value.kind == "suppress" for value in values):
                 raise
 
     def _do_try(self, statement: ast.Try) -> None:
@@ -356,7 +369,7 @@ class Statements(Expressions):
             kinds = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
             names = {getattr(kind, "attr", None) or getattr(kind, "id", "BaseException") for kind in kinds}
             if "*" in raised.names or not names.isdisjoint(raised.names):
-                self.scopes[-1][handler.name or ""] = Record("caught")
+                self.scopes[-1][handler.name or ""] = _CAUGHT
                 outer, self._handling = self._handling, raised
                 try:
                     self.run(handler.body)

@@ -33,7 +33,7 @@ class Function:
     scopes: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Record:
     """An object of which some attributes are known: an open file, a finished process, parsed arguments."""
 
@@ -119,35 +119,7 @@ PURE: dict[str, Callable[..., Any]] = {
     "json.dumps": lambda value, **layout: json.dumps(value),
     "pathlib.Path": PurePosixPath,
 }
-PURE_METHODS = frozenset(
-    [
-        "count",
-        "decode",
-        "encode",
-        "endswith",
-        "find",
-        "get",
-        "index",
-        "isdigit",
-        "items",
-        "join",
-        "joinpath",
-        "keys",
-        "lower",
-        "lstrip",
-        "partition",
-        "replace",
-        "rsplit",
-        "rstrip",
-        "split",
-        "splitlines",
-        "startswith",
-        "strip",
-        "title",
-        "upper",
-        "values",
-        "with_name",
-        "with_suffix",
-        "copy",
-    ]
-)
+PURE_METHODS = """
+    count endswith find get index isdigit items join joinpath keys lower lstrip partition replace rsplit rstrip split
+    splitlines startswith strip title upper values with_name with_suffix copy
+""".split()  # noqa: SIM905

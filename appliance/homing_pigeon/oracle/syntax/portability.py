@@ -1,0 +1,178 @@
+"""Whether a bash script means the same to a POSIX shell.
+
+This is an allow-list: a script passes if every construct and builtin in it is one that behaves alike in bash, dash
+and BusyBox. Anything else, including anything that we have not thought of, counts as different.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import TypeVar
+
+from homing_pigeon.oracle.syntax import tree
+from homing_pigeon.oracle.syntax.parser import parse
+
+_N = TypeVar("_N")
+
+_OPERAND = r"[^ *]* "
+_TEST = rf"(! )?(-[defnrswxzL] {_OPERAND}|{_OPERAND}(!?=|-(eq|ne|lt|le|gt|ge)) {_OPERAND})"
+# The builtins that are allowed, and with which arguments. Each argument is followed by a space; `?` stands for one
+# that is computed, and `*` for any number of them.
+_BUILTINS = {
+    **dict.fromkeys([":", "true", "false"], "(?s:.*)"),
+    **dict.fromkeys(["pwd", "wait", "break", "continue"], ""),
+    **dict.fromkeys(["exit", "return"], "([0-9]{1,2} )?"),
+    "[": rf"{_TEST}\] ",
+    "cd": r"[^-* ][^ ]* ",
+    "command": r"-v [\w.-]+ ",
+    "export": r"([A-Z_a-z]\w* )+",
+    "printf": r"(?![-?*])([^ %\\]|%%|%-?[0-9]*s|\\[nt\\])*+ (?s:.*)",
+    "read": r"-r ([a-z]\w* )+",
+    "set": r"([-+][eufx]+ |[-+]o (errexit|nounset|xtrace) )+",
+    "test": _TEST,
+    "unset": r"([a-z]\w* )+",
+}
+_OTHER_BUILTINS = """
+    . ! ]] alias bg bind builtin caller chdir compgen complete compopt coproc declare dirs disown enable eval exec fc
+    fg getopts hash help history in jobs kill let local logout mapfile popd pushd readarray readonly select shift
+    shopt source suspend time times trap type typeset ulimit umask unalias
+""".split()  # noqa: SIM905
+_SETTINGS = re.compile(r"BASH\w*|SHELLOPTS|GLOBIGNORE|POSIXLY_CORRECT|CDPATH|TMOUT|IFS")
+_SHELL_VARIABLES = re.compile(
+    rf"{_SETTINGS.pattern}|COMP\w+|EPOCH\w+|HIST\w+|OPT\w+|PS[0-4]|\w+TYPE|S?RANDOM|E?UID|SECONDS|LINENO|HOSTNAME"
+    r"|GROUPS|FUNCNAME|PIPESTATUS|DIRSTACK|SHELL|SHLVL|REPLY|OLDPWD|TERM|LANG|LC_\w+|[_-]"
+)
+_PLAIN_OPERATORS = ("", "-", ":-", "=", ":=", "+", ":+", "#", "##", "%", "%%")
+_PLAIN_SUM = re.compile(r"(?:[ ()]|[-+*](?![-+*=])|0(?![0-9])|[1-9][0-9]{0,8}+(?![0-9]))*+")
+# Braces, some tildes, and patterns that depend on the locale or may match `..`.
+_UNPORTABLE_TEXT = re.compile(r"\{(?!\})|[?\[]|~[-+\w]|[=:]~|(^|/)\.\*|^\$$")
+# What makes the shells' `echo` or globbing differ, should it reach them in a variable.
+_UNRULY_VALUE = re.compile(r"[\\?\[]|\.\*|(^|\s)-[neE]*(\s|$)")
+
+
+def is_portable(text: str, args: Sequence[str], env: Mapping[str, str]) -> bool:
+    """Raises TooComplex past the parser's limits."""
+    locales = {value for name, value in env.items() if name in ("LANG", "LC_ALL", "LC_COLLATE")}
+    script = parse(text, bash=True)
+    if script.error or script.bashisms or any(map(_SETTINGS.fullmatch, env)) or locales - {"C", "C.UTF-8", "POSIX"}:
+        return False
+    proof = _Proof(script.body, [*args, *env.values()])
+    return all(map(proof.holds_for, _within(script.body, object)))
+
+
+class _Proof:
+    def __init__(self, body: tree.Block, given: list[str]) -> None:
+        functions, assignments = list(_within(body, tree.Function)), list(_within(body, tree.Assignment))
+        self._functions = {function.name for function in functions}
+        self._in_functions = {id(command) for command in _within(functions, tree.Simple)}
+        self._never_split = {id(part) for assignment in assignments for part in assignment.value}
+        self._tame = self._values_are_tame(body, given)
+
+    def holds_for(self, node: object) -> bool:
+        match node:
+            case tree.Text(value, quoted):
+                return quoted or not _UNPORTABLE_TEXT.search(value)
+            case tree.Parameter(name, quoted, operator):
+                plain = operator in _PLAIN_OPERATORS and not (operator and name in ("@", "*"))
+                safe = quoted or self._tame or id(node) in self._never_split or name in ("?", "#", "$")
+                return plain and safe and not _SHELL_VARIABLES.fullmatch(name)
+            case tree.Arithmetic(expression):
+                return _PLAIN_SUM.fullmatch(_literal(expression) or "?") is not None
+            case tree.Substitution(body, quoted):
+                return (quoted or id(node) in self._never_split) and self._is_one_step(body)
+            case tree.Redirect():
+                return _redirects_alike(node)
+            case tree.Assignment(name) | tree.For(name):
+                return not _SHELL_VARIABLES.fullmatch(name)
+            case tree.Function(name, body):
+                return name not in (*_BUILTINS, *_OTHER_BUILTINS) and isinstance(body, tree.Block)
+            case tree.Simple(words=[_, *_]):
+                return self._runs_alike(node)
+        return True
+
+    def _values_are_tame(self, body: tree.Block, given: list[str]) -> bool:
+        """Whether every value that a variable can take is in sight, and none is unruly."""
+        commands = [command for command in _within(body, tree.Simple) if command.words]
+        listed = [word for loop in _within(body, tree.For) for word in loop.words]
+        if any(_within(body, tree.Substitution)) or any(_literal(command.words[0]) == "read" for command in commands):
+            return False
+        passed = [word for call in commands if _literal(call.words[0]) in self._functions for word in call.words]
+        assigned = [item.value for item in _within(body, tree.Assignment) if not isinstance(item.value, list)]
+        defaults = [parameter.operand for parameter in _within(body, tree.Parameter)]
+        values = [*given, *map(_written_text, [*listed, *passed, *assigned, *defaults])]
+        return all(map(_is_one_field, listed)) and not any(map(_UNRULY_VALUE.search, values))
+
+    def _is_one_step(self, body: tree.Command) -> bool:
+        """Only bash turns `set -e` off inside `$( )`, which matters as soon as one command follows another."""
+        return all(
+            isinstance(stage, tree.Simple) and stage.words and _literal(stage.words[0]) not in self._functions
+            for stage in (body.commands if isinstance(body, tree.Pipeline) else [body])
+        )
+
+    def _runs_alike(self, command: tree.Simple) -> bool:
+        name, args = _literal(command.words[0]), command.words[1:]
+        if name is None or name in _OTHER_BUILTINS or (name == "return" and id(command) not in self._in_functions):
+            return False
+        # The shells disagree on whether such assignments see each other, and on how long they last.
+        sees_another = any(_within(command.assignments[1:], tree.Parameter))
+        if sees_another or (command.assignments and name != "export" and name in (*_BUILTINS, *self._functions)):
+            return False
+        if name not in _BUILTINS:
+            return name != "echo" or self._echoes_alike(args)
+        # A failed redirection on a special builtin ends a POSIX shell, but not bash.
+        if command.redirects and name not in ("printf", "command", "read", "pwd", "cd"):
+            return False
+        if name == "command" and any(_literal(arg) in _OTHER_BUILTINS for arg in args):
+            return False
+        return re.fullmatch(_BUILTINS[name], "".join(f"{_shape(arg)} " for arg in args)) is not None
+
+    def _echoes_alike(self, args: list[tree.Word]) -> bool:
+        texts = [_written_text(arg) for arg in args]
+        if re.fullmatch("-[neE]*", "".join(texts[:1])) or "\\" in "".join(texts):
+            return False
+        if any("*" in text.value and not text.quoted for text in _within(args, tree.Text)):
+            return False
+        numbers = all(parameter.name in ("?", "#", "$") for parameter in _within(args, tree.Parameter))
+        return self._tame or (numbers and not any(_within(args, tree.Substitution)))
+
+
+def _redirects_alike(redirect: tree.Redirect) -> bool:
+    if "&" in redirect.operator:
+        return _literal(redirect.target) in ("1", "2")
+    if redirect.operator.startswith("<<"):
+        return True
+    return _is_one_field(redirect.target) and not re.search("/dev/(tcp|udp)", _written_text(redirect.target))
+
+
+def _within(node: object, kind: type[_N]) -> Iterator[_N]:
+    if isinstance(node, list | tuple):
+        for item in node:
+            yield from _within(item, kind)
+    elif is_dataclass(node):
+        if isinstance(node, kind):
+            yield node
+        for field in fields(node):
+            yield from _within(getattr(node, field.name), kind)
+
+
+def _written_text(word: tree.Word) -> str:
+    return word if isinstance(word, str) else "".join(text.value for text in _within(word, tree.Text))
+
+
+def _literal(word: tree.Word) -> str | None:
+    if isinstance(word, str):
+        return word
+    fixed = all(isinstance(part, tree.Text) and (part.quoted or not re.search(r"[*?\[~]", part.value)) for part in word)
+    return _written_text(word) if fixed else None
+
+
+def _is_one_field(word: tree.Word) -> bool:
+    if isinstance(word, str) or _literal(word) is not None:
+        return True
+    return all(part.quoted and not (isinstance(part, tree.Parameter) and part.name == "@") for part in word)
+
+
+def _shape(word: tree.Word) -> str:
+    if (literal := _literal(word)) is not None:
+        return re.sub("[ *]", "\1", literal)
+    return "?" if _is_one_field(word) else "*"
