@@ -46,7 +46,7 @@ class Intake:
         try:
             if len(opened.text) > MAX_ALERT_BYTES:
                 raise Rejection(_TOO_LARGE, "too_large")
-            alert = read_shape(SignedAlert, opened)
+            alert = read_shape(SignedAlert, opened.payload)
             sensor = self._sensor_of(alert, opened.key)
             self.file(alert, sensor.profile, sensor.weight, self._description_of(alert))
         except Rejection as refusal:
