@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.mail import MailServer
 from tests.support.runners import Runner
 
 settings.register_profile(
@@ -62,3 +63,15 @@ def make_runner(tmp_path_factory):
     yield make
     for runner in runners:
         runner.stop()
+
+
+@pytest.fixture(scope="session")
+def dovecot():
+    with MailServer() as server:
+        yield server
+
+
+@pytest.fixture
+def mail(dovecot, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(dovecot.ca_file))
+    return dovecot.fresh_mailbox()

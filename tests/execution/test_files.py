@@ -40,8 +40,8 @@ def test_no_kind_of_link_or_special_file_comes_home(runner, tmp_path):
 
 def test_what_an_earlier_job_left_cannot_steer_a_write(runner, tmp_path):
     (tmp_path / "outside").write_text("private")
-    traps = f"ln -s {tmp_path}/outside soft; ln {tmp_path}/outside hard; ln -s {tmp_path} dir; mkfifo fifo; touch x; chmod +x x"
-    runner.run(traps, workspace="traps")
+    links = f"ln -s {tmp_path}/outside soft; ln {tmp_path}/outside hard; ln -s {tmp_path} dir"
+    runner.run(f"{links}; mkfifo fifo; touch x; chmod +x x", workspace="traps")
     files = [inline_file(name, "new ") for name in ("soft", "hard", "fifo", "x")]
     assert runner.run("test -x x && cat soft hard fifo", workspace="traps", files=files)["stdout"] == "new new new "
     assert "link" in runner.run("true", workspace="traps", files=[inline_file("dir/planted", "")])["stderr"]

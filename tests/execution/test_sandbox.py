@@ -144,7 +144,11 @@ def test_offered_folder_hides_what_the_owner_hid(make_runner, tmp_path):
     (tmp_path / "link.env").symlink_to("real.env")
     (tmp_path / "helper.py").write_text("print('imported')")
     offer = {"path": str(tmp_path), "hidden": [".env", "conf/prod.key", "private", "link.env", "absent"]}
-    runner = make_runner(security=SANDBOX, folders={"rw": offer | {"writable": True}, "ro": offer})
+    writable = offer | {"writable": True}
+    folders = {"ro": offer, "unsafe": writable, "rw": writable | {"hidden": [*offer["hidden"], "real.env"]}}
+    runner = make_runner(security=SANDBOX, folders=folders)
+    assert "hide its target too" in runner.run("true", workspace="unsafe")["stderr"]
+    assert hush not in str(runner.run("grep -R . .", workspace="ro", outputs=["real.env"]))
 
     tries = "mv conf moved; ln .env hard; rm -f link.env; grep -r . . ; echo x > .env; touch made"
     first = runner.run(tries, workspace="rw", outputs=[".env", "private/a", "real.env"])

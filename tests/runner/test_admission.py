@@ -119,7 +119,8 @@ def test_senders_text_cannot_forge_a_log_line(runner):
 def test_file_still_being_written_is_waited_for_and_its_name_can_be_reused(runner):
     for text in ("first", "second"):
         job, path = wire.job(f"echo {text}"), runner.state / "inbox" / "same.txt"
-        body = f"\ufeff[HOMING-PIGEON] job {job['job_id']}\r\n\r\n{seal(job, runner.config['shared_secret'], job['job_id'])}\r\n"
+        sealed = seal(job, runner.config["shared_secret"], job["job_id"])
+        body = f"\ufeff[HOMING-PIGEON] job {job['job_id']}\r\n\r\n{sealed}\r\n"
         path.write_text(body[:100])
         wire.settle(runner)
         with path.open("a") as file:

@@ -20,7 +20,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
 from tests.support.images import CHECKOUT, PROGRAMS, appliance_image, build_flags, podman, podman_env
-from tests.support.mail import NEEDS_DOVECOT, PASSWORD, MailServer
+from tests.support.mail import NEEDS_DOVECOT, PASSWORD
 from tests.support.metrics import total
 from tests.support.runners import free_port
 
@@ -86,18 +86,6 @@ class Appliance:
     def metrics(self):
         with urlopen(f"http://127.0.0.1:{self.port}/metrics", timeout=30) as answer:
             return answer.read().decode()
-
-
-@pytest.fixture(scope="module")
-def dovecot():
-    with MailServer() as server:
-        yield server
-
-
-@pytest.fixture
-def mail(dovecot, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", str(dovecot.ca_file))
-    return dovecot.fresh_mailbox()
 
 
 @pytest.fixture

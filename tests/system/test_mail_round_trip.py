@@ -9,22 +9,10 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
-from tests.support.mail import NEEDS_DOVECOT, MailServer, letter
+from tests.support.mail import NEEDS_DOVECOT, letter
 from tests.support.runners import SANDBOX
 
 pytestmark = NEEDS_DOVECOT
-
-
-@pytest.fixture(scope="module")
-def server():
-    with MailServer() as running:
-        yield running
-
-
-@pytest.fixture
-def mail(server, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", str(server.ca_file))
-    return server.fresh_mailbox()
 
 
 @pytest.mark.needs("bwrap")

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from homing_pigeon.box import Box
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.output import Output, Stream, StreamName
+from homing_pigeon.oracle.disclosure.gate import opening
 from homing_pigeon.store import audit
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.text import printable
@@ -52,14 +52,14 @@ def show(
             getattr(sys, name).buffer.writelines(output.stream(name).read())
     elif as_json:
         streams = {name: "".join(_text(output.stream(name))) for name in _STREAMS}
-        details = {"request": request, "result": result, "opening": _opening(box, record)}
+        details = {"request": request, "result": result, "opening": opening(box.db, record)}
         print_json(_summary(record) | streams | details)
     else:
         told = {
             name: result.get(name) for name in ("view", "judgment", "oracle_opinion", "remediation", "refused_hosts")
         }
         asked = {name: request.get(name) for name in ("interpreter", "args", "script_url", "recipe", "outputs")}
-        print_fields(_summary(record) | {"title": None, "swept": None} | asked | told | (_opening(box, record) or {}))
+        print_fields(_summary(record) | {"title": None, "swept": None} | asked | told | (opening(box.db, record) or {}))
         for heading, pieces in _sections(record, request, output):
             print(f"\n--- {heading}")
             sys.stdout.writelines(map(printable, pieces))
@@ -92,10 +92,3 @@ def _text(stream: Stream) -> Iterator[str]:
             yield f"\n[... {span.start - position} bytes were not kept (max_retained_bytes) ...]\n"
         yield from codecs.iterdecode(stream.read(*span), "utf-8", "replace")
         position = span.end
-
-
-def _opening(box: Box, record: JobRecord) -> dict[str, Any] | None:
-    from homing_pigeon.oracle.disclosure import Disclosure
-    from homing_pigeon.oracle.model import LocalModel
-
-    return Disclosure(box, LocalModel(box), lambda _request: []).opening(record)

@@ -17,11 +17,11 @@ SECRET_KEYS = (
 
 # The reference runner's keys for things that we do not offer, each with the values that ask for nothing.
 _NOTHING: tuple[object, ...] = (None, False, "", "off", [], {})
-_NOT_OFFERED = (
+NOT_OFFERED = (
     *("dag_mode", "require_review", "worker_allowlist", "worker_compartments", "review_patterns_extra"),
     *("inference.artifact_scan", "inference.yara_rules", "security.modes.job_user"),
 )
-_NO_EFFECT = (
+NO_EFFECT = (
     *("task_timeout", "protocol_v2", "verbose", "transport_file.extension_poll_interval_sec"),
     *("security.modes.policy_env", "security.modes.policy_files", "security.modes.policy_args"),
 )
@@ -47,7 +47,7 @@ class Layers:
                     self.faults.append(f"{key}: {'.'.join(secret)} is set too; keep one of them")
                 elif value:
                     self._read_secret(secret, folder / Path(str(value)).expanduser(), key, source)
-            elif retired := next((old for old in _NOT_OFFERED + _NO_EFFECT if f"{key}.".startswith(f"{old}.")), None):
+            elif retired := next((old for old in NOT_OFFERED + NO_EFFECT if f"{key}.".startswith(f"{old}.")), None):
                 self._retire(retired, value)
             elif not (key in SECRET_KEYS and value in ("", None)):
                 self._set(path, value, source)
@@ -91,7 +91,7 @@ class Layers:
             self.faults.append(f"{key}: cannot read that file ({getattr(error, 'strerror', 'not UTF-8 text')})")
 
     def _retire(self, key: str, value: Any) -> None:
-        if key in _NOT_OFFERED and value not in _NOTHING:
+        if key in NOT_OFFERED and value not in _NOTHING:
             self.faults.append(f"{key}: this runner would not enforce it; remove it, and see docs/settings.md")
         elif key not in self.ignored:
             self.ignored.append(key)

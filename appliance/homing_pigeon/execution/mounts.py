@@ -33,11 +33,11 @@ def installation_mounts(program: Path, shown: Sequence[Mount], *, links_only: bo
 
 
 def masks(mount: Mount, hidden: Iterable[Path], empty_file: Path) -> Iterator[Mount]:
-    """Mounts that cover each of the host's `hidden` paths, all without links, where `mount` would show it."""
+    """Mounts that cover each of the host's `hidden` paths where `mount` would show it. Links are passed over."""
     source = mount.source
     if source is None:
         return
-    inside = sorted({path for path in hidden if path.is_relative_to(source) and path.exists()})
+    inside = sorted({path for path in hidden if path.is_relative_to(source) and _is_real(path)})
     covered = [path for path in inside if not any(above in inside for above in path.parents)]
     if mount.writable:
         # A mount point cannot be renamed. Otherwise a job could move a hidden file's folder for the next job to read.
@@ -45,6 +45,10 @@ def masks(mount: Mount, hidden: Iterable[Path], empty_file: Path) -> Iterator[Mo
             yield Mount(str(mount.target / folder.relative_to(source)), folder, writable=True)
     for path in covered:
         yield Mount(str(mount.target / path.relative_to(source)), None if path.is_dir() else empty_file)
+
+
+def _is_real(path: Path) -> bool:
+    return os.path.lexists(path) and os.path.realpath(path) == str(path)
 
 
 def _link_chain(path: Path) -> Iterator[Path]:

@@ -1,6 +1,8 @@
 """Starting a command outside the sandbox, under a warden (warden_main.py) that ends its tree with it, or with us."""
 
 import marshal
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -35,7 +37,8 @@ class _Guarded(ProcessTree):
                 start_new_session=True,
             )
         self.root_pid = self._warden.pid
-        order = marshal.dumps((list(argv), dict(env)))
+        program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH", os.defpath)) or ""
+        order = marshal.dumps((program, list(argv), dict(env)))
         self._line.sendall(len(order).to_bytes(4) + order)
 
     def fileno(self) -> int:

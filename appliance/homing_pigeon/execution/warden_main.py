@@ -5,10 +5,10 @@ the runner. The command comes that way, a byte asks for SIGTERM, and the end of 
 SIGKILL. The command's exit code goes back once the whole tree is dead.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which would double our start
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
@@ -17,7 +17,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Tree:
-    def __init__(self, argv: list[str], env: dict[str, str]) -> None:
+    def __init__(self, program: str, argv: list[str], env: dict[str, str]) -> None:
         self.code: int | None = None
         self.main = os.fork()
         if self.main == 0:
@@ -25,7 +25,7 @@ class Tree:
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
             try:
-                os.execvpe(argv[0], argv, env)
+                os.execve(program, argv, env)
             except OSError as error:
                 os.write(2, f"{argv[0]}: {error.strerror}\n".encode(errors="replace"))
             os._exit(127)

@@ -52,7 +52,11 @@ def choose_site(job_folder: Path, key: str, workspace: str | None, settings: Set
         if not root.is_dir():
             raise Rejection(f"the folder offered as {workspace} is not there now; ask the owner")
         named = [root / name for name in offer.hidden]
-        hidden = (*named, *(Path(os.path.realpath(path)) for path in named), *stage.private_within(root))
+        real = [Path(os.path.realpath(path)) for path in named]
+        if offer.writable and any(path.is_relative_to(root) and path not in named for path in real):
+            # A job could delete the link, and the next one read what it led to.
+            raise Rejection(f"a hidden path in {workspace} goes through a link; the owner must hide its target too")
+        hidden = (*named, *real, *stage.private_within(root))
         return Site(job_folder, root, lasting=True, offered=True, writable=offer.writable, hidden=hidden)
     home = _root(settings) / key / workspace
     if not home.exists() and len(list(home.parent.glob("*"))) >= settings.max_workspaces:

@@ -63,8 +63,7 @@ def is_addressed_to(opened: Opened, subject: Subject, runner_id: str) -> bool:
     return audience(opened) == runner_id or (subject.verb != "job" and not audience(opened))
 
 
-def read_shape(shape: type[M], payload: dict[str, Any] | Opened) -> M:
-    payload = payload.payload if isinstance(payload, Opened) else payload
+def read_shape(shape: type[M], payload: dict[str, Any]) -> M:
     try:
         return shape.model_validate(payload)
     except ValidationError as invalid:

@@ -107,6 +107,7 @@ class Runner:
             self._heed_owner()
             for name, transport in self._transports.items():
                 transport.drain(self._door(name), consume=True)
+            self._sweeper.sweep(self._sweeper.believed_time())
         finally:
             while not (self._scheduler.wait_until_idle(0.2) or self._box.stopping.is_set()):
                 self._heed_owner()

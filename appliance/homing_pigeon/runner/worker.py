@@ -126,7 +126,7 @@ class Worker:
             if not self.ledger.start(record):
                 return False  # cancelled in this instant
             self.reviewer.freeze(record, review)
-        self.horizon.note_start(record.issued_at)
+            self.horizon.note_start(record.issued_at)
         log.info("job %s started%s", record.job_id, "" if prepared.scene.sandboxed else ", unsandboxed")
         return True
 

@@ -95,7 +95,8 @@ def test_find_leaves_the_workspace_and_earlier_files_are_not_blamed(runner):
 def test_ordinary_development_trips_nothing(make_runner):
     package = wheel("login", 'KEY = "~/.ssh/id_rsa"\n')
     script = """set -e
-        python3 -m venv env && env/bin/pip -q install --no-index login*.whl && env/bin/pip -q install --no-index --target lib login*.whl
+        python3 -m venv env && env/bin/pip -q install --no-index login*.whl
+        env/bin/pip -q install --no-index --target lib login*.whl
         git init -q /tmp/upstream && cp lib/login.py /tmp/upstream && (cd /tmp/upstream; git add .; git commit -qm a)
         git clone -q /tmp/upstream clone
         for i in $(seq 12); do echo "int f$i(void) { return $i; }" > f$i.c; done; make -s -j8 $(ls f*.c | sed s/c$/o/)

@@ -1,19 +1,6 @@
 import pytest
 
-from tests.support.mail import MailServer
 from tests.support.mail_intake import MailEnd
-
-
-@pytest.fixture(scope="session")
-def dovecot():
-    with MailServer() as server:
-        yield server
-
-
-@pytest.fixture
-def mail(dovecot, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", str(dovecot.ca_file))
-    return dovecot.fresh_mailbox()
 
 
 @pytest.fixture

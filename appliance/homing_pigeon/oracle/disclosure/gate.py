@@ -20,6 +20,7 @@ from homing_pigeon.oracle.findings import Findings, WatchReport
 from homing_pigeon.oracle.model import LocalModel
 from homing_pigeon.protocol.fields import View
 from homing_pigeon.protocol.messages import Job, Query
+from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord, Ledger
 
 DAY = 86_400
@@ -101,15 +102,6 @@ class Disclosure:
             return None
         return last_lines(_streams(Output(self._ledger.folder(record))), lens, TAIL_LINES, growing=account is None)
 
-    def opening(self, record: JobRecord) -> Members | None:
-        """For the owner alone: what proves which output a salted digest stood for."""
-        account = self._accounts.find(record.seq)
-        if account is None or account.salt is None:
-            return None
-        streams = _NOTHING if account.withheld else _streams(Output(self._ledger.folder(record)))
-        matches = _salted_digest(account.salt, streams) == account.digest
-        return {"output_digest": account.digest, "salt": account.salt, "method": _METHOD, "matches": matches}
-
     def sweep(self, now: float) -> None:
         self._accounts.sweep(now)
 
@@ -117,6 +109,16 @@ class Disclosure:
         if len(queries) > allowed:
             self._box.events.publish(BudgetSpent("job_queries"))
         return inquiry.answers(queries, allowed)
+
+
+def opening(db: Database, record: JobRecord) -> Members | None:
+    """For the owner alone: what proves which output a salted digest stood for."""
+    account = Accounts(db).find(record.seq)
+    if account is None or account.salt is None:
+        return None
+    streams = _NOTHING if account.withheld else _streams(Output(Ledger(db).folder(record)))
+    matches = _salted_digest(account.salt, streams) == account.digest
+    return {"output_digest": account.digest, "salt": account.salt, "method": _METHOD, "matches": matches}
 
 
 def _streams(output: Output) -> tuple[Stream, Stream]:

@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(abspath $(VENV))/bin
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' appliance/homing_pigeon/__init__.py)
+REFERENCE = $(abspath $(VENV))/reference
+WITH_TOOLS = PATH="$(BIN):$$PATH"
+
+.PHONY: demo test lint bench soak fuzz image reference docs dashboards pins
+
+demo: $(VENV)/.demo
+	@"$(BIN)/pigeon" demo
+
+test: $(VENV)/.dev
+	$(WITH_TOOLS) pytest -n 3 --dist loadfile $(TEST_FLAGS)
+
+lint: $(VENV)/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+bench: reference
+	$(WITH_TOOLS) python -m tests.bench.side_by_side
+
+soak: $(VENV)/.dev
+	$(WITH_TOOLS) PIGEON_SOAK=full pytest -s tests/soak
+
+fuzz: $(VENV)/.dev
+	"$(BIN)/pip" install --quiet atheris
+	$(WITH_TOOLS) python -m tests.fuzz
+
+# The OCI format has no place for a health check.
+image:
+	podman build --layers --format=docker --tag homing-pigeon \
+		--build-arg VERSION=$(VERSION) --build-arg REVISION=$$(git rev-parse HEAD) $(IMAGE_FLAGS) .
+
+# The reference runner, in an environment of its own, for the benchmark and the tests that talk to it.
+reference: $(VENV)/.dev
+	$(PYTHON) -m venv "$(REFERENCE)"
+	"$(REFERENCE)/bin/pip" install --quiet pigeon-home-runner==3.13.34
+	ln -sf "$(REFERENCE)/bin/homing-pigeon" "$(REFERENCE)/bin/homing-pigeon-send-job" "$(BIN)"
+
+docs: $(VENV)/.dev
+	"$(BIN)/python" docs/generate.py
+
+dashboards: $(VENV)/.dev
+	"$(BIN)/python" appliance/dashboards/build.py
+
+pins: $(VENV)/.dev
+	$(WITH_TOOLS) appliance/image/pin
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@echo "Setting up $(VENV) ..."
+	@$(PYTHON) -m venv "$(VENV)"
+	@"$(BIN)/pip" install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch "$@"
