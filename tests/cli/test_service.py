@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.support.runners import Runner
+from tests.support.runners import Runner, pigeon
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_unit_is_valid_holds_no_secret_and_goes_away_again(box, tmp_path):
     assert (verdict.returncode, unit.name in verdict.stderr) == (0, False)
     assert r"an \"odd\" 100%% $$name" in unit.read_text()
     assert box.config["shared_secret"] not in unit.read_text()
-    assert box.owner("service", "uninstall", "--user").returncode == 0
+    assert pigeon("service", "uninstall", "--user", env=box.env).returncode == 0
     asked = (tmp_path / "asked").read_text()
     assert (unit.exists(), "--user enable" in asked, "--user disable --now" in asked) == (False, True, True)
 

@@ -15,6 +15,7 @@ from homing_pigeon.events import BudgetSpent
 from homing_pigeon.execution.output import Span
 from homing_pigeon.execution.run import Ending, OutputFile, Run, StepRun
 from homing_pigeon.oracle.disclosure import Disclosure
+from homing_pigeon.oracle.disclosure.gate import opening
 from homing_pigeon.oracle.findings import Findings, Prediction, Remediation, WatchReport
 from homing_pigeon.oracle.model import LocalModel
 from homing_pigeon.protocol.errors import Rejection
@@ -89,16 +90,16 @@ def test_full_view_has_a_plain_digest_and_nothing_to_open(desk):
     result = desk.result(b"out\xff" + TOKEN, b"err")
     assert (result["stdout"], result["stderr"]) == ("out\ufffd" + TOKEN.decode(), "err")
     assert result["output_digest"] == hashlib.sha384((result["stdout"] + "err").encode()).hexdigest()
-    assert desk.disclosure.opening(desk.record) is None
+    assert opening(desk.box.db, desk.record) is None
 
 
 def test_owner_opens_a_salted_digest_and_sees_tampering(desk):
     first, second = (desk.result(b"12", b"34", view="attested")["output_digest"] for _ in range(2))
-    opening = desk.disclosure.opening(desk.record)
-    assert first != second == hashlib.sha384(opening["salt"].encode() + b"1234").hexdigest()
-    assert opening["matches"]
+    opened = opening(desk.box.db, desk.record)
+    assert first != second == hashlib.sha384(opened["salt"].encode() + b"1234").hexdigest()
+    assert opened["matches"]
     desk.output.paths()[0].write_bytes(b"99")
-    assert not desk.disclosure.opening(desk.record)["matches"]
+    assert not opening(desk.box.db, desk.record)["matches"]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ def test_run_the_tests_read_the_failure_patch_and_run_again(make_runner, mail):
     name, content = wheel("cents", "def show(cents):\n    return f'{cents / 100:.2f}'\n")
     with Site({"/simple/cents/": f'<a href="/{name}">{name}</a>'.encode(), f"/{name}": content}) as index:
         allowed = {"confinement": {"allowed_hosts": [f"127.0.0.1:{index.port}"]}}
-        box = make_runner(profile="hosted", security=allowed, metrics={"port": free_port()}, **mail.settings).client
+        runner = make_runner(profile="hosted", security=allowed, metrics={"port": free_port()}, **mail.settings)
+        box = runner.client
         steps = [
             {"name": "environment", "run": "python3 -m venv env", "check": "test -x env/bin/pip"},
             {"name": "install", "run": f"env/bin/pip install -q --index-url {index.url}/simple cents"},
@@ -40,5 +41,9 @@ def test_run_the_tests_read_the_failure_patch_and_run_again(make_runner, mail):
 
     patch = inline_file("shop.py", SHOP.replace("[1:]", ""))
     second = box.run(RUN_TESTS, workspace="shop", files=[patch], outputs=["report.txt"])
-    assert (second.ok, second.members["view"]) == (True, "redacted")
-    assert second.files["report.txt"].endswith(b"OK\n")
+    assert (second.ok, second.members["view"], second.stdout[-3:]) == (True, "redacted", "OK\n")
+
+    # The profile's view brings the report home as redacted text. As a file it leaves only if the owner says so.
+    assert second.files == {}
+    runner.reconfigure(max_result_view="full")
+    assert box.run("true", workspace="shop", outputs=["report.txt"]).files == {"report.txt": second.stdout.encode()}

@@ -17,7 +17,7 @@ def built_wheel(folder):
 def git_url(_folder):
     if not (CHECKOUT / ".git").exists():
         pytest.skip("needs a git checkout")
-    return f"git+{CHECKOUT.as_uri()}"
+    return "git+" + CHECKOUT.as_uri().replace("file://", "file://localhost")  # older pips want a host
 
 
 @pytest.mark.timeout(400)

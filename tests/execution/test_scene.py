@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+from homing_pigeon.execution.scene import Mount, Scene
+
+
+@pytest.fixture
+def scene(tmp_path):
+    for folder in ("tools", "work/masked"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "tools" / "run").touch(0o755)
+    (tmp_path / "tools" / "data").touch(0o644)
+    (tmp_path / "work" / "masked" / "key").write_text("hidden")
+    (tmp_path / "outside").write_text("hidden")
+    mounts = (
+        Mount("/opt/bin", tmp_path / "tools"),
+        Mount("/work", tmp_path / "work", True),
+        Mount("/work/masked", None),
+    )
+    return Scene({"PATH": "/absent:/opt/bin"}, "/work", mounts, True, "none", staged={"in/a.csv": None})
+
+
+def test_commands_are_found_under_the_jobs_names(scene):
+    assert [scene.which(name) for name in ("run", "data", "/opt/bin", "a\0b")] == ["/opt/bin/run", None, None, None]
+
+
+def test_mount_points_and_staged_files_exist(scene):
+    assert all(map(scene.exists, ["/", "/opt", "masked", "in", "in/a.csv"]))
+    assert not any(map(scene.exists, ["/opt/b", "masked/key", "in/a"]))
+
+
+def test_the_latest_mount_decides_what_is_writable(scene):
+    assert [scene.writable(path) for path in ("new", "masked/new", "../opt/bin/new", "/new")] == [True, *[False] * 3]
+
+
+@pytest.mark.parametrize("target", ["../outside", "{host}/outside", "masked/key", "link"])
+def test_a_link_leads_only_where_it_would_lead_the_job(target, scene, tmp_path):
+    (tmp_path / "work" / "link").symlink_to(target.format(host=tmp_path))
+    assert (scene.exists("link"), scene.read("link", 10)) == (False, None)
+
+
+def test_only_regular_files_are_read(scene, tmp_path):
+    os.mkfifo(tmp_path / "work" / "pipe")
+    (tmp_path / "work" / "file").write_text("abcdef")
+    (tmp_path / "work" / "link").symlink_to("/work/file")
+    assert [scene.read(name, 3) for name in ("pipe", "link", ".")] == [None, b"abc", None]
