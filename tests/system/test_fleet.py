@@ -1,5 +1,6 @@
 """Three runners on a real nats-server. The tests share them, and each leaves all three idle."""
 
+import json
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,7 +9,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
 from homing_pigeon.transports.nats.streams import token
 from tests.support.boxes import wait_for
-from tests.support.broker import NatsServer
+from tests.support.broker import TOKEN, NatsServer
 from tests.support.runners import Runner
 
 pytestmark = pytest.mark.needs("nats-server")
@@ -159,6 +160,15 @@ def test_a_dead_runners_job_is_interrupted_and_never_runs_elsewhere(fleet, tmp_p
     assert doomed.places == [victim]
 
 
+def test_a_paused_runner_leaves_the_jobs_to_the_others(fleet):
+    assert fleet.runners["attic"].owner("pause").returncode == 0
+    try:
+        results = [fleet.result(job_id) for job_id in [fleet.client.submit("pwd") for _ in range(9)]]
+    finally:
+        fleet.runners["attic"].owner("resume")
+    assert all(result["exit_code"] == 0 and "/attic/" not in result["stdout"] for result in results)
+
+
 def test_a_claim_that_cannot_be_read_holds_back_only_its_own_job(fleet, tmp_path):
     async def write_a_newer_claim(client):
         await (await client.jetstream().key_value("pigeon-v1-home-claims")).put(token("newer"), b'{"v": 2}')
@@ -173,3 +183,18 @@ def test_a_claim_that_cannot_be_read_holds_back_only_its_own_job(fleet, tmp_path
 def test_two_runners_cannot_share_a_name(fleet, make_runner):
     twin = make_runner(runner_id="attic", **fleet.settings)
     assert wait_for(lambda: "already has a runner named attic" in twin.log)
+
+
+def test_a_dry_run_and_a_single_pass_with_only_the_documented_permissions(tmp_path, make_runner):
+    subjects = ["homing-pigeon.jobs", "homing-pigeon.jobs.>", "homing-pigeon.results.>", "_INBOX.>"]
+    subjects += ["$JS.API.>", "$JS.ACK.>", "$KV.pigeon-v1-home-claims.>"]
+    account = {"user": "me", "password": TOKEN, "permissions": {"publish": subjects, "subscribe": subjects}}
+    config = f"authorization {{ users: [{json.dumps(account)}] }}"
+    with NatsServer(tmp_path / "broker", config, jetstream=True) as broker:
+        runner = make_runner(False, runner_id="a", **broker.settings(fleet="home", token="", user="me", password=TOKEN))
+        jobs = [runner.client.submit(f"echo ran >> {tmp_path}/runs", **members) for members in ({}, {"aud": "a"})]
+        rehearsal = runner.owner("run", "--dry-run")
+        assert all(job_id in rehearsal.stdout + rehearsal.stderr for job_id in jobs)
+        assert not (tmp_path / "runs").exists()
+        assert runner.owner("run", "--once").returncode == 0
+        assert [runner.client.wait(job_id, 30).exit_code for job_id in jobs] == [0, 0]

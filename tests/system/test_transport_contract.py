@@ -143,7 +143,7 @@ def test_a_repeat_gets_the_result_again_and_does_not_run(pipe, tmp_path):
 
 
 def test_pigeon_send(pipe):
-    sent = pipe.runner.owner("send", "--transport", pipe.name, "echo from the shell")
+    sent = pipe.runner.owner("send", "--transport", pipe.name, "-c", "echo from the shell")
     assert (sent.returncode, sent.stdout) == (0, "from the shell\n"), sent.stderr
 
 

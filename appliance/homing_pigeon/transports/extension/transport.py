@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from pathlib import Path
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.framing import join_text
@@ -25,6 +26,7 @@ class ExtensionTransport(FolderTransport):
     def __init__(self, name: str, context: Context) -> None:
         self._name, self._channel = name, channel_folder(name, context.settings)
         super().__init__(self._channel / "inbox", self._channel / "outbox", context)
+        self._config_files = context.config_files
         self._closing = threading.Event()  # not the runner's `stop`, since replies still leave after that
         self._program: threading.Thread | None = None
 
@@ -64,9 +66,13 @@ class ExtensionTransport(FolderTransport):
     def _route(self, file_name: str) -> dict[str, str]:
         return {"name": file_name.removesuffix(REQUEST_SUFFIX)}
 
+    def _done_folders(self) -> list[Path]:
+        carried = self._outbox / "done"
+        return [self._done, carried] if carried.is_dir() and not carried.is_symlink() else [self._done]
+
     def _admitted(self) -> Extension:
         try:
-            extension = load_extension(self._name, self._settings, "transport")
+            extension = load_extension(self._name, self._settings, "transport", self._config_files)
         except ExtensionRefused as refusal:  # this transport is down; the runner and the others are not
             raise TransportError(str(refusal)) from None
         if not extension.manifest.entry:
