@@ -1,6 +1,7 @@
 """Carrying one transport's replies out of the outbox, with back-off."""
 
 import logging
+import math
 import threading
 import time
 
@@ -27,20 +28,20 @@ class Courier:
     def work(self, stop: threading.Event) -> None:
         """Until `stop` is set and `wake` is called; it then sends what is due one last time."""
         self._strike_off()
-        self._outbox.hasten(self._name)
+        offset = math.inf
         while True:
             self._waiting.clear()
             last_round = stop.is_set()
+            offset, offset_before = time.time() - time.monotonic(), offset
+            if offset < offset_before - 1:  # at the start, and when the clock is set back: due times mean nothing then
+                self._outbox.hasten(self._name)
             while parcel := self._outbox.next_due(self._name, time.time()):
                 self._deliver(parcel)
             if last_round:
                 return
             due_at = self._outbox.next_due_at(self._name)
-            pause = None if due_at is None else due_at - time.time()
-            if pause is not None and pause > self._longest_backoff() + 1:
-                self._outbox.hasten(self._name)  # the clock was set back
-            else:
-                self._waiting.wait(pause)
+            now = max(time.time(), time.monotonic() + offset)  # it may have been set back during this very round
+            self._waiting.wait(None if due_at is None else due_at - now)
 
     def wake(self) -> None:
         self._waiting.set()
@@ -80,7 +81,8 @@ class Courier:
         if now - parcel.queued_at >= settings.result_stash_retention_sec and parcel.attempts + 1 >= _LEAST_ATTEMPTS:
             self._give_up(parcel, what, error)
             return
-        pause = min(settings.result_resend_backoff_sec * 2 ** min(parcel.attempts, 20), self._longest_backoff())
+        first = settings.result_resend_backoff_sec
+        pause = min(first * 2 ** min(parcel.attempts, 20), max(LONGEST_BACKOFF_SEC, first))
         log.warning("%s not sent: %s (trying again in %g s)", what, error, pause)
         self._outbox.postpone(parcel, error, now + pause)
 
@@ -89,6 +91,3 @@ class Courier:
         log.error("%s", advice)
         self._outbox.postpone(parcel, error, None)
         self._box.events.publish(OwnerNeeded("outbox", advice))
-
-    def _longest_backoff(self) -> float:
-        return max(LONGEST_BACKOFF_SEC, self._box.settings.result_resend_backoff_sec)

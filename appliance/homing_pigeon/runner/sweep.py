@@ -25,6 +25,8 @@ _EVERY_SEC = 3600
 _BATCH = 200
 # What a job costs beyond its texts and output: its rows, and the blocks of its folder and files.
 _OVERHEAD_BYTES = 12 * 1024
+# Of the cap. The rest is for growth between sweeps, remembered ids, the database's log and the inbox's `done`.
+_JOBS_SHARE = 0.6
 
 
 class Sweeper:
@@ -82,7 +84,7 @@ class Sweeper:
         """Oldest first: all that are past their time, and then as many as the cap asks for."""
         settings = self._box.settings
         sql = "SELECT total(stored_bytes + ?) FROM jobs WHERE swept = 0"
-        excess = self._box.db.value(sql, (_OVERHEAD_BYTES,)) - settings.max_state_bytes * 0.8
+        excess = self._box.db.value(sql, (_OVERHEAD_BYTES,)) - settings.max_state_bytes * _JOBS_SHARE
         cutoff, count = now - settings.output_retention_days * DAY_SEC, 0
         while not self._box.stopping.is_set():
             batch = []

@@ -1,5 +1,6 @@
 """Opening the database, migrating it forward, and transactions that threads can share."""
 
+import json
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,6 +47,7 @@ class Database:
         with self._explained():
             self._connection = sqlite3.connect(self.path, timeout=10, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row
+            self._connection.create_function("is_json", 1, _is_json)
             self._connection.executescript(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                 "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608"
@@ -117,9 +119,20 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            if str(error).startswith("Could not decode to UTF-8"):  # its message quotes the text, and has no code
+                raise StoreError(f"Cannot use {self.path}: a text is garbled. {_ADVICE['SQLITE_CORRUPT']}") from None
             if family not in _ADVICE:
                 raise
             raise StoreError(f"Cannot use {self.path}: {error}. {_ADVICE[family]}") from None
+
+
+def _is_json(raw: bytes) -> bool:
+    """SQLite's own `json_valid` passes broken UTF-8, and stops at a NUL."""
+    try:
+        json.loads(raw.decode())
+    except (ValueError, AttributeError):
+        return False
+    return True
 
 
 def _statements(script: str) -> Iterator[str]:

@@ -13,7 +13,6 @@ from homing_pigeon.store import horizon
 from homing_pigeon.store.database import FILE_NAME, Database, StoreError
 
 _TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite%'"
-# SQLite keeps no checksums, so a row can be read whole and still be garbled.
 _JSON_COLUMNS = {"jobs": "origin", "requests": "text", "results": "text", "outbox": "origin", "marks": "value"}
 
 
@@ -21,6 +20,14 @@ class Salvage(NamedTuple):
     kept_at: Path  # the damaged files, which are never deleted
     jobs: int
     refused_until: float  # jobs issued up to then will not run
+
+
+def check_readable(db: Database) -> None:
+    """At each start: SQLite keeps no checksums, so a row that the runner needs can be in its place and garbled."""
+    needed = {"jobs": "state != 'finished'", "outbox": "TRUE", "marks": "TRUE"}
+    needed["requests"] = "seq IN (SELECT seq FROM jobs WHERE state != 'finished')"
+    if any(db.row(f"SELECT 1 FROM {table} WHERE {rows} AND {_garbled(table)}") for table, rows in needed.items()):
+        raise StoreError(f"{db.path} is damaged. Run `pigeon recover`.")
 
 
 def salvage(base_dir: Path) -> Salvage:
@@ -34,11 +41,15 @@ def salvage(base_dir: Path) -> Salvage:
         damaged.text_factory = lambda raw: raw.decode(errors="replace")
         for table in sorted((row["name"] for row in db.rows(_TABLES)), key=lambda name: name != "jobs"):
             _copy_table(table, damaged, db)
-        for table, column in _JSON_COLUMNS.items():
-            db.execute(f"DELETE FROM {table} WHERE NOT json_valid(CAST({column} AS TEXT))")
+        for table in _JSON_COLUMNS:
+            db.execute(f"DELETE FROM {table} WHERE {_garbled(table)}")
         db.execute("DELETE FROM jobs WHERE state != 'finished' AND seq NOT IN (SELECT seq FROM requests)")
         horizon.Horizon(db).distrust_ledger(tally)
         return Salvage(aside, db.value("SELECT count(*) FROM jobs"), tally.newest)
+
+
+def _garbled(table: str) -> str:
+    return f"NOT is_json(CAST({_JSON_COLUMNS[table]} AS BLOB))"
 
 
 def _tally_or_worst_case(base_dir: Path) -> horizon.Tally:
