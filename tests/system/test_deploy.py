@@ -17,6 +17,10 @@ import requests
 from homing_pigeon.config.file import read_config, write_config
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
+from pigeon_deploy import console
+from pigeon_deploy.recipes import hardening
+from pigeon_deploy.recipes.session import connect
+from pigeon_deploy.ssh import Login
 from tests.support.boxes import wait_for
 from tests.support.clouds.fly import FakeFly
 from tests.support.clouds.hetzner import FakeHetzner
@@ -193,11 +197,14 @@ def test_the_life_of_a_deployment_on_the_owners_machine(command, environment, ho
 
 
 def test_a_rented_server_is_hardened_pinned_and_given_a_build(command, environment, host, checkout):
-    launcher = f"from pigeon_deploy.providers import rented; rented.SSH_PORT = {host.port}; {WITHOUT_MAIL}"
+    nearby = f"from pigeon_deploy.providers import rented, target; rented.SSH_PORT = {host.port}; target.PAUSE_SEC = 0"
     cloud = FakeHetzner()
     cloud.on_create = host.authorize
     environment |= cloud.environment | {"HCLOUD_TOKEN": cloud.token}
-    words, how = ("hetzner", "--mailbox", "a@gmail.com", "--build", "--yes"), {"program": ("-c", launcher)}
+    words, how = (
+        ("hetzner", "--mailbox", "a@gmail.com", "--build", "--yes"),
+        {"program": ("-c", f"{nearby}; {WITHOUT_MAIL}")},
+    )
     try:
         assert "3.0.0 (UNSIGNED build" in command(*words, **how, cwd=checkout)
         assert "passwordauthentication no" in host.run("sshd -T")
@@ -209,7 +216,7 @@ def test_a_rented_server_is_hardened_pinned_and_given_a_build(command, environme
         host.run("rm /etc/ssh/ssh_host_*; ssh-keygen -A; systemctl restart ssh")
         assert "does not show the pinned host key" in command("status", code=1)
         assert "verification failed" in command("logs", code=255)
-        command("destroy", "--yes")
+        command("destroy", "--yes", **how)
         assert not cloud.machines()
     finally:
         cloud.close()
@@ -293,3 +300,15 @@ def test_a_build_for_fly_is_pushed_once_and_run_by_its_digest(command, environme
     accept = {"Accept": "application/vnd.docker.distribution.manifest.v2+json"}
     pushed = requests.get(f"http://{registry}/v2/{app}/manifests/{digest}", auth=("x", cloud.token), headers=accept)
     assert pushed.json()["config"]["digest"] == "sha256:" + cloud.machines()[0]["config"]["metadata"]["pigeon-image"]
+
+
+def test_a_sudo_password_is_asked_for_once_and_leaves_no_trace(host, monkeypatch):
+    password, asked = "it's $" + "mine", []
+    host.run(f"echo 'owner ALL=ALL' >/etc/sudoers.d/owner; chpasswd <<'END'\nowner:{password}\nEND")
+    monkeypatch.setattr(console, "ask", lambda question, **_: asked.append(question) or password)
+    login = Login(host="127.0.0.1", user="owner", port=host.port, key=host.key).pinned()
+    for recipe, hardened in ((hardening.harden, True), (hardening.undo, False)):
+        with connect(login) as session:
+            session.apply(recipe)
+            assert session.inspect("pigeon").hardened == hardened
+    assert len(asked) == 1 and not host.run("find /tmp /var/tmp -name 'pyinfra*'")

@@ -2,15 +2,18 @@
 
 import logging
 import os
+import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from paramiko import SSHException
 from pyinfra.api.command import StringCommand
 from pyinfra.api.config import Config
-from pyinfra.api.exceptions import ConnectError, PyinfraError
+from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.host import Host
 from pyinfra.api.inventory import Inventory
 from pyinfra.api.operations import run_host_op
@@ -35,7 +38,10 @@ class Session:
         return layout.inspect(self._host, deployment)
 
     def shell(self, command: str) -> tuple[bool, str]:
-        ok, output = self._host.run_shell_command(StringCommand(command), _sudo=self._state.config.SUDO)
+        config = self._state.config
+        ok, output = self._host.run_shell_command(
+            StringCommand(command), _sudo=config.SUDO, _sudo_password=config.SUDO_PASSWORD or ""
+        )
         return ok, output.output
 
     def apply(self, recipe: Callable[..., None], *arguments: object) -> None:
@@ -73,31 +79,55 @@ def connect(login: Login) -> Iterator[Session]:
         state = State(inventory, Config(CONNECT_TIMEOUT=15), check_for_changes=False)
         (host,) = inventory
         try:
-            with ctx_state.use(state), ctx_host.use(host):
-                host.connect(raise_exceptions=True)
+            with ctx_state.use(state), ctx_host.use(host), _logged_in(host, login):
                 state.activate_host(host)
-                yield _as_root(Session(state, host), state, login)
-        except ConnectError as error:
-            raise _cannot_connect(login, error) from error
+                yield _as_root(Session(state, host), state.config, login)
         except (PyinfraError, SSHException, EOFError, ConnectionError) as error:
             raise Unavailable(f"Lost touch with {login}: {error}. Run the command again to resume.") from error
-        finally:
-            host.disconnect()
-            if client := getattr(host.connector, "client", None):  # pyinfra leaves it open
-                client.close()
 
 
-def _as_root(session: Session, state: State, login: Login) -> Session:
-    state.config.SUDO = not session.shell('[ "$(id -u)" = 0 ]')[0]
-    if state.config.SUDO and not (tried := session.shell("true"))[0]:
+@contextmanager
+def _logged_in(host: Host, login: Login) -> Iterator[None]:
+    connector: Any = host.connector
+    try:
+        try:
+            host.connect(raise_exceptions=True)
+        except PyinfraError as error:
+            raise _cannot_connect(login, error) from error
+        if isinstance(link := connector.client.get_transport().sock, socket.socket):  # and not a ProxyCommand
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each command waits 40 ms for an ACK
+        yield
+    finally:
+        host.disconnect()
+        if connector.client:  # pyinfra leaves it open
+            connector.client.close()
+
+
+def _as_root(session: Session, config: Config, login: Login) -> Session:
+    if session.shell('[ "$(id -u)" = 0 ]')[0]:
+        return session
+    if session.shell("command -v sudo && ! sudo -n true 2>/dev/null")[0]:
+        config.SUDO_PASSWORD = _sudo_password(str(login))
+    config.SUDO = True
+    if not (tried := session.shell("true"))[0]:
         raise PigeonError(f"{login} is not root and cannot use sudo: {tried[1]}")
     return session
 
 
-def _cannot_connect(login: Login, error: ConnectError) -> PigeonError:
+@cache
+def _sudo_password(destination: str) -> str:
+    """Asked for once, though a deploy logs in several times."""
+    otherwise = "Run this in a terminal, or log in as a user who needs none."
+    return console.ask(f"The sudo password for {destination}", otherwise=otherwise, hidden=True)
+
+
+def _cannot_connect(login: Login, error: PyinfraError) -> PigeonError:
     if "host key" in str(error).lower():
         return PigeonError(
             f"{login} does not show the pinned host key, {login.fingerprint}, so nothing was sent to it. "
             "If you changed the key yourself, deploy again with --host-key and its new fingerprint."
         )
-    return Unavailable(f"Cannot log in to {login}: {error}. It takes a key from your agent, ~/.ssh or --ssh-key.")
+    return Unavailable(
+        f"Cannot log in to {login}: {error}. "
+        "It takes a key from your agent, or one without a passphrase from ~/.ssh or --ssh-key."
+    )
