@@ -47,7 +47,9 @@ class Contestant:
         return self
 
     def __exit__(self, *_):
-        self._process.kill()
+        for member in (*self._process.children(recursive=True), self._process):
+            with suppress(psutil.Error):
+                member.kill()
         self._process.wait()
         self._scratch.cleanup()
 

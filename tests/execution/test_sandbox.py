@@ -3,7 +3,9 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from homing_pigeon.config.secrets import new_secret
@@ -51,6 +53,27 @@ def test_only_the_workdir_tmp_and_home_are_writable(boxed):
     script = "for d in / /usr /etc /dev /home . /tmp $HOME /dev/shm; do touch $d/probe 2>/dev/null && echo $d; done"
     assert boxed.run(script)["stdout"].split() == [".", "/tmp", "/home/job", "/dev/shm"]
     assert boxed.run("ls -A /tmp $HOME | grep -c probe")["stdout"] == "0\n"
+
+
+def test_kernels_settings_are_not_writable_even_under_root(boxed):
+    assert boxed.run("find /proc/sys /proc/irq -type f -writable")["stdout"] == ""
+
+
+def test_sandbox_made_ahead_is_used_once_and_replaced_if_it_dies(make_runner):
+    runner = make_runner(security=SANDBOX)
+
+    def spare():
+        waiting = psutil.Process(runner.process.pid).children(recursive=True)
+        return waiting[-1] if waiting and Path(f"/proc/{waiting[-1].pid}/root/home/job").exists() else None
+
+    for _ in range(2):
+        namespace = Path(f"/proc/{wait_for(spare).pid}/ns/pid").readlink()
+        assert runner.run("readlink /proc/self/ns/pid; ls /tmp .; touch /tmp/a a")["stdout"].split() == [
+            *(str(namespace), ".:", "script", "/tmp:")
+        ]
+    wait_for(spare).kill()
+    wait_for(lambda: runner.run("true")["exit_code"] == 0 and spare())
+    assert runner.run("echo $A", env={"A": "its own"})["stdout"] == "its own\n"
 
 
 def test_config_state_environment_and_other_jobs_are_out_of_sight(boxed):

@@ -5,6 +5,7 @@ import os
 import subprocess
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from homing_pigeon.config.file import write_config
@@ -31,7 +32,8 @@ def their_runner(folder, **settings):
     try:
         yield config
     finally:
-        process.kill()
+        for member in (*psutil.Process(process.pid).children(recursive=True), process):
+            member.kill()
         process.wait()
 
 

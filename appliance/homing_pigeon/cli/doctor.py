@@ -93,7 +93,7 @@ def _sandbox(loaded: Loaded) -> Finding:
     if fault:
         return "fail", fault
     if os.geteuid() == 0:
-        return "warn", "it works, but Linux does not hold root to max_processes. Run the runner as an ordinary user."
+        return "warn", "it works, but is weaker under root. Run the runner as an ordinary user."
     return "ok", "a trial job ran in bubblewrap"
 
 

@@ -27,7 +27,11 @@ with socket.socket(fileno=int(sys.argv[1])) as runner, socket.create_server(("12
     socket.send_fds(runner, [b"."], [port.fileno()])
 for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
     signal.signal(ignored_by_python, signal.SIG_DFL)
-os.execvp(sys.argv[2], sys.argv[2:])
+try:
+    os.execvp(sys.argv[2], sys.argv[2:])
+except OSError as error:
+    print(sys.argv[2] + ":", error.strerror, file=sys.stderr)
+    sys.exit(127)
 """
 
 
@@ -43,12 +47,12 @@ class Egress:
         self._launch = 0  # counts up, so that what belongs to an ended process can tell
 
     @contextmanager
-    def serving(self, argv: Sequence[str]) -> Iterator[tuple[list[str], int]]:
-        """The command to run in place of `argv`, and a descriptor to pass to it. All connections end with the block."""
+    def serving(self, argv: Sequence[str]) -> Iterator[tuple[list[str], Sequence[int]]]:
+        """The command to run in place of `argv`, and descriptors to pass to it. All connections end with the block."""
         ours, theirs = socket.socketpair()
         threading.Thread(target=self._accept, args=(ours, self._launch), name="egress", daemon=True).start()
         try:
-            yield [str(PYTHON), "-I", "-S", "-c", _LAUNCHER, str(theirs.fileno()), *argv], theirs.fileno()
+            yield [str(PYTHON), "-I", "-S", "-c", _LAUNCHER, str(theirs.fileno()), *argv], [theirs.fileno()]
         finally:
             theirs.close()
             with self._lock:

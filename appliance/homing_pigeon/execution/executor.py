@@ -1,23 +1,23 @@
 """Running a job's programs, one after another, into one pair of streams."""
 
 import io
-import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from homing_pigeon.config.sections import Confinement
 from homing_pigeon.execution.beneath import write_beneath
+from homing_pigeon.execution.launch import Launch, launch
 from homing_pigeon.execution.lifetime import Brake, Lookout, drain, see_out
 from homing_pigeon.execution.output import Output, Span, StreamWriter
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Run, StepRun
 from homing_pigeon.execution.sandbox import Sandboxed
 from homing_pigeon.execution.scene import Program, Scene
-from homing_pigeon.execution.stage import SCRIPT_DIR, Site
-from homing_pigeon.execution.warden import start_guarded
+from homing_pigeon.execution.spare import Spare
+from homing_pigeon.execution.stage import SCRIPT_DIR, Site, Stage
+from homing_pigeon.execution.warden import Guarded
 from homing_pigeon.protocol.messages import Step
 
 if TYPE_CHECKING:
@@ -34,9 +34,10 @@ class Plan:
     steps: Sequence[Step]
     site: Site
     scene: Scene
-    limits: Confinement
+    stage: Stage
     timeout_sec: float
     retained_bytes: int
+    spare: Spare | None = None
 
 
 class Execution:
@@ -92,40 +93,41 @@ class Execution:
 
     def _run_to_end(self, program: Program, deadline: float) -> Exit | None:
         """None if the runner ended it."""
-        site, scene = self._plan.site, self._plan.scene
-        if scene.which(program.interpreter[0]) is None:
-            self._stderr.write(f"{program.interpreter[0]}: interpreter not found\n".encode())
-            return Exit(NOT_FOUND)
-        write_beneath(site.script_folder, program.file_name, io.BytesIO(program.script))
-        folder = site.script_folder if not scene.sandboxed else SCRIPT_DIR if site.lasting else scene.cwd
-        with self._started([*program.interpreter, f"{folder}/{program.file_name}", *program.args]) as (tree, pipes):
+        with self._made_ready(program) as ready:
+            tree, pipes = ready.tree, {ready.stdout: self._stdout, ready.stderr: self._stderr}
             try:
+                write_beneath(self._plan.site.script_folder, program.file_name, io.BytesIO(program.script))
+                tree.begin()
                 halted = see_out(tree, pipes, deadline, self._brake, self._lookout)
             except BaseException:
                 tree.kill()
                 raise
             finally:
-                finished = tree.wait()
+                finished = self._reap(tree, pipes, program)
         return None if halted else finished
 
+    def _reap(self, tree: ProcessTree, pipes: Mapping[int, StreamWriter], program: Program) -> Exit:
+        try:
+            return tree.wait()
+        except LaunchError:
+            if self._plan.scene.which(program.interpreter[0]) is None:
+                return Exit(NOT_FOUND)
+            raise
+        finally:
+            drain(pipes, self._brake)
+
     @contextmanager
-    def _started(self, argv: list[str]) -> Iterator[tuple[ProcessTree, dict[int, StreamWriter]]]:
-        plan = self._plan
-        with ExitStack() as running:
-            with ExitStack() as starting:
-                pipes, streams = {}, []
-                for writer in (self._stdout, self._stderr):
-                    ours, theirs = os.pipe()
-                    running.callback(os.close, ours)
-                    starting.callback(os.close, theirs)
-                    pipes[ours] = writer
-                    streams.append(theirs)
-                if self._egress:
-                    argv, handoff = running.enter_context(self._egress.serving(argv))
-                    streams.append(handoff)
-                if plan.scene.sandboxed:
-                    tree: ProcessTree = Sandboxed(argv, plan.scene, plan.limits, streams, plan.site.job_folder)
-                else:
-                    tree = start_guarded(argv, plan.scene.env, plan.site.workdir, *streams)
-            running.callback(drain, pipes, self._brake)
-            yield tree, pipes
+    def _made_ready(self, program: Program) -> Iterator[Launch[ProcessTree]]:
+        plan, site, scene = self._plan, self._plan.site, self._plan.scene
+        folder = site.script_folder if not scene.sandboxed else SCRIPT_DIR if site.lasting else scene.cwd
+        argv = [*program.interpreter, f"{folder}/{program.file_name}", *program.args]
+        with self._egress.serving(argv) if self._egress else nullcontext((argv, ())) as (argv, passed):
+
+            def start(stdout: int, stderr: int) -> ProcessTree:
+                if scene.sandboxed:
+                    return Sandboxed(argv, scene, plan.stage.limits, (stdout, stderr, *passed), plan.stage.folder)
+                return Guarded(argv, scene.env, site.workdir, stdout, stderr)
+
+            spare: Launch[ProcessTree] | None = plan.spare.take(argv, scene, site.workdir) if plan.spare else None
+            with closing(spare or launch(start)) as ready:
+                yield ready

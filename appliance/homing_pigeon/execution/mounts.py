@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from homing_pigeon.execution.scene import Mount
@@ -26,7 +27,7 @@ def installation_mounts(program: Path, shown: Sequence[Mount], *, links_only: bo
     added: list[Mount] = []
     for step in _link_chain(program):
         whole = step.parent.name == "bin" and step.parent.parent != Path("/") and not links_only
-        for part in [step.parent.with_name(name) for name in _INSTALLATION] if whole else [step]:
+        for part in _installation(step.parents[1]) if whole else [step]:
             if os.path.lexists(part) and not is_shown(part, [*shown, *added]):
                 added.append(Mount(str(part), part.resolve() if whole else part))
     return added
@@ -45,6 +46,14 @@ def masks(mount: Mount, hidden: Iterable[Path], empty_file: Path) -> Iterator[Mo
             yield Mount(str(mount.target / folder.relative_to(source)), folder, writable=True)
     for path in covered:
         yield Mount(str(mount.target / path.relative_to(source)), None if path.is_dir() else empty_file)
+
+
+def _installation(prefix: Path) -> list[Path]:
+    """One mount is quicker to make than five, so a prefix that holds nothing else is shown whole."""
+    with suppress(OSError):
+        if not prefix.name.startswith(".") and all(path.name in (*_INSTALLATION, "share") for path in prefix.iterdir()):
+            return [prefix]
+    return [prefix / name for name in _INSTALLATION]
 
 
 def _is_real(path: Path) -> bool:

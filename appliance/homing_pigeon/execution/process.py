@@ -20,6 +20,10 @@ class ProcessTree(ABC):
     root_pid: int  # ours, not the job's: every process of the job is below it
 
     @abstractmethod
+    def begin(self) -> None:
+        """Let the command run. Until now all was only made ready."""
+
+    @abstractmethod
     def fileno(self) -> int:
         """Readable once the main process has ended."""
 

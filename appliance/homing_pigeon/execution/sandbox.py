@@ -1,13 +1,13 @@
 """Starting a command in bubblewrap, with exactly the mounts of its scene."""
 
-import json
 import os
+import re
 import resource
 import select
 import shutil
 import signal
 import subprocess
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ _ISOLATION = (
     *("--uid", str(JOB_UID), "--gid", str(JOB_UID), "--cap-drop", "ALL", "--new-session", "--die-with-parent"),
 )
 _TEARDOWN_MS = 10_000
+_CHILD_PID = re.compile(rb'\{ *"child-pid": *(\d+)\D')  # the start of bwrap's report, which comes in many pieces
 
 
 @cache
@@ -31,7 +32,7 @@ def bwrap_path() -> str | None:
 
 
 class Sandboxed(ProcessTree):
-    """Start it and wait for it in one thread: the kernel kills the sandbox when the thread that made it ends."""
+    """Make it in a thread that will outlast it: the kernel kills the sandbox when the thread that made it ends."""
 
     def __init__(
         self, argv: Sequence[str], scene: Scene, limits: Confinement, streams: Sequence[int], label: Path
@@ -40,11 +41,11 @@ class Sandboxed(ProcessTree):
         self._killed = False
         with ExitStack() as passed:
             self._status, status = os.pipe()
-            blocked, release = os.pipe()
+            blocked, self._release = os.pipe()
             seccomp = _memory_file(seccomp_program())
             # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
             options = _memory_file(b"".join(os.fsencode(option) + b"\0" for option in _options(scene, limits)))
-            for descriptor in (status, blocked, release, seccomp, options):
+            for descriptor in (status, blocked, seccomp, options):
                 passed.callback(os.close, descriptor)
             wiring = {"--args": options, "--seccomp": seccomp, "--json-status-fd": status, "--block-fd": blocked}
             try:
@@ -60,10 +61,24 @@ class Sandboxed(ProcessTree):
                 )
             except OSError as error:
                 os.close(self._status)
+                os.close(self._release)
                 raise LaunchError(f"bwrap: {error.strerror}") from None
-            self._ended = os.pidfd_open(self._bwrap.pid)
-            self._init = self._limit_init(limits)
-            os.write(release, b".")
+        self._ended = os.pidfd_open(self._bwrap.pid)
+        self._init = self._limit_init(limits)
+
+    def shows(self, folder: Path, *, at: str) -> bool:
+        """Whether it is set up, with the host's `folder` in place."""
+        try:
+            return folder.samefile(f"/proc/{self.root_pid}/root{at}")
+        except OSError:
+            return False
+
+    def has_ended(self) -> bool:
+        return bool(_readable(self._ended, 0))
+
+    def begin(self) -> None:
+        with suppress(BrokenPipeError):  # it could not be set up, as `wait` will say
+            os.write(self._release, b".")
 
     def fileno(self) -> int:
         return self._ended
@@ -86,8 +101,8 @@ class Sandboxed(ProcessTree):
             _readable(self._init, _TEARDOWN_MS)  # the first process of a namespace is the last to end
             os.close(self._init)
         began = bool(_readable(self._status, 0)) and b"exit-code" in os.read(self._status, 4096)
-        os.close(self._status)
-        os.close(self._ended)
+        for descriptor in (self._status, self._ended, self._release):
+            os.close(descriptor)
         if not (began or self._killed or code < 0):
             raise LaunchError("the sandbox did not start")
         # bwrap reports death by signal N as 128+N, as a shell does, so `exit 137` reads as signal 9 too.
@@ -98,12 +113,14 @@ class Sandboxed(ProcessTree):
         """Set limits on the sandbox's first process while it waits. From outside, they would count all our user's."""
         self.root_pid = self._bwrap.pid
         report = b""
-        while not report.endswith(b"\n"):
+        while not (found := _CHILD_PID.match(report)):
             if self._status not in _readable(self._status, _TEARDOWN_MS, self._ended):
                 self._bwrap.kill()
                 return None
-            report += os.read(self._status, 4096)
-        self.root_pid = json.loads(report.splitlines()[0])["child-pid"]
+            if not (piece := os.read(self._status, 4096)):
+                return None
+            report += piece
+        self.root_pid = int(found[1])
         try:
             init = os.pidfd_open(self.root_pid)
         except ProcessLookupError:
@@ -115,14 +132,17 @@ class Sandboxed(ProcessTree):
                 (resource.RLIMIT_FSIZE, limits.max_file_bytes),
                 (resource.RLIMIT_CORE, 0),
             ):
-                ours = resource.getrlimit(kind)[1]
-                limit = most if ours == resource.RLIM_INFINITY else min(most, ours)
+                limit = _within_our_own(kind, most)
                 resource.prlimit(self.root_pid, kind, (limit, limit))
         except OSError:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(init, signal.SIGKILL)  # it must not run without its limits
         with suppress(OSError):
-            Path(f"/proc/{self.root_pid}/oom_score_adj").write_bytes(b"1000")  # out of memory, the job goes first
+            score = os.open(f"/proc/{self.root_pid}/oom_score_adj", os.O_WRONLY)
+            try:
+                os.write(score, b"1000")  # out of memory, the job goes first
+            finally:
+                os.close(score)
         return init
 
     def _kill_init(self) -> None:
@@ -131,15 +151,20 @@ class Sandboxed(ProcessTree):
                 signal.pidfd_send_signal(self._init, signal.SIGKILL)
 
 
-def kill_strays(labels: Collection[Path]) -> None:
+def kill_strays(label: Path) -> None:
     """bwrap ties itself to our life a moment after it starts. End any that a crash in that moment left behind."""
     import psutil
 
-    names = {f"bwrap:{label}" for label in labels}
     for process in psutil.process_iter(["cmdline"]):
-        if (process.info["cmdline"] or [""])[0] in names:
+        if (process.info["cmdline"] or [""])[0] == f"bwrap:{label}":
             with suppress(psutil.Error):
                 process.kill()
+
+
+@cache
+def _within_our_own(kind: int, wanted: int) -> int:
+    ours = resource.getrlimit(kind)[1]
+    return wanted if ours == resource.RLIM_INFINITY else min(wanted, ours)
 
 
 def _options(scene: Scene, limits: Confinement) -> Iterator[str]:
@@ -148,9 +173,10 @@ def _options(scene: Scene, limits: Confinement) -> Iterator[str]:
         yield "--unshare-net"
     for mount in scene.mounts:
         yield from _mount_options(mount, limits)
-    # Last, because mount points have to be made in these first.
+    # Last, because mount points have to be made in these first. /proc is among them: when the runner is root, so is
+    # the job as far as file ownership goes, and it could otherwise write to the kernel's settings.
     for mount in scene.mounts:
-        if mount.source is None and not mount.writable and mount.target != "/proc":
+        if mount.source is None and not mount.writable:
             yield from ("--remount-ro", mount.target)
     yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", scene.cwd, "--clearenv")
     for name, value in scene.env.items():

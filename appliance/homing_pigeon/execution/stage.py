@@ -51,7 +51,7 @@ class Stage:
     """The part of the scene that all jobs share, worked out once. `folder` is its own, for generated files."""
 
     def __init__(self, settings: Settings, folder: Path, private: Sequence[Path] = ()) -> None:
-        self.sandboxed = settings.sandboxed
+        self.sandboxed, self.folder = settings.sandboxed, folder
         self.limits = limits = settings.security.confinement
         if not self.sandboxed:
             self._env = _without_secrets(os.environ, settings)
@@ -76,6 +76,11 @@ class Stage:
         path += [entry for entry in os.get_exec_path() if is_shown(Path(entry), [*self._shown, *self._offered])]
         self._env = {"PATH": ":".join(dict.fromkeys([*path, *_SYSTEM_PATH])), "LANG": "C.UTF-8", "TMPDIR": "/tmp"}
         self._env |= {"HOME": JOB_HOME, "USER": JOB_USER, "LOGNAME": JOB_USER}
+
+    @property
+    def shows_only_the_system(self) -> bool:
+        """If so, a sandbox made now is as good as one made later. The owner's own folders can change under it."""
+        return self.sandboxed and not (self._offered or self._masks or self.limits.allowed_hosts)
 
     def scene(self, site: Site, env: Mapping[str, str], allowed_hosts: Sequence[str] = ()) -> Scene:
         # Unbuffered, so that a status or a timeout shows what a script has printed so far.

@@ -45,7 +45,7 @@ def sandbox_fault(settings: Settings, stage: Stage | None = None) -> str | None:
         stage = stage or Stage(settings.replacing({"security": security}), folder / "stage")
         site = Site(folder, folder / "work")
         site.workdir.mkdir()
-        plan = Plan([Program(("sh",), b":")], (), site, stage.scene(site, {}), stage.limits, 30, 65536)
+        plan = Plan([Program(("sh",), b":")], (), site, stage.scene(site, {}), stage, 30, 65536)
         run = Execution(plan, brake, Lookout()).run()
         said = b"".join(run.output.stream("stderr").read()).decode(errors="replace").strip()
     except PigeonError as error:

@@ -15,14 +15,14 @@ from homing_pigeon.execution.process import Exit, ProcessTree
 _WARDEN = Path(__file__).with_name("warden_main.py")
 
 
-def start_guarded(
-    argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int, stderr: int | None = None
-) -> ProcessTree:
-    """Without `stderr`, both streams go to `stdout`."""
-    return _Guarded(argv, env, cwd, stdout, stdout if stderr is None else stderr)
+def start_guarded(argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int) -> ProcessTree:
+    """Both of its streams go to `stdout`."""
+    tree = Guarded(argv, env, cwd, stdout, stdout)
+    tree.begin()
+    return tree
 
 
-class _Guarded(ProcessTree):
+class Guarded(ProcessTree):
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int, stderr: int) -> None:
         self._line, theirs = socket.socketpair()
         with theirs:
@@ -38,8 +38,10 @@ class _Guarded(ProcessTree):
             )
         self.root_pid = self._warden.pid
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH", os.defpath)) or ""
-        order = marshal.dumps((program, list(argv), dict(env)))
-        self._line.sendall(len(order).to_bytes(4) + order)
+        self._order = marshal.dumps((program, list(argv), dict(env)))
+
+    def begin(self) -> None:
+        self._line.sendall(len(self._order).to_bytes(4) + self._order)
 
     def fileno(self) -> int:
         return self._line.fileno()

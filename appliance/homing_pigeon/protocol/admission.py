@@ -36,7 +36,7 @@ def check_answerable(opened: Opened, subject: Subject, rules: Rules, now: float)
         raise Unverified("relabelled", "it is not sealed, and its subject does not match what is signed")
     issued_at = parse_time(opened.payload.get("issued_at"))
     if issued_at is not None and now - issued_at > max(ANSWER_WITHIN_SEC, rules.max_age_sec):
-        raise Unverified("expired", "it was issued more than a day ago")
+        raise Unverified("expired", "it was issued more than a day ago; if it is new, check this box's clock")
 
 
 def check_header(opened: Opened, subject: Subject, rules: Rules, now: float) -> None:
@@ -84,7 +84,7 @@ def _check_age(issued_at: float | None, max_age_sec: float, now: float) -> None:
     if now - issued_at > max_age_sec:
         raise Rejection(
             f"it expired: issued {now - issued_at:.0f} s ago, and max_job_age_sec is {max_age_sec:.0f};"
-            " send it again with a new id and time",
+            " send it again with a new id and time, and if it is new, check both clocks",
             "expired",
         )
     if issued_at - now > MAX_CLOCK_LEAD_SEC:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +22,7 @@ ALGORITHM = "aes-256-gcm/hkdf-sha384"
 NONCE_BYTES = 12
 
 # What mail clients add when they wrap, flow or quote: white space, zero-width breaks and quote marks.
-_MAIL_DAMAGE = re.compile(r"[\s>\u200b\u00ad]+")
+_MAIL_DAMAGE = dict.fromkeys([*b" \t\r\n\f\v>", 0xA0, 0xAD, *range(0x2000, 0x200C), 0x2028, 0x2029, 0x202F, 0x3000])
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def open_message(body: str, ident: str, keys: Keyring) -> Opened:
 
 def _candidates(body: str) -> Iterator[Signed]:
     yield from signed_objects(body)
-    for signed in signed_objects(_MAIL_DAMAGE.sub("", body)):
+    for signed in signed_objects(body.translate(_MAIL_DAMAGE)):
         if b'"hp_enc":' in signed.text:
             yield signed
             # Most JSON libraries put a space after each separator unless told otherwise.

@@ -29,6 +29,7 @@ class _Lines(logging.Formatter):
 
 
 def start_logging(secrets: Collection[str]) -> None:
+    logging.logProcesses = logging.logThreads = logging.logMultiprocessing = False  # not in our lines, and not free
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Lines(secrets))
     ours = logging.getLogger("homing_pigeon")

@@ -44,7 +44,8 @@ def prepare(order: Order, key: str, folder: Path, stage: Stage, settings: Settin
     if site.lasting and script_name == "script.py":  # so that it can import what is in the workspace
         env.setdefault("PYTHONPATH", stage.scene(site, {}).cwd)
     scene = stage.scene(site, env, [*stage.limits.allowed_hosts, *order.policy.allowed_hosts])
-    scene = stage.with_interpreter(scene, order.interpreter[0], owners_choice=order.interpreter_is_owners_choice)
     staged = {file.name: file.source if isinstance(file.source, bytes) else None for file in inputs}
     staged |= {} if site.lasting else {script_name: programs[0].script}
-    return Prepared(order, programs, inputs, site, replace(scene, staged=staged))
+    scene = replace(scene, staged=staged)
+    scene = stage.with_interpreter(scene, order.interpreter[0], owners_choice=order.interpreter_is_owners_choice)
+    return Prepared(order, programs, inputs, site, scene)

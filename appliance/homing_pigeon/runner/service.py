@@ -12,6 +12,7 @@ from homing_pigeon import __version__
 from homing_pigeon.box import Box
 from homing_pigeon.events import JobHeld
 from homing_pigeon.execution.sandbox import kill_strays
+from homing_pigeon.execution.spare import Spare
 from homing_pigeon.oracle.disclosure import Disclosure
 from homing_pigeon.oracle.model import LocalModel
 from homing_pigeon.oracle.review import Reviewer
@@ -37,6 +38,7 @@ from homing_pigeon.store.doorbell import Doorbell, ring
 from homing_pigeon.store.horizon import Horizon
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.store.revocations import revoked_keys
+from homing_pigeon.store.salvage import check_readable
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.transports.registry import open_transport
@@ -52,12 +54,13 @@ class Runner:
     def __init__(self, box: Box, *, allow_cleartext: bool) -> None:
         settings, names = box.settings, list(dict.fromkeys(box.settings.transports))
         self._box, self._allow_cleartext, self._ledger = box, allow_cleartext, Ledger(box.db)
+        self._ledger.check()
+        check_readable(box.db)
         self._health = Health(box, names)
         self._transports = {
             name: open_transport(name, settings, box.db, box.events, box.config.loaded.files) for name in names
         }
         stage, model, horizon = open_stage(box), LocalModel(box), Horizon(box.db)
-        self._ledger.check()
         horizon.check_ledger()
         self._senses, self._approvals = Senses(box, model), Approvals(box)
         mail: Any = self._transports.get("email")
@@ -69,7 +72,17 @@ class Runner:
         )
         self._replies, self._refusals, self._desk = Replies(box, disclosure), Refusals(box), Desk()
         self._worker = Worker(
-            box, self._ledger, horizon, stage, reviewer, self._approvals, watch, disclosure, self._replies, self._desk
+            box,
+            self._ledger,
+            horizon,
+            stage,
+            Spare(stage),
+            reviewer,
+            self._approvals,
+            watch,
+            disclosure,
+            self._replies,
+            self._desk,
         )
         self._scheduler = Scheduler(box, self._worker.work)
         self._admissions = Admissions(box, stage, horizon, self._replies, self._scheduler, self._senses, self._refusals)
@@ -93,6 +106,7 @@ class Runner:
         for name, transport in self._transports.items():
             receive = partial(transport.receive, self._door(name), box.stopping)
             supervise(name, receive, box.stopping, partial(self._note_failure, name))
+        box.spawn("spare sandbox", partial(self._worker.spare.keep_ready, lambda: self._scheduler.queued))
         box.spawn("sweep", self._sweeper.keep_sweeping)
         sandbox = "sandboxed" if box.settings.sandboxed else "NOT sandboxed"
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
@@ -126,7 +140,7 @@ class Runner:
 
     def _recover(self) -> None:
         if started := self._ledger.in_state("started"):
-            kill_strays([self._ledger.folder(record) for record in started])
+            kill_strays(self._worker.stage.folder)
         for record in started:
             self._worker.give_up(record, "the runner died while it ran; it is not run again")
         for record in self._ledger.in_state("received"):

@@ -1,6 +1,7 @@
 """What has to hold before the runner takes a job."""
 
 import logging
+import os
 
 from homing_pigeon.box import Box
 from homing_pigeon.errors import Unavailable
@@ -18,6 +19,8 @@ def open_stage(box: Box) -> Stage:
     stage = Stage(settings, settings.base_dir.resolve() / "sandbox", private)
     if settings.sandboxed and (fault := sandbox_fault(settings, stage)):
         raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
+    if settings.sandboxed and os.geteuid() == 0:
+        log.warning("running as root weakens the sandbox; use an ordinary user (docs/security.md)")
     if settings.security.modes.confinement == "audit":
         log.warning(
             "confinement is `audit`: %s", sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"

@@ -17,6 +17,7 @@ from homing_pigeon.execution.output import Output
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.quota import Quota
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Run
+from homing_pigeon.execution.spare import Spare
 from homing_pigeon.execution.stage import Stage
 from homing_pigeon.execution.trees import disk_is_full, remove_tree
 from homing_pigeon.execution.workspaces import prepare_site
@@ -49,6 +50,7 @@ class Worker:
     ledger: Ledger
     horizon: Horizon
     stage: Stage
+    spare: Spare
     reviewer: Reviewer
     approvals: Approvals
     watch: Watch
@@ -135,7 +137,14 @@ class Worker:
     ) -> tuple[Run, Findings]:
         order, site, scene = prepared.order, prepared.site, prepared.scene
         plan = Plan(
-            review.programs, order.steps, site, scene, self.stage.limits, order.timeout_sec, settings.max_retained_bytes
+            review.programs,
+            order.steps,
+            site,
+            scene,
+            self.stage,
+            order.timeout_sec,
+            settings.max_retained_bytes,
+            self.spare,
         )
         egress = None
         if scene.network == "allow-list":

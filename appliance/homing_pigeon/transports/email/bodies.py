@@ -3,6 +3,7 @@
 import base64
 import codecs
 import html
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,21 +19,24 @@ _LINE_BREAK = re.compile(r"<br\s?/?>", re.I)
 _TAG = re.compile(r"<[/!a-zA-Z][^<>]*>")
 
 
-def candidate_bodies(mail: Message) -> list[str]:
-    """Few texts, likeliest first."""
+def candidate_bodies(mail: Message, most_bytes: float = math.inf) -> list[str]:
+    """Few texts, likeliest first. A part over `most_bytes` is passed over."""
     parts = islice(chain(mail.walk(), _packed_parts(mail)), 2 * MAX_PARTS)
-    texts = dict.fromkeys(text for part in parts for text in _readings(part) if "{" in text)
+    texts = dict.fromkeys(text for part in parts for text in _readings(part, most_bytes) if "{" in text)
     return sorted(texts, key=lambda text: '"sig"' not in text)[:MAX_BODIES]
 
 
-def _readings(part: Message) -> Iterator[str]:
+def _readings(part: Message, most_bytes: float) -> Iterator[str]:
     if part.is_multipart() or part.get_content_maintype() in ("image", "audio", "video"):
         return
+    with suppress(Unreadable), may_be_broken():
+        if len(_content(part)) > most_bytes:
+            return
     with suppress(Unreadable), may_be_broken():
         yield _without_markup(text_of(part)) if part.get_content_type() == "text/html" else text_of(part)
     # What was signed is UTF-8, and may have come through untouched whatever the part calls itself.
     with suppress(Unreadable), may_be_broken():
-        yield _content(part).decode(errors="replace").replace("\r\n", "\n")
+        yield _content(part).replace(b"\r\n", b"\n").decode(errors="replace")
 
 
 def _packed_parts(mail: Message) -> Iterator[Message]:

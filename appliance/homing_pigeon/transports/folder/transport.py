@@ -33,7 +33,8 @@ class FolderTransport(Transport):
         self._inbox, self._outbox, self._done = inbox, outbox, inbox / "done"
         self._settings = context.settings
         self._watch: FolderWatch | None = None
-        self._pruned_at, self._taken_since = 0.0, 0
+        self._most_done_bytes = min(MAX_DONE_BYTES, context.settings.max_state_bytes // 10)
+        self._prune_at, self._taken_files, self._taken_bytes = 0.0, 0, 0
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         self._prepare()
@@ -45,6 +46,7 @@ class FolderTransport(Transport):
                 for path in watch.ready(min(self._settings.poll_interval_sec * 5, 120)):
                     if not stop.is_set():
                         self._take(path, intake)
+                        self._prune_now_and_then()
                 self._prune_now_and_then()
         finally:
             watch.close()
@@ -57,6 +59,8 @@ class FolderTransport(Transport):
         try:
             for path in watch.ready(0):
                 (self._take if consume else self._hand_over)(path, intake)
+            if consume:
+                self._prune_now_and_then()
         finally:
             watch.close()
 
@@ -102,11 +106,12 @@ class FolderTransport(Transport):
             self._record(taken, intake)
 
     def _record(self, taken: Path, intake: Intake) -> None:
+        self._taken_files += 1
+        self._taken_bytes += taken.lstat().st_size
         self._hand_over(taken, intake)
         unique = taken.name.removeprefix(_TAKEN)
         original = self._done / unique.partition("-")[2]
         taken.rename(self._done / unique if os.path.lexists(original) else original)
-        self._taken_since += 1
 
     def _hand_over(self, path: Path, intake: Intake) -> None:
         limit = self._settings.max_job_bytes + MAX_SUBJECT_CHARS
@@ -123,9 +128,10 @@ class FolderTransport(Transport):
             intake.accept(Incoming.from_text(content))
 
     def _prune_now_and_then(self) -> None:
-        if self._taken_since < _PRUNE_EVERY_FILES and time.monotonic() - self._pruned_at < _PRUNE_EVERY_SEC:
+        grown = self._taken_files >= _PRUNE_EVERY_FILES or self._taken_bytes > self._most_done_bytes / 2
+        if not grown and time.monotonic() < self._prune_at:
             return
-        self._pruned_at, self._taken_since = time.monotonic(), 0
+        self._prune_at, self._taken_files, self._taken_bytes = time.monotonic() + _PRUNE_EVERY_SEC, 0, 0
         self._prepare()
         cutoff = time.time() - max(self._settings.output_retention_days, 1) * 86_400
         with suppress(FileNotFoundError, IsADirectoryError):  # someone else is tidying too
@@ -133,7 +139,7 @@ class FolderTransport(Transport):
             total = 0
             for count, (status, path) in enumerate(sorted(done, key=lambda item: -item[0].st_ctime)):
                 total += status.st_size
-                if status.st_ctime < cutoff or count >= MAX_DONE_FILES or total > MAX_DONE_BYTES:
+                if status.st_ctime < cutoff or count >= MAX_DONE_FILES or total > self._most_done_bytes:
                     Path(path).unlink()
             for reply in self._outbox.glob("*.result*.txt") if self._outbox.parent == self._settings.base_dir else ():
                 if reply.lstat().st_mtime < cutoff:
