@@ -55,7 +55,8 @@ class Sorter:
             return False
         if self._gate:
             self._gate.verify(mail)
-        request = Incoming(subject_of(mail), tuple(candidate_bodies(mail)), thread_of(mail))
+        bodies = candidate_bodies(mail, 2 * self._settings.max_job_bytes)  # markup may double a text
+        request = Incoming(subject_of(mail), tuple(bodies), thread_of(mail))
         return self.intake.accept(request) is Receipt.RECORDED
 
     def _take_question(self, mail: Message, raw: bytes) -> bool:
