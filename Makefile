@@ -5,6 +5,9 @@ VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' appliance/homing_pigeo
 REFERENCE = $(abspath $(VENV))/reference
 WITH_TOOLS = PATH="$(BIN):$$PATH"
 
+# Tests start hundreds of runners, and each would compile the whole source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench soak fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo

@@ -1,5 +1,7 @@
 """The table of commands, and the one place where errors become exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -50,6 +52,7 @@ COMMANDS = {
     "extension": ("extension:app", "Make an extension, and manage its sources."),
     "page": ("page:page", "Test paging, or list pages."),
 }
+_START_GC_THRESHOLD = 200_000
 PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
 
 
@@ -89,6 +92,11 @@ def pigeon(version: bool = typer.Option(False, "--version", help="Print the vers
 
 
 def main() -> None:
+    # A start is mostly imports. Collecting garbage among them, at the exit too, and searching every installed package
+    # for pydantic's plug-ins took a quarter of it.
+    gc.set_threshold(_START_GC_THRESHOLD)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         app(prog_name="pigeon")
     except PigeonError as error:

@@ -1,11 +1,14 @@
 """`pigeon run`."""
 
+import gc
 import logging
 from typing import Annotated
 
 import typer
 
 from homing_pigeon.cli.options import ConfigOption
+
+_GC_THRESHOLD = 2000
 
 
 def run(
@@ -38,7 +41,9 @@ def run(
             from homing_pigeon.runner.rehearsal import rehearse
 
             rehearse(box, allow_cleartext=allow_cleartext)
-        elif once:
-            Runner(box, allow_cleartext=allow_cleartext).serve_once()
-        else:
-            Runner(box, allow_cleartext=allow_cleartext).serve()
+            return
+        runner = Runner(box, allow_cleartext=allow_cleartext)
+        gc.collect()
+        gc.freeze()  # all that is left lives as long as we do
+        gc.set_threshold(_GC_THRESHOLD)
+        runner.serve_once() if once else runner.serve()

@@ -55,6 +55,11 @@ class Section(BaseModel):
     )
 
 
+def defaults_of(section: type[Section], **changes: Any) -> Any:
+    """A field for a section that may be left out. Not validated, which would build a second schema at every start."""
+    return Field(default_factory=lambda: section.model_construct(**changes))
+
+
 class FileTransport(Section):
     inbox_dir: OptionalPath = Field(None, description="The watched folder. Unset: `inbox` in `base_dir`.")
     outbox_dir: OptionalPath = Field(None, description="Where replies appear. Unset: `outbox` in `base_dir`.")
@@ -103,8 +108,8 @@ class Confinement(Section):
 
 
 class Security(Section):
-    modes: Modes = Field(default_factory=Modes)
-    confinement: Confinement = Field(default_factory=Confinement)
+    modes: Modes = defaults_of(Modes)
+    confinement: Confinement = defaults_of(Confinement)
     audit_max_lines: Positive = Field(10_000, description="Refusals and other events kept in the audit list.")
 
 
@@ -150,7 +155,7 @@ class Sensor(Section):
     enabled: bool = Field(False, description="Whether its alerts are taken.")
     key_id: str = Field(description="Its own key in `additional_secrets`, which can then do nothing else.")
     weight: Pause = Field(1, description="Multiplies its alerts' scores.")
-    profile: SensorProfile = Field(default_factory=SensorProfile)
+    profile: SensorProfile = defaults_of(SensorProfile)
     tunables: dict[str, Any] = Field({}, description="Your values for the tunables in its extension's manifest.")
 
 
@@ -180,13 +185,13 @@ class KeyProbeTrigger(Trigger):
 
 
 class Triggers(Section):
-    sensor_fused_score: FusedScoreTrigger = Field(default_factory=FusedScoreTrigger)
-    key_probe: KeyProbeTrigger = Field(default_factory=KeyProbeTrigger)
-    confinement_violation: Trigger = Field(default_factory=Trigger)
-    judge_block: Trigger = Field(default_factory=Trigger)
-    resource_pressure: Trigger = Field(default_factory=Trigger)
-    remediation: Trigger = Field(default_factory=Trigger)
-    refusal: Trigger = Field(default_factory=lambda: Trigger(enabled=False))
+    sensor_fused_score: FusedScoreTrigger = defaults_of(FusedScoreTrigger)
+    key_probe: KeyProbeTrigger = defaults_of(KeyProbeTrigger)
+    confinement_violation: Trigger = defaults_of(Trigger)
+    judge_block: Trigger = defaults_of(Trigger)
+    resource_pressure: Trigger = defaults_of(Trigger)
+    remediation: Trigger = defaults_of(Trigger)
+    refusal: Trigger = defaults_of(Trigger, enabled=False)
 
 
 class Paging(Section):
@@ -201,7 +206,7 @@ class Paging(Section):
     urls: list[SecretStr] = Field([], description="Apprise URLs: ntfy, email, Slack, a webhook.")
     cooldown_sec: Pause = Field(3600, description="The least time between two pages from one trigger.")
     digest_window_sec: Pause = Field(300, description="What happens this soon after a page joins the next one.")
-    triggers: Triggers = Field(default_factory=Triggers)
+    triggers: Triggers = defaults_of(Triggers)
 
 
 class Chat(Section):

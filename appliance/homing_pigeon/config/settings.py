@@ -35,6 +35,7 @@ from homing_pigeon.config.sections import (
     Sensor,
     Strictness,
     Unset,
+    defaults_of,
 )
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import Address, Argument, Id, Latitude, Seconds, View, Word
@@ -115,11 +116,11 @@ class TransportSettings(Section):
     poll_interval_sec: Seconds = Field(20, description="Only where there is no push.")
     result_resend_backoff_sec: Seconds = Field(60, description="The first wait after a failed send. It then doubles.")
     result_stash_retention_sec: Seconds = Field(86_400, description="A reply unsent for this long is given up.")
-    transport_file: FileTransport = Field(default_factory=FileTransport)
-    transport_nats: NatsTransport = Field(default_factory=NatsTransport)
-    transport_dtls: DtlsTransport = Field(default_factory=DtlsTransport)
+    transport_file: FileTransport = defaults_of(FileTransport)
+    transport_nats: NatsTransport = defaults_of(NatsTransport)
+    transport_dtls: DtlsTransport = defaults_of(DtlsTransport)
     dtls_greeting: Disclosure = Field("family", description="How much the DTLS greeting tells about the machine.")
-    transport_queues: QueueTransport = Field(default_factory=QueueTransport)
+    transport_queues: QueueTransport = defaults_of(QueueTransport)
 
 
 class MailSettings(Section):
@@ -153,7 +154,7 @@ class MailSettings(Section):
 class GuardSettings(Section):
     """Sandbox and disclosure"""
 
-    security: Security = Field(default_factory=Security)
+    security: Security = defaults_of(Security)
     workspace_root: OptionalPath = Field(None, description="Changes beside this folder count as an escape.")
     protected_paths: list[AbsolutePath] = Field([], description="Changes to these count as an escape.")
     max_result_view: Annotated[View, Word] = Field("full", description="The widest view that a job can get.")
@@ -181,7 +182,7 @@ class OracleSettings(Section):
     oracle_learning_model: bool = Field(False, description="Let the local model propose lessons.")
     oracle_learning_promote_after: Positive = Field(2, description="Outcomes that confirm a model's lesson.")
     owner_instructions: OptionalText = Field(None, description="Standing instructions for the local model.")
-    inference: Inference = Field(default_factory=Inference)
+    inference: Inference = defaults_of(Inference)
 
 
 class WatchSettings(Section):
@@ -196,7 +197,7 @@ class WatchSettings(Section):
     remediation_quarantine_max_jobs: Positive = Field(50, description="Past this, the oldest are archived.")
     remediation_quarantine_max_bytes: Positive = Field(512 * MIB, description="Past this, the oldest are archived.")
     sensors: dict[Id, Sensor] = Field({}, description="Sources of alerts, by name.")
-    resources: Resources = Field(default_factory=Resources)
+    resources: Resources = defaults_of(Resources)
     local_signals: bool = Field(True, description="Take alerts from `local-inbox` and the loopback socket.")
     local_signal_port: Port = Field(39271, description="Opened only when a sensor is enabled. 0 is off.")
     local_wake_cooldown_sec: Pause = Field(900, description="The least time between two briefs about one sensor.")
@@ -210,9 +211,9 @@ class WatchSettings(Section):
 class OwnerSettings(Section):
     """Paging, chat and metrics"""
 
-    dri: Paging = Field(default_factory=Paging)
-    chat: Chat = Field(default_factory=Chat)
-    metrics: Metrics = Field(default_factory=Metrics)
+    dri: Paging = defaults_of(Paging)
+    chat: Chat = defaults_of(Chat)
+    metrics: Metrics = defaults_of(Metrics)
 
 
 class Settings(

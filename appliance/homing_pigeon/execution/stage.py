@@ -137,7 +137,7 @@ def _without_secrets(environ: Mapping[str, str], settings: Settings) -> dict[str
     return {
         name: value
         for name, value in environ.items()
-        if not name.startswith((ENV_PREFIX, "HOMING_PIGEON_"))
+        if not name.startswith((ENV_PREFIX, "HOMING_PIGEON_", "PYDANTIC_DISABLE_PLUGINS"))
         and value not in secrets
         and not any(secret in value for secret in long_secrets)
     }

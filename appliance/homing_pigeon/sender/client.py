@@ -14,7 +14,6 @@ from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.signing import payload_digest
 from homing_pigeon.sender.messages import BadReply, Signer, checked_id, open_reply
 from homing_pigeon.sender.result import Result
-from homing_pigeon.transports.registry import open_channel
 
 REPLY_WAIT_SEC = 120
 _DEFAULT_JOB_TIMEOUT_SEC = 300
@@ -33,6 +32,8 @@ class Client:
     def __init__(
         self, settings: Settings, *, key_id: str = "", transport: str | None = None, cleartext: bool = False
     ) -> None:
+        from homing_pigeon.transports.registry import open_channel  # printing a message needs no transport
+
         self._signer = signer_for(settings, key_id, cleartext=cleartext)
         if transport is not None and transport not in settings.transports:
             raise UsageError(f"The config has no transport {transport}. It has: {', '.join(settings.transports)}.")
