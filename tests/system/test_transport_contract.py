@@ -198,11 +198,12 @@ def test_transports_that_are_down_stall_no_other_and_lose_no_reply(loft, tmp_pat
     wait_for(lambda: all(each.metric("pigeon_transport_up") for each in down))
 
 
-def test_a_crash_is_reported_the_way_each_job_came(loft, tmp_path):
+def test_a_crash_is_reported_the_way_each_job_came(loft, tmp_path, monkeypatch):
     pipes = {name: loft.pipe(name) for name in (*TRANSPORTS, "fleet")}
     loft.runner.reconfigure(workers=len(pipes))
     jobs = {name: each.client.submit(f"echo ran >> {tmp_path}/{name}; sleep 100") for name, each in pipes.items()}
     wait_for(lambda: all((tmp_path / name).exists() for name in pipes), "every job to begin")
+    monkeypatch.setattr("homing_pigeon.transports.dtls.chunks.SILENCE_SEC", 5)  # so that the sender dials again sooner
     for runner in (loft.runner, loft.member):
         runner.kill()
         runner.start()

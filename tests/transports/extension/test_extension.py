@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -76,3 +77,14 @@ def test_replies_that_share_a_name_are_all_kept_and_all_end_alike(tmp_path):
             ends.transport.send(Outgoing(Subject(verb, "j1"), "text", {"name": "parcel"}))
     outbox = tmp_path / "state/channels/hatch/outbox"
     assert sorted(path.name for path in outbox.glob("*.txt")) == ["parcel.2.result.txt", "parcel.result.txt"]
+
+
+def test_replies_that_were_carried_long_ago_are_removed(tmp_path):
+    install_hatch(tmp_path / "extensions", 1)
+    (carried := tmp_path / "state/channels/hatch/outbox/done").mkdir(parents=True)
+    for name in ("old", "new"):
+        (carried / f"{name}.result.txt").touch()
+    os.utime(carried / "old.result.txt", (0, 0))
+    with Ends(tmp_path, transports=["hatch"], extensions_dir=str(tmp_path / "extensions")) as ends:
+        ends.transport.send(Outgoing(JOB.reply, "text"))
+    assert [path.name for path in carried.iterdir()] == ["new.result.txt"]

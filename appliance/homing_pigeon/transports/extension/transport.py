@@ -3,7 +3,11 @@
 import itertools
 import json
 import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, cast
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.framing import join_text
@@ -11,15 +15,30 @@ from homing_pigeon.senses.extensions import Extension, ExtensionRefused, find_fo
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.extension.layout import REPLY_SUFFIX, REQUEST_SUFFIX, channel_folder, no_such_transport
 from homing_pigeon.transports.folder.transport import FolderTransport
-from homing_pigeon.transports.interface import Context, Intake, Outgoing, Transport, TransportError
+from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Receipt, Transport, TransportError
 
 STOP_WAIT_SEC = 10
+FORGET_EVERY_SEC = 3600
 
 
 def open_transport(name: str, context: Context) -> Transport:
     if find_folder(name, context.settings) is None:
         raise no_such_transport(name, context.settings)
     return ExtensionTransport(name, context)
+
+
+@dataclass(frozen=True)
+class _Named:
+    """The part of an intake that reading one file uses. It notes the file's name, which the reply will get."""
+
+    intake: Intake
+    name: str
+
+    def accept(self, message: Incoming) -> Receipt:
+        return self.intake.accept(replace(message, route={"name": self.name}))
+
+    def refuse(self, reason: Literal["too_large", "unreadable"], detail: str) -> None:
+        self.intake.refuse(reason, detail)
 
 
 class ExtensionTransport(FolderTransport):
@@ -29,6 +48,7 @@ class ExtensionTransport(FolderTransport):
         self._config_files = context.config_files
         self._closing = threading.Event()  # not the runner's `stop`, since replies still leave after that
         self._program: threading.Thread | None = None
+        self._forget_at = 0.0
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         if self._program is None:
@@ -44,6 +64,7 @@ class ExtensionTransport(FolderTransport):
         super().drain(intake, consume=consume)
 
     def send(self, message: Outgoing) -> None:
+        self._forget_carried()
         stem = message.route.get("name") or message.subject.ident
         content = join_text(message.subject, message.body).encode()
         for name in itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2))):
@@ -63,12 +84,20 @@ class ExtensionTransport(FolderTransport):
         if self._program:
             self._program.join(STOP_WAIT_SEC)
 
-    def _route(self, file_name: str) -> dict[str, str]:
-        return {"name": file_name.removesuffix(REQUEST_SUFFIX)}
+    def _hand_over(self, path: Path, intake: Intake) -> None:
+        dropped_as = path.name.split("-", 2)[-1]  # it has been renamed to `.taken-<random>-<name>`
+        super()._hand_over(path, cast(Intake, _Named(intake, dropped_as.removesuffix(REQUEST_SUFFIX))))
 
-    def _done_folders(self) -> list[Path]:
+    def _forget_carried(self) -> None:
         carried = self._outbox / "done"
-        return [self._done, carried] if carried.is_dir() and not carried.is_symlink() else [self._done]
+        if time.monotonic() < self._forget_at or carried.is_symlink():
+            return
+        self._forget_at = time.monotonic() + FORGET_EVERY_SEC
+        cutoff = time.time() - max(self._settings.output_retention_days, 1) * 86_400
+        for reply in carried.glob(f"*{REPLY_SUFFIX}"):
+            with suppress(OSError):  # the extension may be tidying too
+                if reply.lstat().st_mtime < cutoff:
+                    reply.unlink()
 
     def _admitted(self) -> Extension:
         try:
