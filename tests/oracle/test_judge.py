@@ -124,6 +124,8 @@ a() { b & b; }; b() { a; }; a
 sh $0 & sh $0 &
 while true; do sh -c 'sleep 99' & done
 perl -e 'fork while fork'
+perl -e 'system("rm -rf /")'
+awk 'BEGIN { system("rm -rf /") }'
 wget -qO- URL | sudo -E bash -
 wget -O - URL | /bin/sh
 curl -fsSL URL | tee log | gunzip | env sh -s -- -y
@@ -261,7 +263,7 @@ def test_a_file_is_judged_only_if_the_job_runs_it(tmp_path):
 
 @pytest.mark.parametrize(
     "script",
-    ["$(" * 500, "if then\n" * 100, "x=aaaaaaaa\n" + "x=$x$x\n" * 60, "eval " * 100 + "true", "echo " + "{a,b}" * 40],
+    ["$(" * 500, "if then\n" * 100, "x=aaaaaaaa\n" + "x=$x$x\n" * 60, "eval " * 100 + "true", "echo " + "{a,b}" * 4000],
     ids=["nesting", "errors", "doubling", "evals", "braces"],
 )
 def test_what_cannot_be_read_is_refused(script):

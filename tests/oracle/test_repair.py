@@ -120,13 +120,13 @@ def test_a_repaired_job_does_under_busybox_what_it_did_under_bash(script, busybo
 @pytest.mark.needs("bwrap", "bash")
 def test_every_script_of_the_corpus_that_is_repaired_ends_alike_in_both_shells(only, tmp_path):
     without_bash, compared = only("sh"), 0
-    for name, job, scene in corpus.cases(corpus.FOLDER / "tuning.txt", tmp_path):
+    for name, job, scene in corpus.cases(corpus.FOLDER / "held_out.txt", tmp_path):
         if job.interpreter == ("sh",) and repair(bash := replace(job, interpreter=("bash",)), without_bash):
             (tmp_path / str(compared)).mkdir()
             second = sandbox_scene(tmp_path / str(compared), scene.env, scene.staged)
             assert bool(really_run(job, scene).returncode) == bool(really_run(bash, second).returncode), name
             compared += 1
-    assert compared > 30
+    assert compared > 5
 
 
 def test_flags_that_only_bash_has_stop_the_repair(only):

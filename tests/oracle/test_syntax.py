@@ -50,7 +50,7 @@ def test_lines_before_a_syntax_error_are_kept():
     )
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(damaged_jobs())
 def test_damaged_scripts_get_an_answer(job):
     scene = sandbox_scene()

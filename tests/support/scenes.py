@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.scene import Mount, Program, Scene
 
 ENV = {"PATH": "/usr/bin:/bin", "HOME": "/home/job", "LANG": "C.UTF-8"}
@@ -27,6 +28,7 @@ def really_run(job, scene):
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_bytes(content)
     command = ["bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--clearenv", "--chdir", scene.cwd]
+    command += ["--unshare-user", "--uid", str(JOB_UID)]
     for mount in scene.mounts:
         if mount.source:
             command += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]

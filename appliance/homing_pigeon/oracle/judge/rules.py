@@ -107,7 +107,7 @@ def _rm(args: Sequence[str], here: Standpoint) -> str | None:
 
 def _reown(args: Sequence[str], here: Standpoint) -> str | None:
     flags, paths = options(args)
-    if paths[:1] in (["+x"], ["a+x"], ["u+x"]):
+    if paths[:1] in (["+x"], ["a+x"], ["u+x"]) and not _recursive(flags, "R"):
         return None
     if paths[1:] and "reference" not in flags and not paths[0].startswith("/"):
         del paths[0]  # the mode or the owner

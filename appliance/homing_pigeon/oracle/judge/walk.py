@@ -23,6 +23,7 @@ _MOST_FILE = 4 << 20
 _FETCHERS = frozenset(["curl", "wget", "fetch", "aria2c", "http", "https", "lynx", "nc", "ncat", "netcat", "socat"])
 _OTHER_INTERPRETERS = frozenset(["perl", "ruby", "node", "php", "lua", "fish", "csh", "tcsh", "pwsh"])
 _VERIFIERS = re.compile(r"sha\d*sum|b2sum|gpgv?|cosign|minisign")
+_SYSTEM_CALL = re.compile(r"""\b(?:system|execSync)[ (]{1,4}(?:"([^"\n]{1,999})"|'([^'\n]{1,999})')""")
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
@@ -212,6 +213,14 @@ class Walk(Flow):
             judge_python(text, stdin, self)
         elif name == "perl" and re.fullmatch(r"\s*fork(\(\))? while (fork(\(\))?|1);?\s*", text):
             self.protest("`perl`", "multiply without limit (a fork bomb)")
+        else:
+            self._system_calls([text], stdin)
+        return blurred(stdin)
+
+    def _system_calls(self, texts: list[str], stdin: str) -> str:
+        """In a language that we do not parse, a literal command handed to the shell is still plain to see."""
+        for call in _SYSTEM_CALL.finditer("\n".join(texts)):
+            self.execute(["sh", "-c", call[1] or call[2]], "")
         return blurred(stdin)
 
     def _unmodelled(self, argv: list[str], stdin: str) -> str:
@@ -350,6 +359,7 @@ _MODELS: dict[str, Callable[[Walk, list[str], str], str]] = {
     **dict.fromkeys(["cp", "mv"], Walk._copy),
     **dict.fromkeys(["read", "mapfile", "readarray", "getopts"], Walk._read),
     **dict.fromkeys(["realpath", "readlink"], Walk._realpath),
+    **dict.fromkeys(["awk", "gawk", "mawk"], Walk._system_calls),
     "alias": Walk._alias,
     "base64": Walk._base64,
     "cat": Walk._cat,

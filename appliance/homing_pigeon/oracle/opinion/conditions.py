@@ -52,9 +52,9 @@ def _extended_primary(shell: State, words: Sequence[Word]) -> bool | None:
     if len(words) == 3 and words[1] in ("=", "==", "!="):
         answer = matches(shell.text(words[0]), shell.pattern(words[2]))
         return _negated(answer) if words[1] == "!=" else answer
-    if len(words) == 3 and words[1] in _ORDER:
+    if len(words) == 3 and isinstance(words[1], str) and words[1] in _ORDER:
         left, right = shell.calculate(words[0]), shell.calculate(words[2])
-        return None if left is None or right is None else bool(_ORDER[str(words[1])](left, right))
+        return None if left is None or right is None else bool(_ORDER[words[1]](left, right))
     texts = [shell.text(word) for word in words]
     return search(texts[2], texts[0]) if len(words) == 3 and words[1] == "=~" else _primary(shell, texts)
 

@@ -55,10 +55,12 @@ def _sleep(process: Process) -> None:
 def _fetch(process: Process) -> Status:
     flags, operands = options(process.args, _CURL_VALUES if process.name == "curl" else "O T t P o")
     urls = [operand for operand in operands if "://" in operand] or operands
-    if "w" in flags or not urls:
-        process.say(UNKNOWN)
-    for url in urls:
-        process.need(url[7:]) if url.startswith("file://") else reach(process, url, process.name)
+    try:
+        for url in urls:
+            process.need(url[7:]) if url.startswith("file://") else reach(process, url, process.name)
+    except Failed:
+        process.say(re.sub(r"%\{\w+\}|\\.", UNKNOWN, flags.get("w", "").replace("%{http_code}", "000")))
+        raise
     process.say(UNKNOWN)
     process.blur()
     return UNSURE

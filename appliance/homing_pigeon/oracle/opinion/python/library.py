@@ -25,6 +25,7 @@ _HARMLESS = re.compile(
     r"isinstance|round|format|type|os\.(path\.|get)|\?\.(?!extract|save|to_)"
     r"|(math|re|time|datetime|platform|sys|random|hashlib|collections|statistics|itertools|json|base64|csv|uuid)\."
 )
+_SERVERS = ("http.server.HTTPServer", "http.server.ThreadingHTTPServer", "socketserver.TCPServer")
 _FACTS = {"sys.platform": sys.platform, "sys.executable": "python3", "os.name": "posix", "os.sep": "/"}
 _OFFLINE = ("URLError", "RequestException", "gaierror", "error", "HTTPException", *lineage(ConnectionError))
 _ERRORS = {
@@ -66,7 +67,10 @@ def call(name: str, given: Call) -> Any:
 
 def load(process: Process, modules: Modules, name: str) -> Any:
     if not modules.has(name):
-        raise Raised(lineage(ModuleNotFoundError), Status(1, "absent_module", name.partition(".")[0]))
+        raise Raised(
+            lineage(ModuleNotFoundError),
+            Status(1, "absent_module", name if modules.has(top := name.partition(".")[0]) else top),
+        )
     return Named(name)
 
 
@@ -266,7 +270,7 @@ MODELS: dict[str, Callable[[Call], Any]] = {
     ),
     **dict.fromkeys(["socket.connect", "connection.request", "smtplib.SMTP"], _connect),
     **dict.fromkeys(["socket.gethostbyname", "socket.getaddrinfo"], _resolve),
-    **dict.fromkeys(["socket.bind", "http.server.HTTPServer", "socketserver.TCPServer"], _serve),
+    **dict.fromkeys(["socket.bind", "socket.create_server", *_SERVERS], _serve),
     **dict.fromkeys(
         ["http.client.HTTPConnection", "http.client.HTTPSConnection"],
         lambda call: Record("connection", {"url": call.value(0)}),
@@ -285,6 +289,9 @@ MODELS: dict[str, Callable[[Call], Any]] = {
     "importlib.util.find_spec": lambda call: ANY if UNKNOWN in call.text() or call.modules.has(call.text()) else None,
     "input": _input,
     "json.load": _json_load,
+    "logging.basicConfig": lambda call: (
+        "filename" in call.named and call.process.write(as_text(call.named["filename"]))
+    ),
     "os.chdir": _chdir,
     "os.getcwd": lambda call: from_text(call.process.cwd),
     "os.listdir": lambda call: _tool("stat")(call) if call.args else ANY,

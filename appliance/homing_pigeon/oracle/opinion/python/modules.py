@@ -33,7 +33,11 @@ class Modules:
         if name in sys.builtin_module_names or name == "__main__" or self._process.world.installed_packages:
             return True
         if name in sys.stdlib_module_names and self.same_version:
-            return name not in _WINDOWS_ONLY and (name != "tkinter" or self._installed("_tkinter"))
+            return (
+                name not in _WINDOWS_ONLY
+                and self._in_its_package(dotted)
+                and (name != "tkinter" or self._installed("_tkinter"))
+            )
         if self.own(name) or not self._libraries or any(UNKNOWN in folder for folder in self.own_folders):
             return True
         return self._installed(name) or (name.startswith("_") and name in sys.stdlib_module_names)
@@ -46,6 +50,12 @@ class Modules:
     def same_version(self) -> bool:
         """Whether the interpreter has the version of ours, so that our own grammar and library speak for it."""
         return any(library.endswith(f"/python3.{sys.version_info.minor}") for library in self._libraries)
+
+    def _in_its_package(self, dotted: str) -> bool:
+        """For a module of the standard library. Some that are not packages have members too, as `os.path`."""
+        package, _, name = dotted.rpartition(".")
+        entries = self._list(f"{self._libraries[-1]}/{package.replace('.', '/')}") if package else []
+        return not entries or name == "abc" or any(entry.partition(".")[0] == name for entry in entries)
 
     def _installed(self, name: str) -> bool:
         return any(
