@@ -1,4 +1,4 @@
-"""The fuzz targets without atheris: their seeds, seeded mutations of those, and every input that once broke one."""
+"""The fuzz targets without atheris: their seeds, and seeded mutations of those."""
 
 import random
 

@@ -17,9 +17,15 @@ def report(capsys):
     return say
 
 
+class RestartingMailServer(MailServer):
+    async def handle_exception(self, _error):
+        """What a real relay says while its mailboxes are down. aiosmtpd's own answer is a permanent one."""
+        return "451 4.3.0 Mailboxes are unavailable"
+
+
 @pytest.fixture
 def mail():
-    with MailServer() as server:
+    with RestartingMailServer() as server:
         yield server
 
 

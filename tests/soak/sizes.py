@@ -11,5 +11,11 @@ def sized(short, full):
     return full if FULL else short
 
 
+def full_only(test):
+    """For a test that must wait out the runner's real timeouts. The ordinary suite does not collect it."""
+    test.__test__ = FULL
+    return test
+
+
 PATIENCE_SEC = sized(60, 300)
 BOUNDED = pytest.mark.timeout(sized(180, 3600))

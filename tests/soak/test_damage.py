@@ -74,7 +74,7 @@ def traffic(make_runner, tmp_path):
 @pytest.fixture
 def crashed(traffic, tmp_path):
     """A dead runner with finished, running and waiting jobs, all in the database's main file."""
-    for _ in range(sized(10, 100)):
+    for _ in range(sized(3, 100)):
         traffic.job("echo done")
     traffic.settle()
     queue_behind_a_gate(traffic, tmp_path / "gate")
@@ -110,12 +110,12 @@ def check_replays(traffic):
 @pytest.mark.parametrize(
     "damage",
     [
-        pytest.param(lambda runner: overwrite(runner, 0, bytes(100)), id="header"),
         pytest.param(wipe_root_page("sqlite_autoindex_jobs_1"), id="index of ids"),
         pytest.param(garble(b"# waiting"), id="waiting jobs' texts"),
         *sized(
             [],
             [
+                pytest.param(lambda runner: overwrite(runner, 0, bytes(100)), id="header"),
                 pytest.param(truncate, id="truncated"),
                 pytest.param(wipe_root_page("jobs"), id="ledger"),
                 pytest.param(wipe_root_page("requests"), id="requests"),

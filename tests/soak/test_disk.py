@@ -93,7 +93,7 @@ def test_a_job_that_fills_the_disk_is_ended_and_the_next_one_runs(traffic):
 
 
 def test_a_reply_that_cannot_be_struck_off_is_sent_once(disk, make_runner, tmp_path):
-    settings = outside_folders(tmp_path) | {"base_dir": str(disk.path / "state"), "result_resend_backoff_sec": 2}
+    settings = outside_folders(tmp_path) | {"base_dir": str(disk.path / "state"), "result_resend_backoff_sec": 0.3}
     traffic = Traffic(make_runner(**settings), tmp_path)
     assert traffic.works()
     traffic.outbox.rmdir()

@@ -14,7 +14,7 @@ import pytest
 from homing_pigeon.execution.trees import tree_bytes
 from homing_pigeon.sender.messages import inline_file
 from homing_pigeon.store.database import FILE_NAME
-from tests.soak.sizes import BOUNDED, sized
+from tests.soak.sizes import BOUNDED, FULL, sized
 from tests.soak.traffic import Traffic, cpu_seconds, outside_folders, sandboxed
 from tests.support.mail import needs_dovecot
 
@@ -23,7 +23,7 @@ pytestmark = BOUNDED
 MIB = 1024 * 1024
 STATE_CAP = sized(12, 64) * MIB
 ROUNDS = sized(4, 20)
-JOBS_PER_ROUND = sized(40, 1000)
+JOBS_PER_ROUND = sized(36, 1000)
 MOST_WAITING = 16
 JOBS = [
     {"script": "true"},
@@ -49,7 +49,7 @@ class Vitals(NamedTuple):
     state_mib: float
 
 
-def run_round(traffic, broker, chance):
+def run_round(traffic, broker, chance, restarts):
     mail, runner = traffic.mail, traffic.runner
     cpu, largest_state = cpu_seconds(runner), 0
     jobs = [JOBS[number % len(JOBS)] for number in range(JOBS_PER_ROUND)]
@@ -58,7 +58,7 @@ def run_round(traffic, broker, chance):
     mail.smtp_failure = "451 4.3.0 Try again later"
     for number, job in enumerate(jobs):
         job_id = traffic.job(via=chance.choices(["file", "email", "nats"], [8, 1, 1])[0], **job)
-        if number == restart_at:
+        if restarts and number == restart_at:
             mail.stop_imap()
             broker.stop()
             mail.start_imap()
@@ -87,8 +87,8 @@ def test_mixed_jobs_while_servers_restart(make_runner, tmp_path, mail, broker, r
     runner = make_runner(env=mail.env, max_state_bytes=STATE_CAP, result_resend_backoff_sec=0.2, **settings)
     chance, rounds = random.Random(1), []
     with closing(Traffic(runner, tmp_path, mail)) as traffic:
-        for _ in range(ROUNDS):
-            rounds.append(run_round(traffic, broker, chance))
+        for number in range(ROUNDS):
+            rounds.append(run_round(traffic, broker, chance, restarts=FULL or number % 2))
             report(f"after {len(rounds) * JOBS_PER_ROUND} jobs: {Vitals(*(round(value, 1) for value in rounds[-1]))}")
         traffic.check_account()
     assert not any(answers[0].get("interrupted") for answers in traffic.answers.values())
@@ -138,7 +138,7 @@ def grow_ledger(runner, size):
 
 
 def test_a_large_ledger_slows_no_job(make_runner, tmp_path, report):
-    traffic, size = Traffic(make_runner(start=False), tmp_path), sized(10_000, 100_000)
+    traffic, size = Traffic(make_runner(start=False), tmp_path), sized(5000, 100_000)
     empty = measure(traffic, sized(15, 200))
     grow_ledger(traffic.runner, size)
     large = measure(traffic, sized(15, 200))

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from tests.soak.sizes import BOUNDED, FULL, sized
+from tests.soak.sizes import BOUNDED, full_only, sized
 from tests.soak.traffic import Traffic, outside_folders, wait_for_log
 from tests.support import http_queue
 from tests.support.boxes import wait_for
@@ -98,22 +98,21 @@ def test_servers_hang_from_the_start(relayed, report):
     assert traffic.runs.total() == 4
 
 
-if FULL:  # these timeouts add up to minutes
-
-    def test_servers_hang_in_mid_conversation(relayed, report):
-        traffic, relays = relayed
-        runner = traffic.runner.start()
-        assert all(traffic.works(via) for via in runner.config["transports"])
-        relays["smtp"].hanging = True
-        stuck = traffic.job(via="email")
-        wait_for(lambda: relays["smtp"].stuck, "the reply to get stuck")
-        hang(relays)
-        for via in runner.config["transports"][1:]:
-            traffic.job(via=via)
-        assert traffic.works("file")
-        note_complaints(runner, ["queues", "nats", "email"], report)
-        wait_for_log(runner, f"result {stuck} not sent")
-        report(next(line for line in runner.log.splitlines() if "not sent" in line))
-        hang(relays, False)
-        traffic.check_account()
-        assert traffic.runs.total() == len(traffic.sent)
+@full_only
+def test_servers_hang_in_mid_conversation(relayed, report):
+    traffic, relays = relayed
+    runner = traffic.runner.start()
+    assert all(traffic.works(via) for via in runner.config["transports"])
+    relays["smtp"].hanging = True
+    stuck = traffic.job(via="email")
+    wait_for(lambda: relays["smtp"].stuck, "the reply to get stuck")
+    hang(relays)
+    for via in runner.config["transports"][1:]:
+        traffic.job(via=via)
+    assert traffic.works("file")
+    note_complaints(runner, ["queues", "nats", "email"], report)
+    wait_for_log(runner, f"result {stuck} not sent")
+    report(next(line for line in runner.log.splitlines() if "not sent" in line))
+    hang(relays, False)
+    traffic.check_account()
+    assert traffic.runs.total() == len(traffic.sent)

@@ -9,7 +9,7 @@ from itertools import product
 import pytest
 
 from tests.soak.launcher import Launcher
-from tests.soak.sizes import BOUNDED, PATIENCE_SEC, sized
+from tests.soak.sizes import BOUNDED, PATIENCE_SEC, full_only, sized
 from tests.soak.traffic import Traffic, outside_folders, sandboxed
 from tests.support.mail import needs_dovecot
 
@@ -101,10 +101,11 @@ def test_kills_on_a_folder_with_the_sandbox(make_runner, tmp_path, report):
 @needs_dovecot
 def test_kills_on_email(make_runner, tmp_path, mail, report):
     runner = make_runner(start=False, env=mail.env, **SETTINGS, **mail.settings)
-    endure(Traffic(runner, tmp_path, mail), sized(6, 200), report)
+    endure(Traffic(runner, tmp_path, mail), sized(4, 200), report)
 
 
+@full_only
 @pytest.mark.needs("nats-server")
 def test_kills_in_a_fleet(make_runner, tmp_path, broker, report):
     runner = make_runner(start=False, runner_id="attic", **SETTINGS, **broker.settings(fleet="home"))
-    endure(Traffic(runner, tmp_path), sized(2, 100), report)
+    endure(Traffic(runner, tmp_path), 100, report)

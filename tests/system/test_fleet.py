@@ -89,11 +89,11 @@ def test_jobs_go_to_free_workers_and_controls_do_not_wait(fleet, tmp_path):
     fleet.guest.cancel(fourth.id)  # another key's, so it has no effect
     assert fleet.client.cancel(running[1].id)["status"] == "killed"
     assert fourth.begun() == running[1].begun()
-    assert fleet.result(cancelled.id)["exit_code"] < 0
-    assert not cancelled.places
     for job in (running[0], running[2], fourth):
         job.let_go()
         assert fleet.result(job.id)["exit_code"] == 0
+    assert fleet.result(cancelled.id)["cancelled"] is True  # only now, since `fourth` may have overtaken it
+    assert not cancelled.places
 
 
 @pytest.mark.parametrize("name", NAMES)

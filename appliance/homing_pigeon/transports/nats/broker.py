@@ -116,15 +116,19 @@ class Broker:
 
     def close(self) -> None:
         if self._thread.is_alive():
-            with suppress(TransportError):
-                self.call(self._shut_down())
+            asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
         self._loop.close()
 
     async def _shut_down(self) -> None:
         if self._client:
-            await asyncio.wait_for(self._client.close(), 2)
+            with suppress(errors.Error, OSError):
+                await asyncio.wait_for(self._client.close(), 2)
+        if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:  # such as a reconnection under way
+            for task in leftovers:
+                task.cancel()
+            await asyncio.wait(leftovers, timeout=1)
 
     def _start(self, fetch: Fetch) -> Future[Msg | None]:
         future = asyncio.run_coroutine_threadsafe(fetch(), self._loop)

@@ -1,0 +1,29 @@
+"""Small inputs that once took the runner far more memory than their size explains."""
+
+import tracemalloc
+
+import pytest
+
+from tests.fuzz.targets import shell, unsigned_body
+
+MIB = 1024 * 1024
+DOUBLE_TWICE = "cat a a > b; cat b b > a\n"
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "most_mib"),
+    [
+        pytest.param(shell, "echo x > a\n" + DOUBLE_TWICE * 14, 128, id="a file doubled again and again"),
+        pytest.param(shell, "echo x > a\n" + DOUBLE_TWICE * 9 + "cat" + " a" * 1000, 16, id="a file named many times"),
+        pytest.param(shell, f"find {'a' * 30_000} -exec echo {'{}' * 15_000} ';'", 16, id="find with many marks"),
+        pytest.param(shell, f"echo {'a' * 30_000} | xargs -I@ echo {'@' * 15_000}", 16, id="xargs with many marks"),
+        pytest.param(unsigned_body, "🕊" + "> ab" * 250_000, 14, id="short words in wide characters"),
+    ],
+)
+def test_memory_stays_in_proportion(target, text, most_mib):
+    tracemalloc.start()
+    try:
+        target(text.encode())
+        assert tracemalloc.get_traced_memory()[1] < most_mib * MIB
+    finally:
+        tracemalloc.stop()
