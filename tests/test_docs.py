@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,9 @@ each_page = pytest.mark.parametrize("page", MANUAL, ids=[page.name for page in M
 
 @pytest.fixture(scope="module")
 def flags():
-    trees = {f"pigeon {name}": load_command(name) for name in COMMANDS} | {"pigeon-deploy": typer.main.get_command(deploy)}
+    trees = {f"pigeon {name}": load_command(name) for name in COMMANDS} | {
+        "pigeon-deploy": typer.main.get_command(deploy)
+    }
     return {
         path: {"--help", *(flag for param in command.params for flag in (*param.opts, *param.secondary_opts))}
         for name, tree in trees.items()
@@ -48,15 +49,19 @@ def test_links_lead_somewhere(page):
 
 
 def test_readme_lists_every_page():
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()] == []
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()
+    ] == []
 
 
 @each_page
 def test_commands_and_flags_exist(page, flags):
     text = page.read_text().replace("\\\n", " ")
     for line in re.findall(r"(?:^ *|`)(pigeon(?:-deploy)? [a-z][^`#|\n]*)", text, re.M):
-        words = shlex.split(line)
-        known = [path for path in flags if f"{' '.join(words)} ".startswith(f"{path} ") or path.startswith(line.strip())]
+        words = line.split()
+        known = [
+            path for path in flags if f"{' '.join(words)} ".startswith(f"{path} ") or path.startswith(line.strip())
+        ]
         assert known, line
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags[known[0]], line
 

@@ -19,7 +19,10 @@ from tests.support.boxes import make_box
 
 def surface(folder):
     objects = {f"homing_pigeon.sender.{name}": getattr(sender, name) for name in sender.__all__}
-    objects |= {"homing_pigeon.senses.kit.Sense": kit.Sense, "homing_pigeon.senses.kit.finished_files": kit.finished_files}
+    objects |= {
+        "homing_pigeon.senses.kit.Sense": kit.Sense,
+        "homing_pigeon.senses.kit.finished_files": kit.finished_files,
+    }
     return {
         *(f"setting {key}" for key, _ in setting_rows(Settings)),
         *(f"profile {name}" for name in profile_names()),

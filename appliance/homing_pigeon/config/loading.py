@@ -59,7 +59,9 @@ def check_edit(config: Mapping[str, Any], path: Path) -> Settings:
 
 def _stack(config: Mapping[str, Any], environ: Mapping[str, str], folder: Path) -> Layers:
     layers = Layers()
-    named = environ.get("PIGEON_PROFILE", config.get("profile", environ.get("PIGEON_DEFAULT_PROFILE")))
+    if default := environ.get("PIGEON_DEFAULT_PROFILE"):  # the image's: naming another must not lose its sandbox
+        layers.add({"security": read_profile(default).get("security", {})}, f"profile {default}")
+    named = environ.get("PIGEON_PROFILE", config.get("profile", default))
     if profile := str(named or "").strip().lower():
         layers.add(read_profile(profile) | {"profile": profile}, f"profile {profile}")
     layers.add(config, "config file", folder)
