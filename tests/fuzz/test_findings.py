@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from tests.fuzz.targets import shell, unsigned_body
+from tests.fuzz.targets import python, shell, unsigned_body
 
 MIB = 1024 * 1024
 DOUBLE_TWICE = "cat a a > b; cat b b > a\n"
@@ -17,6 +17,12 @@ DOUBLE_TWICE = "cat a a > b; cat b b > a\n"
         pytest.param(shell, "echo x > a\n" + DOUBLE_TWICE * 9 + "cat" + " a" * 1000, 16, id="a file named many times"),
         pytest.param(shell, f"find {'a' * 30_000} -exec echo {'{}' * 15_000} ';'", 16, id="find with many marks"),
         pytest.param(shell, f"echo {'a' * 30_000} | xargs -I@ echo {'@' * 15_000}", 16, id="xargs with many marks"),
+        pytest.param(shell, "echo x > a\n" + DOUBLE_TWICE * 9 + "tee -a" + " b c d" * 999 + " < a", 128, id="tee"),
+        pytest.param(shell, "a=x;" + "a=$a$a;" * 40, 128, id="a variable doubled again and again"),
+        pytest.param(shell, f"a={'x' * 99};" + "a=${a//x/$a};" * 9, 16, id="a variable put into itself"),
+        pytest.param(shell, "printf '%999999999s' x", 16, id="a wide field"),
+        pytest.param(python, "a = 'x'\n" + "a = a + a\n" * 40 + "import os; os.system(a)", 128, id="Python doubling"),
+        pytest.param(python, "print('x' * 10**9, [0] * 10**9, 9**9**9, f'{1:999999999}')", 16, id="Python products"),
         pytest.param(unsigned_body, "🕊" + "> ab" * 250_000, 14, id="short words in wide characters"),
     ],
 )

@@ -77,7 +77,7 @@ class Walk(Flow):
         return output
 
     def execute(self, argv: list[str], stdin: str) -> str:
-        self.budget.spend(1 + len(argv) // 4)
+        self.budget.spend(1 + len(argv) // 4 + (len(stdin) >> 12))
         name, args = posixpath.basename(argv[0]), argv[1:]
         if DOWNLOAD in argv[0]:
             self.protest("A command substitution", "run a download as a command")
@@ -127,8 +127,9 @@ class Walk(Flow):
 
     def _save(self, path: str, content: str, append: bool = False) -> None:
         if (path := self._locate(path)) != "/dev/null":
-            self._files[path] = self._files.get(path, "") * append + content
-            self.budget.spend(len(self._files[path]) >> 12)
+            before = self._files.get(path, "") if append else ""
+            self.budget.spend((len(before) >> 12) + (len(content) >> 6))
+            self._files[path] = before + content
 
     def _given(self, path: str, from_disk: bool = False) -> str:
         """A file that came with the job or, if it is to be run, one that lies in the job's folder."""
@@ -171,7 +172,7 @@ class Walk(Flow):
             mark = wrapped.flags.get("I", "{}" if wrapped.flags.keys() & {"i", "replace"} else "")
             items = stdin.splitlines() if mark else stdin.split()
             self.budget.spend(len(items))
-            argvs = [[arg.replace(mark, item) for arg in argv] for item in items or [UNKNOWN]] if mark else []
+            argvs = [self.budget.filled(argv, mark, item) for item in items or [UNKNOWN]] if mark else []
             return blurred(*(self.execute(each, "") for each in argvs or [argv + items] if argv))
         if name in ("command", "builtin") or not argv:
             return self.execute(argv, stdin) if argv else UNKNOWN
@@ -309,7 +310,7 @@ class Walk(Flow):
                 self.budget.spend(len(args))
                 end = next((at for at in range(start, len(args)) if args[at] in (";", "+")), len(args))
                 for path in found if end > start + 1 else []:
-                    self.execute([word.replace("{}", path) for word in args[start + 1 : end]], "")
+                    self.execute(self.budget.filled(args[start + 1 : end], "{}", path), "")
         return "\n".join(found)
 
     def _ls(self, args: list[str], stdin: str) -> str:
@@ -318,7 +319,11 @@ class Walk(Flow):
         return "\n".join(paths if "d" in flags else ["*"] * len(listed)) or UNKNOWN
 
     def _cat(self, args: list[str], stdin: str) -> str:
-        return "".join(stdin if path in _STDIN else self.read(path) for path in options(args)[1] or ["-"])
+        texts = []
+        for path in options(args)[1] or ["-"]:
+            texts.append(stdin if path in _STDIN else self.read(path))
+            self.budget.spend(len(texts[-1]) >> 6)
+        return "".join(texts)
 
     def _tee(self, args: list[str], stdin: str) -> str:
         flags, paths = options(args)

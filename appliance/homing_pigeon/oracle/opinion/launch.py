@@ -132,6 +132,6 @@ def _xargs(child: Process, flags: dict[str, str]) -> Status:
     if not items and (mark or "r" in flags):
         return OK
     child.stdin = Input()
-    runs = [[arg.replace(mark, item) for arg in argv] for item in items] if mark else [argv + items]
+    runs = [child.world.budget.filled(argv, mark, item) for item in items] if mark else [argv + items]
     statuses = [child.spawn(run) for run in runs]
     return next((status for status in statuses if status.failed), statuses[-1])

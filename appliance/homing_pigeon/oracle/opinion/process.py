@@ -87,7 +87,7 @@ class Process:
     def need(self, given: str, kind: str = "") -> str:
         """The content, as far as it is known. Raises Failed if there is no such thing."""
         content = self.files.need(self.path(given), given, kind).content
-        self.world.budget.spend(len(content) >> 10)
+        self.world.budget.spend(len(content) >> 7)
         return content
 
     def read(self, paths: Iterable[str]) -> str:

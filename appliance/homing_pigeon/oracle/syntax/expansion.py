@@ -32,6 +32,11 @@ class Budget:
         if self._left < 0:
             raise TooComplex("takes too many steps to follow")
 
+    def filled(self, words: list[str], mark: str, item: str) -> list[str]:
+        """As `xargs -I` and `find -exec` make a command. It is paid for first, since it can be huge."""
+        self.spend((len(words) >> 3) + (sum(len(word) + word.count(mark) * len(item) for word in words) >> 8))
+        return [word.replace(mark, item) for word in words]
+
 
 def matches(text: str, pattern: str) -> bool | None:
     if pattern == "*":

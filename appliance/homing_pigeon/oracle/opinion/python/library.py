@@ -169,6 +169,11 @@ def _chdir(call: Call) -> Any:
     call.process.cwd = call.process.path(call.text())
 
 
+def _start_logging(call: Call) -> Any:
+    if "filename" in call.named:
+        call.process.write(as_text(call.named["filename"]))
+
+
 def _write_text(call: Call) -> Any:
     call.process.write(call.text(), call.text(1))
     return ANY
@@ -289,9 +294,7 @@ MODELS: dict[str, Callable[[Call], Any]] = {
     "importlib.util.find_spec": lambda call: ANY if UNKNOWN in call.text() or call.modules.has(call.text()) else None,
     "input": _input,
     "json.load": _json_load,
-    "logging.basicConfig": lambda call: (
-        "filename" in call.named and call.process.write(as_text(call.named["filename"]))
-    ),
+    "logging.basicConfig": _start_logging,
     "os.chdir": _chdir,
     "os.getcwd": lambda call: from_text(call.process.cwd),
     "os.listdir": lambda call: _tool("stat")(call) if call.args else ANY,
