@@ -122,7 +122,7 @@ def test_environment_beats_the_file_which_beats_the_profile(saved, monkeypatch):
 def test_another_profile_in_the_image_keeps_the_sandbox(saved, monkeypatch):
     monkeypatch.setenv("PIGEON_DEFAULT_PROFILE", "hosted")
     settings = load(saved(profile="pi-light")).settings
-    assert (settings.sandboxed, settings.max_result_view, settings.metrics.port) == (True, "attested", 0)
+    assert (settings.sandboxed, settings.max_result_view, settings.metrics.port) == (True, "attested", None)
     assert not load(saved(security={"modes": {"confinement": "off"}})).settings.sandboxed
 
 

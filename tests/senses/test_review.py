@@ -174,7 +174,7 @@ def test_too_many_files_are_refused_unread(review, monkeypatch):
 def test_review_runs_nothing(review, tmp_path):
     mark = tmp_path / "ran"
     files = {"a.py": f"open('{mark}', 'w')", "a.sh": f"touch {mark}", "a.pl": f"BEGIN {{ open F, '>{mark}' }}"}
-    assert (review(files), mark.exists()) == ([], False)
+    assert (review(files, capabilities=ALL), mark.exists()) == ([], False)
 
 
 @given(

@@ -111,7 +111,7 @@ def test_a_mailed_job_runs_sandboxed_with_the_tools_that_jobs_need(box):
         assert box.run(search)["exit_code"] == 1
     assert box.run(f"curl -s http://127.0.0.1:{box.port}/metrics")["exit_code"] == 7  # nothing to connect to
 
-    init, runner = box.processes
+    init, runner, *_spare_sandbox = box.processes
     assert (init.name(), init.uids().real, runner.uids().real) == ("tini", 10001, 10001)
     waiting = [each.laddr for each in runner.net_connections() + init.net_connections() if not each.raddr]
     assert waiting == [("127.0.0.1", box.port)]

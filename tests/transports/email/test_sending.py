@@ -1,6 +1,7 @@
 """Replies, the owner's conversation and the sender's channel, on real servers."""
 
 import email
+import importlib
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -9,6 +10,7 @@ from homing_pigeon.errors import ConfigError
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.transports.email import smtp
 from homing_pigeon.transports.email.channel import EmailChannel
+from homing_pigeon.transports.email.posting import compose
 from homing_pigeon.transports.interface import Outgoing, TransportError, Undeliverable
 from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, dmarc, letter
 from tests.support.runners import free_port
@@ -84,6 +86,12 @@ def test_smtp_with_tls_from_the_start(mail, make_end, monkeypatch):
     finally:
         relay.stop()
     assert len(mail.submitted) == 1
+
+
+def test_a_reply_stays_in_base64_when_apprise_has_changed_pythons_default():
+    importlib.import_module("apprise.plugins.email")
+    reply = email.message_from_bytes(compose("a@example.org", "b@example.org", "result", "{sealed}", {}))
+    assert (reply["Content-Transfer-Encoding"], reply.get_payload(decode=True)) == ("base64", b"{sealed}\n")
 
 
 def test_append_leaves_the_reply_unread_in_the_mailbox(mail, make_end):

@@ -4,8 +4,9 @@ import logging
 import threading
 from collections.abc import Mapping
 from contextlib import closing
+from email.encoders import encode_base64
 from email.header import Header
-from email.mime.text import MIMEText
+from email.mime.nonmultipart import MIMENonMultipart
 from email.policy import compat32
 from email.utils import formatdate, make_msgid
 from typing import Protocol
@@ -79,7 +80,9 @@ class Post:
 
 
 def compose(sender: str, recipient: str, subject: str, text: str, thread: Mapping[str, str] | None) -> bytes:
-    mail = MIMEText(text + "\n", "plain", "utf-8")  # in base64, so that no server or client wraps the one long line
+    mail = MIMENonMultipart("text", "plain", charset="utf-8")
+    mail.set_payload(f"{text}\n".encode())
+    encode_base64(mail)  # so that no server or client wraps the one long line
     subject = " ".join("".join(c if c.isprintable() else " " for c in subject[:MAX_SUBJECT_CHARS]).split())
     mail["From"], mail["To"] = sender, recipient
     mail["Subject"] = subject if subject.isascii() and "=?" not in subject else Header(subject, "utf-8").encode()
