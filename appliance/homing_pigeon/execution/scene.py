@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Network = Literal["none", "allow-list", "open"]
 _MOST_LINKS = 40
 _MOST_PATH = 4096
+_MOST_REMEMBERED = 256
 # What a loop of links or an overlong path resolves to. No file has this name.
 _NOWHERE = "/\0"
 
@@ -41,6 +42,14 @@ class Mount:
     writable: bool = False
 
 
+class _Found(NamedTuple):
+    """A file of the host's."""
+
+    source: str
+    status: os.stat_result
+    link: str | None
+
+
 @dataclass(frozen=True)
 class Scene:
     """The job's view of the machine. Paths given to its methods are the job's own, relative ones from `cwd`."""
@@ -56,25 +65,26 @@ class Scene:
 
     def host_path(self, path: str) -> Path | None:
         """Where the host keeps what the job would find there, or None if it would find nothing of the host's."""
-        source = self._source(self.resolve(path))
-        return Path(source) if source is not None and _status(source) else None
+        found = self._find(self.resolve(path))
+        return Path(found.source) if found else None
 
     def status(self, path: str) -> os.stat_result | None:
         """Of the host's file that the job would find there."""
-        return _status(self._source(self.resolve(path)))
+        found = self._find(self.resolve(path))
+        return found.status if found else None
 
     def exists(self, path: str) -> bool:
         resolved = self.resolve(path)
-        return resolved in self._made or _status(self._source(resolved)) is not None
+        return resolved in self._made or self._find(resolved) is not None
 
     def read(self, path: str, most: int) -> bytes | None:
         """The start of a regular file of the host's. Never waits on a pipe, and never opens a device."""
-        source = self._source(self.resolve(path))
-        if source is None or not (status := _status(source)) or not stat.S_ISREG(status.st_mode):
+        found = self._find(self.resolve(path))
+        if found is None or not stat.S_ISREG(found.status.st_mode):
             return None
         try:
-            with os.fdopen(os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                return file.read(min(most, status.st_size))
+            with os.fdopen(os.open(found.source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+                return file.read(min(most, found.status.st_size))
         except OSError:
             return None
 
@@ -103,7 +113,7 @@ class Scene:
             name = pending.pop()
             if name in ("", ".", ".."):
                 resolved = resolved.rpartition("/")[0] if name == ".." else resolved
-            elif (target := self._link(f"{resolved}/{name}")) is None:
+            elif (found := self._find(f"{resolved}/{name}")) is None or (target := found.link) is None:
                 resolved = f"{resolved}/{name}"
             elif (links := links + 1) > _MOST_LINKS:
                 return _NOWHERE
@@ -136,22 +146,26 @@ class Scene:
                 path = path.rpartition("/")[0]
         return made
 
-    def _source(self, resolved: str) -> str | None:
+    @cached_property
+    def _remembered(self) -> dict[str, _Found | None]:
+        """From read-only mounts. Each search of PATH walks the same few folders."""
+        return {}
+
+    def _find(self, resolved: str) -> _Found | None:
+        if resolved in self._remembered:
+            return self._remembered[resolved]
         mount = self.mount_of(resolved)
         if mount is None or mount.source is None:
             return None
-        return str(mount.source).rstrip("/") + resolved[len(mount.target.rstrip("/")) :] or "/"
-
-    def _link(self, path: str) -> str | None:
-        source = self._source(path)
-        try:
-            return None if source is None else os.readlink(source)  # noqa: PTH115 - a Path costs more than the call
-        except (OSError, ValueError):
-            return None
+        found = _look(str(mount.source).rstrip("/") + resolved[len(mount.target.rstrip("/")) :] or "/")
+        if not mount.writable and len(self._remembered) < _MOST_REMEMBERED:
+            self._remembered[resolved] = found
+        return found
 
 
-def _status(source: str | None) -> os.stat_result | None:
+def _look(source: str) -> _Found | None:
     try:
-        return None if source is None else os.lstat(source)
+        status = os.lstat(source)
+        return _Found(source, status, str(Path(source).readlink()) if stat.S_ISLNK(status.st_mode) else None)
     except (OSError, ValueError):
         return None
