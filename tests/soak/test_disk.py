@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.soak.sizes import BOUNDED
@@ -56,14 +57,16 @@ def traffic(disk, make_runner, tmp_path):
 
 
 def test_the_disk_fills_under_running_and_waiting_jobs(traffic, disk, tmp_path):
-    running = traffic.job(f"until [ -e {tmp_path}/gate ]; do sleep 0.02; done; seq 100000")
-    wait_for(lambda: traffic.runs[running], "the job's start")
+    running = traffic.job(f"echo $$ > {tmp_path}/pid; until [ -e {tmp_path}/gate ]; do sleep 0.02; done; seq 100000")
+    (pid_file := tmp_path / "pid").touch()
+    pid = int(wait_for(pid_file.read_text, "the job's start"))
     wait_for_log(traffic.runner, f"job {traffic.job()} received")
     disk.fill()
     (tmp_path / "gate").touch()
     for _ in range(5):
         traffic.job("# " + "x" * 100_000)
     wait_for_log(traffic.runner, "Free some disk space")
+    wait_for(lambda: not psutil.pid_exists(pid), "the job's end")
     disk.free()
     traffic.check_account()
     assert re.search(NO_ROOM, traffic.answer(running)["reason"])

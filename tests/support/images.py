@@ -57,7 +57,8 @@ def podman_env():
 def podman(*words, check=True, stdin="", timeout=900, through=(), **options):
     """`through` is a command that runs podman, and `options` go to `subprocess.run`."""
     command = [*through, "podman", "--log-level=error", *map(str, words)]
-    options = {"env": podman_env()} | options
+    # conmon leaves a file named `oom` in the folder that it was started from.
+    options = {"env": podman_env(), "cwd": tempfile.gettempdir()} | options
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=timeout, **options)
     assert not (check and done.returncode), f"{command}\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
     return done
