@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +27,17 @@ def test_only_listed_hosts_are_reached_and_a_refusal_names_the_host(make_runner,
         refusal = f"127.0.0.1:{other.port} is not in allowed_hosts"
         assert result["stdout"] == f"plainsecure\npigeon: {refusal}\nno way round\n"
         assert (result["refused_hosts"], other.requests, refusal in runner.log) == (["127.0.0.1"], [], True)
+
+
+@pytest.mark.needs("bwrap", "git")
+def test_git_finds_the_proxy_by_itself(make_runner, tmp_path):
+    commit = "git -c user.name=test -c user.email=test@example.invalid commit -qm served --allow-empty"
+    subprocess.run(f"git init -q && {commit} && git update-server-info", shell=True, cwd=tmp_path, check=True)
+    served = tmp_path / ".git"
+    pages = {f"/app/{path.relative_to(served)}": path.read_bytes() for path in served.rglob("*") if path.is_file()}
+    with Site(pages) as forge:
+        runner = make_runner(security=allowing(f"127.0.0.1:{forge.port}"))
+        assert runner.run(f"git clone -q {forge.url}/app && git -C app log --format=%s")["stdout"] == "served\n"
 
 
 @pytest.mark.needs("bwrap", "curl")

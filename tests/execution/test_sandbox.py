@@ -3,6 +3,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -154,9 +155,11 @@ def test_binds_and_devices_are_offered_but_never_the_runners_own_files(make_runn
     runner = make_runner(start=False)
     (runner.folder.parent / "notes").write_text("shown\n")
     offered = {"extra_ro_binds": [[str(runner.folder.parent), "/all"]], "extra_rw_binds": [[str(tmp_path), "/out"]]}
-    runner.reconfigure(security=SANDBOX | {"confinement": offered | {"devices": ["/dev/kmsg"]}})
-    result = runner.start().run("cat /all/notes; find /all -mindepth 2; touch /out/made; test -c /dev/kmsg")
-    assert (result["exit_code"], result["stdout"], (tmp_path / "made").exists()) == (0, "shown\n", True)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as links:
+        os.symlink("/dev/zero", device := f"{links}/by-id")  # every machine has it, and no sandbox under this name
+        runner.reconfigure(security=SANDBOX | {"confinement": offered | {"devices": [device]}})
+        result = runner.start().run(f"cat /all/notes; find /all -mindepth 2; touch /out/made; head -c1 {device}")
+    assert (result["exit_code"], result["stdout"], (tmp_path / "made").exists()) == (0, "shown\n\0", True)
 
 
 def test_offered_folder_hides_what_the_owner_hid(make_runner, tmp_path):

@@ -35,6 +35,9 @@ class FolderTransport(Transport):
         self._watch: FolderWatch | None = None
         self._most_done_bytes = min(MAX_DONE_BYTES, context.settings.max_state_bytes // 10)
         self._prune_at, self._taken_files, self._taken_bytes = 0.0, 0, 0
+        # A sender may write as soon as the runner says "ready". If this fails, `receive` says why and tries again.
+        with suppress(TransportError):
+            self._prepare()
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         self._prepare()
