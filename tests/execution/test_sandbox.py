@@ -156,7 +156,7 @@ def test_binds_and_devices_are_offered_but_never_the_runners_own_files(make_runn
     (runner.folder.parent / "notes").write_text("shown\n")
     offered = {"extra_ro_binds": [[str(runner.folder.parent), "/all"]], "extra_rw_binds": [[str(tmp_path), "/out"]]}
     with tempfile.TemporaryDirectory(dir="/dev/shm") as links:
-        os.symlink("/dev/zero", device := f"{links}/by-id")  # every machine has it, and no sandbox under this name
+        Path(device := f"{links}/by-id").symlink_to("/dev/zero")  # every machine has it, and no sandbox under this name
         runner.reconfigure(security=SANDBOX | {"confinement": offered | {"devices": [device]}})
         result = runner.start().run(f"cat /all/notes; find /all -mindepth 2; touch /out/made; head -c1 {device}")
     assert (result["exit_code"], result["stdout"], (tmp_path / "made").exists()) == (0, "shown\n\0", True)

@@ -26,6 +26,11 @@ def test_send_prints_the_streams_and_exits_with_the_jobs_code(runner):
     assert (sent.returncode, sent.stdout, sent.stderr.splitlines()[0]) == (7, "\\x1b[2Jx b=c\n", "err")
 
 
+def test_output_that_the_locale_lacks_is_escaped(runner):
+    sent = pigeon("send", "-c", "echo café", "--config", runner.config_file, env={"PYTHONIOENCODING": "ascii"})
+    assert (sent.returncode, sent.stdout) == (0, "caf\\xe9\n")
+
+
 @pytest.mark.parametrize(
     ("words", "code", "named"),
     [

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -97,6 +98,8 @@ def main() -> None:
     gc.set_threshold(_START_GC_THRESHOLD)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job can print what the terminal's locale lacks
     try:
         app(prog_name="pigeon")
     except PigeonError as error:
