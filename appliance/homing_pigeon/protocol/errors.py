@@ -4,6 +4,10 @@ from typing import Literal
 
 Silence = Literal["too_large", "bad_subject", "unsigned", "bad_signature", "undecryptable", "relabelled", "expired"]
 
+# A failure that is kept for later is kept in this form. An exception in a local variable makes a cycle with its
+# traceback, which would hold each refused message in memory until the collector next ran.
+UNSIGNED: tuple[Silence, str] = ("unsigned", "it holds no signed object")
+
 
 class Unverified(Exception):
     """Nothing shows that a key holder meant to send this now. It is never answered."""

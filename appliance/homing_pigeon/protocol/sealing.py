@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.hashes import SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic_core import from_json
 
-from homing_pigeon.protocol.errors import Unverified
+from homing_pigeon.protocol.errors import UNSIGNED, Unverified
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.signing import Signed, payload_digest, sign, signed_objects
 
@@ -50,13 +50,13 @@ def seal(payload: Mapping[str, Any], secret: str, ident: str, key_id: str = "", 
 
 def open_message(body: str, ident: str, keys: Keyring) -> Opened:
     """Open the signed object in `body`, which came under a subject with the id `ident`. Raises Unverified."""
-    failure = Unverified("unsigned", "it holds no signed object")
+    failure = UNSIGNED
     for signed in _candidates(body):
         try:
             return _open(signed, ident, keys)
         except Unverified as error:
-            failure = error if failure.reason != "undecryptable" else failure
-    raise failure
+            failure = failure if failure[0] == "undecryptable" else (error.reason, str(error))
+    raise Unverified(*failure)
 
 
 def _candidates(body: str) -> Iterator[Signed]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from homing_pigeon.box import Box
 from homing_pigeon.protocol import admission
-from homing_pigeon.protocol.errors import Unverified
+from homing_pigeon.protocol.errors import UNSIGNED, Unverified
 from homing_pigeon.protocol.fields import is_address, parse_time
 from homing_pigeon.protocol.framing import Subject, parse_subject
 from homing_pigeon.protocol.sealing import Opened, open_message
@@ -62,15 +62,15 @@ def open_request(box: Box, transport: str, message: Incoming, *, allow_cleartext
 
 
 def _open_any(box: Box, message: Incoming, subject: Subject) -> Opened:
-    settings, failures = box.settings, []
+    settings, failure = box.settings, UNSIGNED
     for body in message.bodies:
         try:
             if (len(body) if body.isascii() else len(body.encode(errors="replace"))) > settings.max_job_bytes:
                 raise Unverified("too_large", f"it is over max_job_bytes ({settings.max_job_bytes})")
             return open_message(body, subject.ident, settings.keyring)
-        except Unverified as failure:
-            failures.append(failure)
-    raise next((f for f in failures if f.reason != "unsigned"), Unverified("unsigned", "it holds no signed object"))
+        except Unverified as error:
+            failure = (error.reason, str(error)) if failure == UNSIGNED else failure
+    raise Unverified(*failure)
 
 
 @dataclass(frozen=True)
