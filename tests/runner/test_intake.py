@@ -1,4 +1,4 @@
-"""A refused message is freed at once. The cycle collector counts objects, not bytes, so it comes too late for a flood."""
+"""A refused message is freed at once. The collector counts objects, not bytes, so it is too late for a flood."""
 
 import gc
 import tracemalloc
