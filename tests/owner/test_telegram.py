@@ -79,7 +79,7 @@ def test_a_long_script_comes_whole_as_a_file(lines, telegram, filler):
 
 def test_a_job_that_cannot_be_shown_cannot_be_approved_from_the_phone(lines, telegram):
     box = lines.start(dri=telegram.dri(), redact_patterns_extra={"memo": "memo=.*"})
-    hold_job(box, "memo=1; reboot")
+    hold_job(box, "memo=1; echo hidden")
     assert list(telegram.message_with("Redaction hides")["buttons"]) == ["Deny"]
 
 
