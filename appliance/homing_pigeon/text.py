@@ -1,6 +1,8 @@
 """Keeping other people's text from steering a terminal, a log or a reader."""
 
+import io
 import re
+import sys
 
 # Control characters, and those that reorder or hide text.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
@@ -15,6 +17,12 @@ def printable(text: str) -> str:
 
 def one_line(text: str, limit: int = 2000) -> str:
     return _IN_A_LINE.sub(_spell, text[:limit]) + ("..." if len(text) > limit else "")
+
+
+def spell_out_what_the_locale_lacks() -> None:
+    """Python does so on stderr, but on stdout it raises."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _spell(found: re.Match[str]) -> str:

@@ -17,6 +17,7 @@ from homing_pigeon.cli.main import PLAIN
 from homing_pigeon.cli.printing import print_fields, print_json
 from homing_pigeon.config.file import read_config
 from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.text import spell_out_what_the_locale_lacks
 from pigeon_deploy import box_config, console, lifecycle, signatures
 from pigeon_deploy import options as flags
 from pigeon_deploy.options import BoxFlags, ImageFlags, MailFlags, grouped
@@ -219,6 +220,7 @@ def verify(
 
 
 def run() -> None:
+    spell_out_what_the_locale_lacks()
     try:
         app(prog_name="pigeon-deploy")
     except (PigeonError, OSError) as error:

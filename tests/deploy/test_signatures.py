@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -31,6 +32,13 @@ def test_a_good_signature_verifies_even_after_an_editor_saved_the_bundle(verify,
     assert verify(artifact, bundle).code == 0
     bundle.write_text(json.dumps(json.loads(bundle.read_text()), indent=2), "utf-8-sig", newline="\r\n")
     assert verify(artifact, bundle).code == 0
+
+
+def test_a_name_that_the_locale_lacks_is_escaped(verify, signed, tmp_path):
+    artifact, bundle = signed
+    sys.stdout.reconfigure(encoding="latin-1", errors="strict")
+    outcome = verify(artifact.rename(tmp_path / "☃"), bundle)
+    assert (outcome.code, "\\u2603" in outcome.said) == (0, True)
 
 
 def test_a_changed_artifact_is_refused(verify, signed):

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import os
 import sys
 from importlib import import_module
@@ -13,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from homing_pigeon import __version__
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.text import printable
+from homing_pigeon.text import printable, spell_out_what_the_locale_lacks
 
 # name: (module and attribute, summary). The attribute is a function or a Typer of subcommands.
 # A command's module is imported only when it is chosen, which keeps the start quick and the runner small.
@@ -98,8 +97,7 @@ def main() -> None:
     gc.set_threshold(_START_GC_THRESHOLD)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a job can print what the terminal's locale lacks
+    spell_out_what_the_locale_lacks()
     try:
         app(prog_name="pigeon")
     except PigeonError as error:
