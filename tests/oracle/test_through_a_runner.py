@@ -63,3 +63,13 @@ def test_miss_teaches_the_next_opinion_and_the_owner_sees_both(make_runner):
 def test_repair_stays_within_the_keys_policy(make_runner, allowed, stdout):
     runner = make_runner(key_policies={"default": {"allowed_interpreters": allowed}})
     assert runner.run("echo hi", interpreter=["/opt/absent/sh"])["stdout"] == stdout
+
+
+def test_opinion_numbers_steps_as_the_runbook_does(make_runner):
+    runner, checked = make_runner(), {"name": "first", "run": "true", "check": "true"}
+    for second, place in [
+        ({"run": "absent-tool"}, "Step 2: "),
+        ({"run": "true", "check": "absent-tool"}, "Step 2's check: "),
+    ]:
+        result = runner.run(None, kind="runbook", steps=[checked, {"name": "second"} | second])
+        assert result["oracle_opinion"]["note"].startswith(place)

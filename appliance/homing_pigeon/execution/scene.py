@@ -24,6 +24,7 @@ class Program:
     interpreter: tuple[str, ...]
     script: bytes
     args: tuple[str, ...] = ()
+    is_check: bool = False  # of the runbook step before it
 
     @property
     def file_name(self) -> str:

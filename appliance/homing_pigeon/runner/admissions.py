@@ -53,7 +53,7 @@ def admit(request: Request, box: Box) -> Order:
     settings.policy_for(opened.key).check_kind(opened.payload.get("kind"))
     order = read_order(admission.read_shape(Job, opened.payload), opened.key, settings)
     if order.job.kind != "ping":
-        order.check_programs(order.programs(order.written_scripts()))
+        order.check_programs(order.written_programs())
     return order
 
 

@@ -33,16 +33,17 @@ class Order:
     def interpreter_is_owners_choice(self) -> bool:
         return self.recipe is not None or self.interpreter == self.default_interpreter
 
-    def written_scripts(self) -> list[bytes]:
-        """Its scripts in the order that they run, unless one has to be downloaded."""
+    def written_programs(self) -> list[Program]:
+        """Its programs in the order that they run, unless one has to be downloaded."""
         if self.recipe:
-            return [self.recipe.script.encode()]
+            return [self.program(self.recipe.script.encode())]
         if self.steps:
-            return [text.encode() for step in self.steps for text in (step.run, step.check) if text is not None]
-        return [] if self.job.script_url else [(self.job.script or "").encode()]
+            texts = (pair for step in self.steps for pair in ((step.run, False), (step.check, True)))
+            return [self.program(text.encode(), is_check=is_check) for text, is_check in texts if text is not None]
+        return [] if self.job.script_url else [self.program((self.job.script or "").encode())]
 
-    def programs(self, scripts: Sequence[bytes]) -> list[Program]:
-        return [Program(self.interpreter, script, tuple(self.job.args)) for script in scripts]
+    def program(self, script: bytes, *, is_check: bool = False) -> Program:
+        return Program(self.interpreter, script, tuple(self.job.args), is_check)
 
     def check_programs(self, programs: Sequence[Program]) -> None:
         """For what will really run: after a download, and again after a repair."""

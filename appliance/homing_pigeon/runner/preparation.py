@@ -33,7 +33,7 @@ def prepare(order: Order, key: str, folder: Path, stage: Stage, settings: Settin
 
     job = order.job
     site = replace(choose_site(folder, key, order.workspace, settings, stage), several_processes=bool(order.steps))
-    programs = order.programs([fetch_script(job, settings, stopped)] if job.kind == "exec" else order.written_scripts())
+    programs = [order.program(fetch_script(job, settings, stopped))] if job.kind == "exec" else order.written_programs()
     order.check_programs(programs)
     script_name = programs[0].file_name
     if not site.lasting and any(file.name.partition("/")[0] == script_name for file in job.files):

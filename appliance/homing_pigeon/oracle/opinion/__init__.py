@@ -34,14 +34,17 @@ def form_opinion(programs: Sequence[Program], scene: Scene) -> Opinion:
 
 def _follow(programs: Sequence[Program], scene: Scene) -> Opinion:
     world = World(scene, start)
-    for number, program in enumerate(programs, 1):
+    number = 0
+    for program in programs:
+        number += not program.is_check
         path = f"{scene.cwd}/{program.file_name}"
         world.files.put(path, decode(program.script))
         argv = [*program.interpreter, path, *program.args]
         status = start(Process(world, argv, dict(scene.env), scene.cwd))
         if status.failed:
             note, subject = explain(status, programs, scene)
-            step = f"Step {number}: " if len(programs) > 1 else ""
+            part = "'s check" if program.is_check else ""
+            step = f"Step {number}{part}: " if len(programs) > 1 else ""
             return Opinion("likely_failure", (step + note)[:_MOST_NOTE], status.cause, subject)
         if path in world.unread:
             return Opinion("no_opinion", "No prediction: only shell and Python scripts are read.")
