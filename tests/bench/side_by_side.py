@@ -46,6 +46,12 @@ def jobs_per_second(runner):
     return rate
 
 
+def first_burst(command):
+    """On a new runner, because the reference slows with each burst that it has served."""
+    with Contestant(command) as runner:
+        return jobs_per_second(runner)
+
+
 def megabytes_added_by_a_gigabyte(runner):
     before, (subject, body) = runner.megabytes(), runner.sealed("yes | head -c 1000000000")
     samples = [before]
@@ -64,8 +70,8 @@ def measure(command):
     with Contestant(command) as runner:
         yield "Folder round trip, ms", round_trip_ms(runner, "date", 9)
         yield "900 kB job, ms", round_trip_ms(runner, LARGE_SCRIPT, 3)
-        yield "Burst, jobs/s", median(jobs_per_second(runner) for _ in range(3))
         yield "Memory added by 1 GB of output, MB", megabytes_added_by_a_gigabyte(runner)
+    yield "Burst, jobs/s", median(first_burst(command) for _ in range(3))
 
 
 def start_ms(*command, env=None):
