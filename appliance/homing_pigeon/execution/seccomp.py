@@ -4,6 +4,7 @@ import errno
 import platform
 import struct
 import sys
+from collections.abc import Sequence
 from functools import cache
 
 from homing_pigeon.errors import Unavailable
@@ -47,6 +48,8 @@ _CLONE_NEWUSER, _TIOCSTI, _TIOCLINUX, _AF_ALG, _AF_VSOCK, _X32 = 0x10000000, 0x5
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _KILL, _REFUSE, _ABSENT = 0x7FFF0000, 0x80000000, 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
+_INSTRUCTION = struct.Struct("=HBBI")
+_FEW = 6
 
 
 @cache
@@ -57,28 +60,36 @@ def seccomp_program() -> bytes:
     if machine not in _MACHINES:
         raise Unavailable(f"The sandbox has no seccomp filter for {machine}; it runs on x86-64 and ARM.")
     audit_id, column = _MACHINES[machine]
-    program = [_op(_LOAD, _ARCHITECTURE), _op(_IF_EQUAL, audit_id, skip_if_so=1), _op(_RETURN, _KILL)]
-    program += [_op(_LOAD, _NUMBER), *_answer(_IF_AT_LEAST, _X32, _ABSENT)]
+    denied = (*(numbers[column] for numbers in _DENIED.values()), *_DENIED_EVERYWHERE)
+    calls = dict.fromkeys(denied, _op(_RETURN, _REFUSE))
     # A filter cannot read clone3's flags. Told that it is absent, libc falls back to clone.
-    program += _answer(_IF_EQUAL, _CLONE3, _ABSENT)
-    for number in (*(numbers[column] for numbers in _DENIED.values()), *_DENIED_EVERYWHERE):
-        program += _answer(_IF_EQUAL, number, _REFUSE)
-    program += _refuse_by_argument(_CLONE[column], _FIRST_ARGUMENT, _IF_ANY_BIT, _CLONE_NEWUSER)
-    program += _refuse_by_argument(_IOCTL[column], _SECOND_ARGUMENT, _IF_EQUAL, _TIOCSTI, _TIOCLINUX)
+    calls[_CLONE3] = _op(_RETURN, _ABSENT)
+    calls[_CLONE[column]] = _refuse_by_argument(_FIRST_ARGUMENT, _IF_ANY_BIT, _CLONE_NEWUSER)
+    calls[_IOCTL[column]] = _refuse_by_argument(_SECOND_ARGUMENT, _IF_EQUAL, _TIOCSTI, _TIOCLINUX)
     # A network namespace does not confine vsock, which reaches a virtual machine's host.
-    program += _refuse_by_argument(_SOCKET[column], _FIRST_ARGUMENT, _IF_EQUAL, _AF_ALG, _AF_VSOCK)
-    return b"".join([*program, _op(_RETURN, _ALLOW)])
+    calls[_SOCKET[column]] = _refuse_by_argument(_FIRST_ARGUMENT, _IF_EQUAL, _AF_ALG, _AF_VSOCK)
+    program = _op(_LOAD, _ARCHITECTURE) + _op(_IF_EQUAL, audit_id, skip_if_so=1) + _op(_RETURN, _KILL)
+    program += _op(_LOAD, _NUMBER) + _when(_IF_AT_LEAST, _X32, _op(_RETURN, _ABSENT))
+    return program + _search(sorted(calls.items()))
+
+
+def _search(calls: Sequence[tuple[int, bytes]]) -> bytes:
+    """By halves, since the kernel tries the filter on every call number each time that a sandbox loads it."""
+    if len(calls) <= _FEW:
+        return b"".join(_when(_IF_EQUAL, number, verdict) for number, verdict in calls) + _op(_RETURN, _ALLOW)
+    lower, upper = calls[: len(calls) // 2], calls[len(calls) // 2 :]
+    return _when(_IF_AT_LEAST, upper[0][0], _search(upper)) + _search(lower)
 
 
 def _op(code: int, operand: int, skip_if_so: int = 0, skip_if_not: int = 0) -> bytes:
-    return struct.pack("=HBBI", code, skip_if_so, skip_if_not, operand)
+    return _INSTRUCTION.pack(code, skip_if_so, skip_if_not, operand)
 
 
-def _answer(test: int, operand: int, verdict: int) -> list[bytes]:
-    return [_op(test, operand, skip_if_not=1), _op(_RETURN, verdict)]
+def _when(test: int, operand: int, then: bytes) -> bytes:
+    """`then` must end in a return on every path."""
+    return _op(test, operand, skip_if_not=len(then) // _INSTRUCTION.size) + then
 
 
-def _refuse_by_argument(number: int, argument: int, test: int, *operands: int) -> list[bytes]:
-    refusals = [op for operand in operands for op in _answer(test, operand, _REFUSE)]
-    body = [_op(_LOAD, argument), *refusals, _op(_RETURN, _ALLOW)]
-    return [_op(_IF_EQUAL, number, skip_if_not=len(body)), *body]
+def _refuse_by_argument(argument: int, test: int, *operands: int) -> bytes:
+    refusals = b"".join(_when(test, operand, _op(_RETURN, _REFUSE)) for operand in operands)
+    return _op(_LOAD, argument) + refusals + _op(_RETURN, _ALLOW)
