@@ -39,6 +39,14 @@ def test_failed_transaction_leaves_nothing_and_announces_nothing(box):
     assert box.db.value("PRAGMA synchronous") == 2
 
 
+def test_one_failing_action_does_not_stop_those_after_it(box):
+    done = []
+    with pytest.raises(ZeroDivisionError), box.db.transaction():
+        for action in (lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2)):
+            box.db.after_commit(action)
+    assert done == [1, 2]
+
+
 def test_migrations_run_forward_and_are_all_or_nothing(tmp_path, monkeypatch):
     (steps := tmp_path / "steps").mkdir()
     monkeypatch.setattr(database, "MIGRATIONS", steps)

@@ -1,6 +1,6 @@
 """Every setting, with its default. Each description is a row of docs/settings.md."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -249,7 +249,7 @@ class Settings(
         policy = self.written_policy(key)
         if policy is None and self.key_policies_default_deny:
             raise Rejection("this key has no policy, and key_policies_default_deny is on", "policy")
-        return policy or KeyPolicy(allow_dangerous_env=True)
+        return policy or _no_policy()
 
     def written_policy(self, key: Key) -> KeyPolicy | None:
         if any(key.answers_to(sensor.key_id) for sensor in self.sensors.values()):
@@ -263,3 +263,8 @@ class Settings(
     def replacing(self, changes: dict[str, Any]) -> "Settings":
         # Not `model_copy`, which would carry the cached keyring along.
         return Settings.model_construct(**{name: getattr(self, name) for name in Settings.model_fields} | changes)
+
+
+@cache
+def _no_policy() -> KeyPolicy:
+    return KeyPolicy(allow_dangerous_env=True)

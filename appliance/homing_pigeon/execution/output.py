@@ -100,6 +100,13 @@ class Output:
     def stream(self, name: StreamName) -> Stream:
         return Stream([(span, path) for stream, span, path in self._files() if stream == name])
 
+    def streams(self) -> tuple[Stream, Stream]:
+        """Stdout and stderr."""
+        files: dict[str, list[tuple[Span, Path]]] = {"stdout": [], "stderr": []}
+        for stream, span, path in self._files():
+            files[stream].append((span, path))
+        return Stream(files["stdout"]), Stream(files["stderr"])
+
     def paths(self) -> list[Path]:
         return [path for _, _, path in self._files()]
 

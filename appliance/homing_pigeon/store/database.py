@@ -4,9 +4,9 @@ import json
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from homing_pigeon.errors import Unavailable
 
@@ -44,7 +44,7 @@ class Database:
         except OSError as error:
             advice = _ADVICE["SQLITE_READONLY"]
             raise StoreError(f"Cannot use the state folder {base_dir}: {error.strerror}. {advice}") from None
-        with self._explained():
+        try:
             self._connection = sqlite3.connect(self.path, timeout=10, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row
             self._connection.create_function("is_json", 1, _is_json)
@@ -52,6 +52,8 @@ class Database:
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                 "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608"
             )
+        except sqlite3.DatabaseError as error:
+            self._explain(error)
         self._migrate()
 
     def close(self) -> None:
@@ -59,8 +61,11 @@ class Database:
             self._connection.close()
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
-        with self._lock, self._explained():
-            return self._connection.execute(sql, parameters).fetchall()
+        try:
+            with self._lock:
+                return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            self._explain(error)
 
     def row(self, sql: str, parameters: Parameters = ()) -> sqlite3.Row | None:
         return next(iter(self.rows(sql, parameters)), None)
@@ -72,8 +77,11 @@ class Database:
 
     def execute(self, sql: str, parameters: Parameters = ()) -> int:
         """Returns the number of rows changed."""
-        with self._lock, self._explained():
-            return self._connection.execute(sql, parameters).rowcount
+        try:
+            with self._lock:
+                return self._connection.execute(sql, parameters).rowcount
+        except sqlite3.DatabaseError as error:
+            self._explain(error)
 
     @contextmanager
     def transaction(self, *, synced: bool = True) -> Iterator[None]:
@@ -93,8 +101,9 @@ class Database:
                 self._connection.rollback()
                 if not synced:
                     self.execute("PRAGMA synchronous = FULL")
-        for action in committed:
-            action()
+        with ExitStack() as actions:  # all run, in order, even if one fails
+            for action in reversed(committed):
+                actions.callback(action)
 
     def after_commit(self, action: Callable[[], object]) -> None:
         """Call this inside a transaction. The action runs once that has committed, outside the lock, or never."""
@@ -113,17 +122,13 @@ class Database:
                     self.execute(statement)
             self.execute(f"PRAGMA user_version = {max(steps)}")
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-            if str(error).startswith("Could not decode to UTF-8"):  # its message quotes the text, and has no code
-                raise StoreError(f"Cannot use {self.path}: a text is garbled. {_ADVICE['SQLITE_CORRUPT']}") from None
-            if family not in _ADVICE:
-                raise
-            raise StoreError(f"Cannot use {self.path}: {error}. {_ADVICE[family]}") from None
+    def _explain(self, error: sqlite3.DatabaseError) -> NoReturn:
+        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        if str(error).startswith("Could not decode to UTF-8"):  # its message quotes the text, and has no code
+            raise StoreError(f"Cannot use {self.path}: a text is garbled. {_ADVICE['SQLITE_CORRUPT']}") from None
+        if family not in _ADVICE:
+            raise error
+        raise StoreError(f"Cannot use {self.path}: {error}. {_ADVICE[family]}") from None
 
 
 def _is_json(raw: bytes) -> bool:

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,7 +26,7 @@ class Origin:
     reply_to: str | None = None
 
     def dump(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self))
 
     @classmethod
     def load(cls, text: str) -> "Origin":
@@ -60,10 +60,11 @@ class JobRecord:
 class Ledger:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._folders = db.path.with_name("jobs")
 
     def folder(self, record: JobRecord) -> Path:
         """Where its output is kept. Named by number, so that no sender's text is in a path."""
-        return self._db.path.parent / "jobs" / str(record.seq)
+        return self._folders / str(record.seq)
 
     def check(self) -> None:
         """At each start. A damaged index could hide a job that ran, and a reused number show another job's output."""

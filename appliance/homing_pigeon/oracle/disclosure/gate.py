@@ -47,7 +47,7 @@ class Disclosure:
         settings, policy = self._box.settings, job.result_policy
         lens = Lens(policy.view, settings)
         withheld = findings.watch.remediation is not None
-        streams = _NOTHING if withheld else _streams(run.output)
+        streams = _NOTHING if withheld else run.output.streams()
         result: Members = members.ending(run.ending) | {"view": lens.view} | _output(lens, run, streams, settings)
 
         salt = None if lens.view == "full" else secrets.token_hex(32)
@@ -91,7 +91,7 @@ class Disclosure:
             self._box.events.publish(BudgetSpent("hourly_queries"))
             return _refusal("rate_limit")
         left = self._accounts.spend(record.seq, len(query.queries), settings.max_query_budget)
-        streams = _NOTHING if account.withheld else _streams(Output(self._ledger.folder(record)))
+        streams = _NOTHING if account.withheld else Output(self._ledger.folder(record)).streams()
         answers = self._answers(Inquiry(account, streams, settings, self._model, self._senses), query.queries, left)
         return {"answers": answers, "budget_remaining": max(0, left - len(answers))}
 
@@ -100,7 +100,7 @@ class Disclosure:
         lens = Lens(account.view if account else job.result_policy.view, self._box.settings)
         if not lens.shows_text or (account and account.withheld):
             return None
-        return last_lines(_streams(Output(self._ledger.folder(record))), lens, TAIL_LINES, growing=account is None)
+        return last_lines(Output(self._ledger.folder(record)).streams(), lens, TAIL_LINES, growing=account is None)
 
     def sweep(self, now: float) -> None:
         self._accounts.sweep(now)
@@ -116,13 +116,9 @@ def opening(db: Database, record: JobRecord) -> Members | None:
     account = Accounts(db).find(record.seq)
     if account is None or account.salt is None:
         return None
-    streams = _NOTHING if account.withheld else _streams(Output(Ledger(db).folder(record)))
+    streams = _NOTHING if account.withheld else Output(Ledger(db).folder(record)).streams()
     matches = _salted_digest(account.salt, streams) == account.digest
     return {"output_digest": account.digest, "salt": account.salt, "method": _METHOD, "matches": matches}
-
-
-def _streams(output: Output) -> tuple[Stream, Stream]:
-    return output.stream("stdout"), output.stream("stderr")
 
 
 def _output(lens: Lens, run: Run, streams: tuple[Stream, Stream], settings: Settings) -> Members:
