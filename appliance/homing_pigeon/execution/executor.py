@@ -124,6 +124,7 @@ class Execution:
         with self._egress.serving(argv) if self._egress else nullcontext((argv, ())) as (argv, passed):
 
             def start(stdout: int, stderr: int) -> ProcessTree:
+                site.script_folder.mkdir(exist_ok=True)
                 if scene.sandboxed:
                     return Sandboxed(argv, scene, plan.stage.limits, (stdout, stderr, *passed), plan.stage.folder)
                 return Guarded(argv, scene.env, site.workdir, stdout, stderr)

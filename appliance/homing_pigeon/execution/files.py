@@ -64,6 +64,7 @@ def place_inputs(inputs: Sequence[Input], site: Site) -> None:
         if not site.writable or _is_hidden(file.name, site):
             raise Rejection(f"file {file.name} would go where the owner allows no writing", "policy")
     for file in inputs:
+        site.workdir.mkdir(exist_ok=True)
         try:
             with file.open() as content:
                 write_beneath(site.workdir, file.name, content)

@@ -44,7 +44,7 @@ class Sandboxed(ProcessTree):
             blocked, self._release = os.pipe()
             seccomp = _memory_file(seccomp_program())
             # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
-            options = _memory_file(b"".join(os.fsencode(option) + b"\0" for option in _options(scene, limits)))
+            options = _memory_file(os.fsencode("\0".join((*_options(scene, limits), ""))))
             for descriptor in (status, blocked, seccomp, options):
                 passed.callback(os.close, descriptor)
             wiring = {"--args": options, "--seccomp": seccomp, "--json-status-fd": status, "--block-fd": blocked}

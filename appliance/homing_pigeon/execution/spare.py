@@ -1,66 +1,91 @@
-"""One sandbox made ahead of time for the commonest job, since making it is most of what a short job costs.
+"""Sandboxes made ahead of time for the commonest job, since making one is most of what a short job costs.
 
-It is an ordinary sandbox, used once, stopped just short of `sh /work/script`. Its folder is empty until a job takes
+Each is an ordinary sandbox, used once, stopped just short of `sh /work/script`. Its folder is empty until a job takes
 it, so there is nothing that it could run by itself. A job that differs in any way gets a sandbox of its own.
 """
 
 import threading
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from homing_pigeon.execution.launch import Launch, launch
-from homing_pigeon.execution.process import LaunchError
 from homing_pigeon.execution.sandbox import Sandboxed
 from homing_pigeon.execution.scene import Scene
 from homing_pigeon.execution.stage import WORKDIR, Site, Stage
 
 _ARGV = ("sh", f"{WORKDIR}/script")
 _LULL_SEC = 0.1
+_MOST = 4
+_SURPLUS_KEPT_SEC = 1
 
 
 class Spare:
     def __init__(self, stage: Stage) -> None:
-        self._stage, self._workdir = stage, stage.folder / "spare"
-        self._scene = stage.scene(Site(stage.folder, self._workdir), {})
+        self._stage = stage
+        folders = (stage.folder / f"spare-{number}" for number in range(_MOST))
+        self._scenes = {folder: stage.scene(Site(stage.folder, folder), {}) for folder in folders}
+        self._likeness = _apart_from_workdir(next(iter(self._scenes.values())))
         self._lock = threading.Lock()
-        self._ready: Launch[Sandboxed] | None = None
-        self._gone = threading.Event()
+        self._made: dict[Path, Launch[Sandboxed]] = {}  # by folder, oldest first
+        self._asked = threading.Event()
 
-    def keep_ready(self, jobs_are_waiting: Callable[[], object]) -> None:
-        """Give it a thread for as long as the runner lives: the kernel ends a sandbox with the thread that made it."""
-        stage = self._stage
-        while stage.shows_only_the_system:
-            self._workdir.mkdir(exist_ok=True)
-            self._ready = launch(lambda *streams: Sandboxed(_ARGV, self._scene, stage.limits, streams, stage.folder))
-            self._gone.wait()
-            self._gone.clear()
-            if not jobs_are_waiting():
-                time.sleep(_LULL_SEC)  # let the job that took it have the processor
+    def keep_ready(self, jobs_are_waiting: Callable[[], int]) -> None:
+        """One at rest, and more while they go fast.
+
+        Give it a thread for as long as the runner lives: the kernel ends a sandbox with the thread that made it.
+        """
+        wanted = 1
+        while self._stage.shows_only_the_system:
+            while len(self._made) < wanted:
+                self._make()
+            if self._asked.wait(_SURPLUS_KEPT_SEC if len(self._made) > 1 else None):
+                self._asked.clear()
+                if (wanted := min(_MOST, 1 + jobs_are_waiting())) == 1:
+                    self._asked.wait(_LULL_SEC)  # let the job that took it have the processor
+            else:
+                wanted = 1
+                self._drop_surplus()
 
     def take(self, argv: Sequence[str], scene: Scene, workdir: Path) -> Launch[Sandboxed] | None:
-        """If it is what this job would have got anyway, its folder takes the place of the job's empty `workdir`."""
-        if tuple(argv) != _ARGV or _apart_from_workdir(scene) != _apart_from_workdir(self._scene):
+        """If one is what this job would have got anyway, its folder becomes `workdir`, which is absent or empty."""
+        if tuple(argv) != _ARGV or _apart_from_workdir(scene) != self._likeness:
             return None
         with self._lock:
-            if (ready := self._ready) is None:
-                return None
-            if ready.tree.shows(self._workdir, at=WORKDIR):
-                try:
-                    self._workdir.rename(workdir)
-                except OSError:
-                    return None  # the job's files are in there
-            elif ready.tree.has_ended():
-                with suppress(LaunchError):
-                    ready.tree.wait()
-                ready.close()
-                ready = None
-            else:
-                return None  # it is still being made
-            self._ready = None
-        self._gone.set()
+            ready = self._take_oldest(workdir) if self._made else None
+        self._asked.set()
         return ready
+
+    def _take_oldest(self, workdir: Path) -> Launch[Sandboxed] | None:
+        folder, oldest = next(iter(self._made.items()))
+        if oldest.tree.shows(folder, at=WORKDIR):
+            with suppress(OSError):  # the job's files are in there
+                folder.rename(workdir)
+                return self._made.pop(folder)
+        elif oldest.tree.has_ended():
+            _discard(self._made.pop(folder))
+        return None
+
+    def _make(self) -> None:
+        with self._lock:
+            folder = next(folder for folder in self._scenes if folder not in self._made)
+        folder.mkdir(exist_ok=True)
+        stage = self._stage
+        made = launch(lambda *streams: Sandboxed(_ARGV, self._scenes[folder], stage.limits, streams, stage.folder))
+        with self._lock:
+            self._made[folder] = made
+
+    def _drop_surplus(self) -> None:
+        with self._lock:
+            surplus = [self._made.pop(folder) for folder in list(self._made)[:-1]]
+        for unused in surplus:
+            _discard(unused)
+
+
+def _discard(unused: Launch[Sandboxed]) -> None:
+    with closing(unused):
+        unused.tree.kill()
+        unused.tree.wait()
 
 
 def _apart_from_workdir(scene: Scene) -> object:

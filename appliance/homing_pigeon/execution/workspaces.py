@@ -68,7 +68,8 @@ def choose_site(job_folder: Path, key: str, workspace: str | None, settings: Set
 
 
 def prepare_site(site: Site) -> None:
-    for folder in (site.job_folder, site.script_folder, *site.scratch.values()):
+    """A job's own working folder is left to whoever first needs it, since a spare sandbox brings one."""
+    for folder in (site.job_folder, *site.scratch.values(), *([site.script_folder] if site.lasting else ())):
         folder.mkdir(parents=True, exist_ok=True)
     if site.lasting and not site.offered:
         site.workdir.mkdir(parents=True, exist_ok=True)
