@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from homing_pigeon.box import Box
 from homing_pigeon.config.platform import platform_card
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.events import MessageRefused
 from homing_pigeon.execution.run import ENDED_BY_RUNNER
 from homing_pigeon.execution.stage import Site, Stage
@@ -101,6 +103,13 @@ class Admissions:
                 self._first_sight(request, verdict)
         return Receipt.RECORDED
 
+    def together(self, jobs: int) -> AbstractContextManager[None]:
+        """One commit for the next few jobs. They count as queued only after it, so there must be room for them all."""
+        return self._box.db.transaction() if jobs <= self._room(self._box.settings) else nullcontext()
+
+    def _room(self, settings: Settings) -> int:
+        return settings.max_queued_jobs - self._scheduler.queued - self._ledger.count("held")
+
     def _first_sight(self, request: Request, verdict: Order | Rejection) -> None:
         record = self._record(request, verdict if isinstance(verdict, Order) else None)
         try:
@@ -130,7 +139,7 @@ class Admissions:
             )
         if is_paused(self._box.db):
             raise Rejection(PAUSED, "paused")
-        if self._scheduler.queued + self._ledger.count("held") >= settings.max_queued_jobs:
+        if self._room(settings) <= 0:
             raise Rejection(f"max_queued_jobs ({settings.max_queued_jobs}) are waiting; send it again later", "quota")
         if disk_is_full(settings.base_dir):
             raise Rejection(DISK_FULL, "quota")

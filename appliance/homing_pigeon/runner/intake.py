@@ -1,8 +1,10 @@
 """The door: from a transport's text to a verified request, handed to whoever answers its kind."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal
 
 from homing_pigeon.box import Box
@@ -39,6 +41,10 @@ class Request:
     @property
     def job_id(self) -> str:
         return str(self.opened.payload.get("job_id")) if self.subject.verb == "query" else self.subject.ident
+
+    @property
+    def needs_worker(self) -> bool:
+        return self.subject.verb == "job" and self.opened.payload.get("kind") not in ("ping", "sensor_alert")
 
     def check_header(self) -> None:
         admission.check_header(self.opened, self.subject, self.rules, time.time())
@@ -85,23 +91,35 @@ class Door:
     alive: Callable[[], None]
     wait_for_worker: Callable[[float], bool]
     retry_replies: Callable[[], None]
+    together: Callable[[int], AbstractContextManager[None]] = lambda _jobs: nullcontext()
 
     def accept(self, message: Incoming) -> Receipt:
-        try:
-            request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
-        except Unverified as error:
-            subject = parse_subject(message.subject)
-            self.refusals.note(self.transport, error.reason, subject.ident if subject else "", str(error))
-            return Receipt.REFUSED
-        return self.answer(request)
+        request = self._open(message)
+        return Receipt.REFUSED if request is None else self.answer(request)
+
+    def accept_all(self, messages: Sequence[Incoming]) -> None:
+        requests = [request for message in messages if (request := self._open(message))]
+        for are_jobs, group in groupby(requests, lambda request: request.needs_worker):
+            run = list(group)
+            with self.together(len(run)) if are_jobs else nullcontext():
+                for request in run:
+                    self.answer(request)
 
     def preview(self, message: Incoming) -> Preview | None:
         try:
             request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
         except Unverified:
             return None
-        runs = request.subject.verb == "job" and request.opened.payload.get("kind") not in ("ping", "sensor_alert")
-        return Preview(request.job_id, request.origin.key, str(admission.audience(request.opened) or ""), runs)
+        audience = str(admission.audience(request.opened) or "")
+        return Preview(request.job_id, request.origin.key, audience, request.needs_worker)
 
     def refuse(self, reason: Literal["too_large", "untrusted_sender", "unreadable"], detail: str) -> None:
         self.refusals.note(self.transport, reason, "", detail)
+
+    def _open(self, message: Incoming) -> Request | None:
+        try:
+            return open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+        except Unverified as error:
+            subject = parse_subject(message.subject)
+            self.refusals.note(self.transport, error.reason, subject.ident if subject else "", str(error))
+            return None

@@ -209,8 +209,8 @@ class Runner:
 
     def _door(self, name: str) -> Door:
         alive, hasten = partial(self._health.alive, name), self._couriers[name].hasten
-        wait = self._wait_for_worker
-        return Door(self._box, name, self._allow_cleartext, self._refusals, self._answer, alive, wait, hasten)
+        wait, together = self._wait_for_worker, self._admissions.together
+        return Door(self._box, name, self._allow_cleartext, self._refusals, self._answer, alive, wait, hasten, together)
 
     def _wait_for_worker(self, timeout: float) -> bool:
         if is_paused(self._box.db):  # it would only reject what the rest of its fleet could run

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import Unavailable
@@ -86,6 +86,14 @@ class Intake(Protocol):
 
     def wait_for_worker(self, timeout: float) -> bool:
         """Whether a job accepted now would start at once."""
+
+
+@runtime_checkable
+class BulkIntake(Protocol):
+    """An intake that can record several messages with one write to the disk."""
+
+    def accept_all(self, messages: Sequence[Incoming]) -> None:
+        """In order. If this raises, acknowledge none: those that were recorded are known when they come again."""
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ import json
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, cast
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.framing import join_text
@@ -15,7 +14,7 @@ from homing_pigeon.senses.extensions import Extension, ExtensionRefused, find_fo
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.extension.layout import REPLY_SUFFIX, REQUEST_SUFFIX, channel_folder, no_such_transport
 from homing_pigeon.transports.folder.transport import FolderTransport
-from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Receipt, Transport, TransportError
+from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Transport, TransportError
 
 STOP_WAIT_SEC = 10
 FORGET_EVERY_SEC = 3600
@@ -25,20 +24,6 @@ def open_transport(name: str, context: Context) -> Transport:
     if find_folder(name, context.settings) is None:
         raise no_such_transport(name, context.settings)
     return ExtensionTransport(name, context)
-
-
-@dataclass(frozen=True)
-class _Named:
-    """The part of an intake that reading one file uses. It notes the file's name, which the reply will get."""
-
-    intake: Intake
-    name: str
-
-    def accept(self, message: Incoming) -> Receipt:
-        return self.intake.accept(replace(message, route={"name": self.name}))
-
-    def refuse(self, reason: Literal["too_large", "unreadable"], detail: str) -> None:
-        self.intake.refuse(reason, detail)
 
 
 class ExtensionTransport(FolderTransport):
@@ -84,9 +69,11 @@ class ExtensionTransport(FolderTransport):
         if self._program:
             self._program.join(STOP_WAIT_SEC)
 
-    def _hand_over(self, path: Path, intake: Intake) -> None:
+    def _read(self, path: Path, intake: Intake) -> Incoming | None:
+        """Notes the file's name, which the reply will get."""
         dropped_as = path.name.split("-", 2)[-1]  # it has been renamed to `.taken-<random>-<name>`
-        super()._hand_over(path, cast(Intake, _Named(intake, dropped_as.removesuffix(REQUEST_SUFFIX))))
+        message = super()._read(path, intake)
+        return message and replace(message, route={"name": dropped_as.removesuffix(REQUEST_SUFFIX)})
 
     def _forget_carried(self) -> None:
         carried = self._outbox / "done"

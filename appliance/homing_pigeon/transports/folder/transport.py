@@ -4,6 +4,7 @@ import os
 import secrets
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,12 +13,22 @@ from homing_pigeon.errors import ConfigError
 from homing_pigeon.folder_watch import FolderWatch
 from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, join_text
 from homing_pigeon.transports.folder.layout import folders, reply_paths
-from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Transport, TransportError
+from homing_pigeon.transports.interface import (
+    BulkIntake,
+    Context,
+    Incoming,
+    Intake,
+    Outgoing,
+    Transport,
+    TransportError,
+)
 
 MAX_DONE_FILES = 5000
 MAX_DONE_BYTES = 256 * 1024 * 1024
 _PRUNE_EVERY_FILES = 500
 _PRUNE_EVERY_SEC = 3600
+_BATCH_FILES = 32
+_BATCH_BYTES = 256 * 1024
 _TAKEN = ".taken-"
 
 
@@ -46,9 +57,9 @@ class FolderTransport(Transport):
             self._resume(intake)
             while not stop.is_set():
                 intake.alive()
-                for path in watch.ready(min(self._settings.poll_interval_sec * 5, 120)):
+                for paths in _batches(watch.ready(min(self._settings.poll_interval_sec * 5, 120))):
                     if not stop.is_set():
-                        self._take(path, intake)
+                        self._take(paths, intake)
                         self._prune_now_and_then()
                 self._prune_now_and_then()
         finally:
@@ -60,8 +71,8 @@ class FolderTransport(Transport):
             self._resume(intake)
         watch = FolderWatch(self._inbox)
         try:
-            for path in watch.ready(0):
-                (self._take if consume else self._hand_over)(path, intake)
+            for paths in _batches(watch.ready(0)):
+                (self._take if consume else self._hand_over)(paths, intake)
             if consume:
                 self._prune_now_and_then()
         finally:
@@ -70,7 +81,8 @@ class FolderTransport(Transport):
     def send(self, message: Outgoing) -> None:
         content = join_text(message.subject, message.body).encode()
         try:
-            self._outbox.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self._outbox.is_dir():
+                self._outbox.mkdir(mode=0o700, parents=True, exist_ok=True)
             for path in reply_paths(self._outbox, message.subject.ident):
                 if not os.path.lexists(path):
                     write_atomically(path, content, 0o644)
@@ -95,40 +107,47 @@ class FolderTransport(Transport):
         if self._done.is_symlink():
             raise TransportError(f"{self._done} is a link, and old files in it are deleted; make it a real folder")
 
-    def _take(self, path: Path, intake: Intake) -> None:
+    def _take(self, paths: Sequence[Path], intake: Intake) -> None:
         # Renamed before it is read, so that a new file under the same name is never mistaken for this one.
-        taken = path.with_name(f"{_TAKEN}{secrets.token_hex(4)}-{os.fsdecode(os.fsencode(path.name)[-200:])}")
-        try:
-            path.rename(taken)
-        except FileNotFoundError:
-            return
+        taken = []
+        for place, path in enumerate(paths):
+            name = f"{_TAKEN}{place:02}{secrets.token_hex(4)}-{os.fsdecode(os.fsencode(path.name)[-200:])}"
+            with suppress(FileNotFoundError):
+                taken.append(path.rename(path.with_name(name)))
         self._record(taken, intake)
 
     def _resume(self, intake: Intake) -> None:
-        for taken in self._inbox.glob(f"{_TAKEN}*"):
-            self._record(taken, intake)
+        for taken in sorted(self._inbox.glob(f"{_TAKEN}*")):
+            self._record([taken], intake)
 
-    def _record(self, taken: Path, intake: Intake) -> None:
-        self._taken_files += 1
-        self._taken_bytes += taken.lstat().st_size
+    def _record(self, taken: Sequence[Path], intake: Intake) -> None:
         self._hand_over(taken, intake)
-        unique = taken.name.removeprefix(_TAKEN)
-        original = self._done / unique.partition("-")[2]
-        taken.rename(self._done / unique if os.path.lexists(original) else original)
+        for path in taken:
+            unique = path.name.removeprefix(_TAKEN)
+            original = self._done / unique.partition("-")[2]
+            path.rename(self._done / unique if os.path.lexists(original) else original)
 
-    def _hand_over(self, path: Path, intake: Intake) -> None:
-        limit = self._settings.max_job_bytes + MAX_SUBJECT_CHARS
+    def _hand_over(self, paths: Sequence[Path], intake: Intake) -> None:
+        messages = [message for path in paths if (message := self._read(path, intake))]
+        if len(messages) > 1 and isinstance(intake, BulkIntake):
+            intake.accept_all(messages)
+        else:
+            for message in messages:
+                intake.accept(message)
+
+    def _read(self, path: Path, intake: Intake) -> Incoming | None:
+        self._taken_files += 1
         try:
             with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 size = os.fstat(file.fileno()).st_size
-                content = file.read(size) if size <= limit else None
+                self._taken_bytes += size
+                if size <= self._settings.max_job_bytes + MAX_SUBJECT_CHARS:
+                    return Incoming.from_text(file.read(size))
         except OSError as error:
             intake.refuse("unreadable", f"{path.name}: {error.strerror}")
-            return
-        if content is None:
-            intake.refuse("too_large", f"{path.name} is over max_job_bytes ({self._settings.max_job_bytes})")
         else:
-            intake.accept(Incoming.from_text(content))
+            intake.refuse("too_large", f"{path.name} is over max_job_bytes ({self._settings.max_job_bytes})")
+        return None
 
     def _prune_now_and_then(self) -> None:
         grown = self._taken_files >= _PRUNE_EVERY_FILES or self._taken_bytes > self._most_done_bytes / 2
@@ -147,3 +166,21 @@ class FolderTransport(Transport):
             for reply in self._outbox.glob("*.result*.txt") if self._outbox.parent == self._settings.base_dir else ():
                 if reply.lstat().st_mtime < cutoff:
                     reply.unlink()
+
+
+def _batches(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Small files go together, and a large one alone."""
+    batch: list[Path] = []
+    room = _BATCH_BYTES
+    for path in paths:
+        try:
+            size = path.lstat().st_size
+        except FileNotFoundError:
+            continue
+        if batch and (size > room or len(batch) == _BATCH_FILES):
+            yield batch
+            batch, room = [], _BATCH_BYTES
+        batch.append(path)
+        room -= size
+    if batch:
+        yield batch
