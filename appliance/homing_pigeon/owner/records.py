@@ -63,7 +63,8 @@ def _spelled(value: object, depth: int = 0) -> str:
     if isinstance(value, dict):
         return "\n".join(f"{name}: {_spelled(item, depth + 1)}" for name, item in value.items())
     if isinstance(value, list):
-        return " ".join(_spelled(item, depth + 1) for item in value)
+        between = "\n" if any(isinstance(item, dict) for item in value) else " "
+        return between.join(_spelled(item, depth + 1) for item in value)
     return str(value)
 
 
