@@ -66,6 +66,14 @@ def test_the_network_is_the_jobs_own(network, hosts, cause):
     assert opinion("curl https://files.test/a", network=network, allowed_hosts=hosts).cause == cause
 
 
+@pytest.mark.parametrize(
+    ("listed", "cause"), [("", ""), ("# none yet", ""), ("absent-package", "no_network"), ("$RANDOM", "no_network")]
+)
+def test_pip_needs_no_network_for_a_list_of_nothing(listed, cause):
+    script = f'mkdir bin; cp /bin/true bin/pip; echo "{listed}" > r.txt; bin/pip install -r r.txt'
+    assert opinion(script, ["bash"], network="none").cause == cause
+
+
 def test_the_files_are_the_jobs_own(tmp_path):
     (tmp_path / "here").touch()
     job = program(f"cat {tmp_path}/here")

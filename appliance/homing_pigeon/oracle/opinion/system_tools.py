@@ -97,11 +97,20 @@ def pip(process: Process) -> Status:
 
         modules = Modules(process, process.which("python3") or UNKNOWN, process.cwd)
         names = [re.split("[<>=~!\\[]", operand)[0] for operand in operands[1:]]
+        only_a_list = not names and "e" not in flags and process.args.count("-r") == 1
+        if only_a_list and _lists_nothing(process, flags.get("r", UNKNOWN)):
+            process.say(UNKNOWN)
+            return UNSURE
         if not names or not all(map(modules.has_distribution, names)) or operands[0] == "download":
             _online(process)
             process.world.installed_packages = True
     process.say(UNKNOWN)
     return UNSURE
+
+
+def _lists_nothing(process: Process, requirements: str) -> bool:
+    lines = process.files.at(process.path(requirements)).content.splitlines()
+    return all(not line.strip() or (line.lstrip().startswith("#") and UNKNOWN not in line) for line in lines)
 
 
 def _packages(process: Process) -> Status:
