@@ -6,13 +6,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import median
 
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.execution.sandbox import bwrap_options
+from homing_pigeon.execution.seccomp import seccomp_program
+from homing_pigeon.execution.stage import Site, Stage
 from tests.bench.contestant import Contestant, until
+from tests.support.boxes import base_config
 from tests.support.mail import MailServer, letter
 from tests.support.reference import reference_command
-from tests.support.runners import free_port
+from tests.support.runners import SANDBOX, free_port
 
 OURS = ["pigeon", "run"]
 BURST = 200
@@ -81,6 +88,25 @@ def start_ms(*command, env=None):
     return median(milliseconds(start) for _ in range(15))
 
 
+def sandboxes_per_second():
+    """Our sandbox running `date`, with no runner around it and every core busy."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        stage = Stage(Settings.model_validate(base_config(folder, security=SANDBOX)), folder / "sandbox")
+        (folder / "script").write_text("date")
+        (folder / "options").write_bytes(bwrap_options(stage.scene(Site(folder, folder), {}), stage.limits))
+        (folder / "filter").write_bytes(seccomp_program())
+        files = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        files += [(os.POSIX_SPAWN_OPEN, 3 + n, folder / f, os.O_RDONLY, 0) for n, f in enumerate(("options", "filter"))]
+        command = ["bwrap", "--args", "3", "--seccomp", "4", "sh", "script"]
+
+        def run(_):
+            assert os.waitpid(os.posix_spawnp("bwrap", command, {}, file_actions=files), 0)[1] == 0
+
+        with ThreadPoolExecutor(3 * os.cpu_count()) as pool:
+            return BURST / milliseconds(lambda: list(pool.map(run, range(BURST)))) * 1000
+
+
 def floor():
     """The sandbox's own start, and the mail server's own delay in announcing a message."""
     sandbox = start_ms(
@@ -93,7 +119,8 @@ def floor():
             imap.idle_check(0.7)
             notices.append(milliseconds(lambda: (mail.deliver(letter("hello", "hello")), imap.idle_check(10))))
         imap.idle_done()
-    return {"Email round trip, ms": median(notices) + sandbox, "Folder round trip, ms": sandbox}
+    trips = {"Email round trip, ms": median(notices) + sandbox, "Folder round trip, ms": sandbox}
+    return trips | {"Burst, jobs/s": median(sandboxes_per_second() for _ in range(3))}
 
 
 def cpu_ms_per_job(**settings):

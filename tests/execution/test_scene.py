@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -45,3 +46,17 @@ def test_only_regular_files_are_read(scene, tmp_path):
     (tmp_path / "work" / "file").write_text("abcdef")
     (tmp_path / "work" / "link").symlink_to("/work/file")
     assert [scene.read(name, 3) for name in ("pipe", "link", ".")] == [None, b"abc", None]
+
+
+def test_a_known_folder_gives_what_walking_it_would_and_shows_new_tools(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "bin").symlink_to("real")
+    walked = Scene({"PATH": "/opt/bin"}, "/", (Mount("/opt", tmp_path),), True, "none")
+    known = replace(walked, known_folders={"/opt/bin": walked.resolve("/opt/bin")})
+    assert known.which("tool") is None
+    (tmp_path / "real" / "tool").touch(0o755)
+    (tmp_path / "real" / "out").symlink_to(tmp_path / "real" / "tool")
+    walked, known = replace(walked), replace(known)
+    assert known.which("tool") == "/opt/bin/tool"
+    for path in ("/opt/bin/tool", "/opt/bin/out", "/opt/bin/..", "/opt/bin/", "/opt/bin/absent"):
+        assert (known.resolve(path), known.exists(path)) == (walked.resolve(path), walked.exists(path))

@@ -31,11 +31,14 @@ class LiveConfig:
         self._lock = threading.Lock()
 
     def current(self) -> Settings:
-        with self._lock:
-            if (stamp := _stamp(self.loaded.path)) != self._stamp:
-                self._stamp = stamp
-                self._reload()
-            return self._settings
+        if _stamp(self.loaded.path) != self._stamp:
+            with self._lock:
+                if (stamp := _stamp(self.loaded.path)) != self._stamp:
+                    try:
+                        self._reload()
+                    finally:
+                        self._stamp = stamp  # last, so that other threads wait for the new settings
+        return self._settings
 
     def _reload(self) -> None:
         try:

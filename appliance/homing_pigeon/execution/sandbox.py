@@ -35,16 +35,24 @@ class Sandboxed(ProcessTree):
     """Make it in a thread that will outlast it: the kernel kills the sandbox when the thread that made it ends."""
 
     def __init__(
-        self, argv: Sequence[str], scene: Scene, limits: Confinement, streams: Sequence[int], label: Path
+        self,
+        argv: Sequence[str],
+        scene: Scene | bytes,
+        limits: Confinement,
+        streams: Sequence[int],
+        label: Path,
     ) -> None:
-        """`streams` is stdout, stderr and any more descriptors to pass in. `label` lets `kill_strays` find it."""
+        """`streams` is stdout, stderr and any more descriptors to pass in. `label` lets `kill_strays` find it.
+
+        A `scene` that is used again and again can be given as its `bwrap_options`.
+        """
         self._killed = False
         with ExitStack() as passed:
             self._status, status = os.pipe()
             blocked, self._release = os.pipe()
             seccomp = _memory_file(seccomp_program())
             # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
-            options = _memory_file(os.fsencode("\0".join((*_options(scene, limits), ""))))
+            options = _memory_file(scene if isinstance(scene, bytes) else bwrap_options(scene, limits))
             for descriptor in (status, blocked, seccomp, options):
                 passed.callback(os.close, descriptor)
             wiring = {"--args": options, "--seccomp": seccomp, "--json-status-fd": status, "--block-fd": blocked}
@@ -165,6 +173,10 @@ def kill_strays(label: Path) -> None:
 def _within_our_own(kind: int, wanted: int) -> int:
     ours = resource.getrlimit(kind)[1]
     return wanted if ours == resource.RLIM_INFINITY else min(wanted, ours)
+
+
+def bwrap_options(scene: Scene, limits: Confinement) -> bytes:
+    return os.fsencode("\0".join((*_options(scene, limits), "")))
 
 
 def _options(scene: Scene, limits: Confinement) -> Iterator[str]:

@@ -63,6 +63,8 @@ class Scene:
     allowed_hosts: tuple[str, ...] = ()
     # Files that will be in `cwd` at the start but may not be on disk yet. None: the content is not in memory.
     staged: Mapping[str, bytes | None] = field(default_factory=dict)
+    # Where the system's folders on PATH lead, as `resolve` found once. What is in them is looked up for each job.
+    known_folders: Mapping[str, str] = field(default_factory=dict)
 
     def host_path(self, path: str) -> Path | None:
         """Where the host keeps what the job would find there, or None if it would find nothing of the host's."""
@@ -108,8 +110,9 @@ class Scene:
         """Follow links as the job would, so that a link in a workspace never shows us more than the job can see."""
         if len(path) > _MOST_PATH:
             return _NOWHERE
-        pending = posixpath.join(self.cwd, path).split("/")[::-1]
-        resolved, links = "", 0
+        folder, _, last = path.rpartition("/")
+        resolved, links = self.known_folders.get(folder, ""), 0
+        pending = [last] if resolved else posixpath.join(self.cwd, path).split("/")[::-1]
         while pending:
             name = pending.pop()
             if name in ("", ".", ".."):

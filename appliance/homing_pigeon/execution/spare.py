@@ -7,10 +7,11 @@ it, so there is nothing that it could run by itself. A job that differs in any w
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import cached_property
 from pathlib import Path
 
 from homing_pigeon.execution.launch import Launch, launch
-from homing_pigeon.execution.sandbox import Sandboxed
+from homing_pigeon.execution.sandbox import Sandboxed, bwrap_options
 from homing_pigeon.execution.scene import Scene
 from homing_pigeon.execution.stage import WORKDIR, Site, Stage
 
@@ -23,9 +24,7 @@ _SURPLUS_KEPT_SEC = 1
 class Spare:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        folders = (stage.folder / f"spare-{number}" for number in range(_MOST))
-        self._scenes = {folder: stage.scene(Site(stage.folder, folder), {}) for folder in folders}
-        self._likeness = _apart_from_workdir(next(iter(self._scenes.values())))
+        self._likeness = _apart_from_workdir(stage.scene(Site(stage.folder, stage.folder), {}))
         self._lock = threading.Lock()
         self._made: dict[Path, Launch[Sandboxed]] = {}  # by folder, oldest first
         self._asked = threading.Event()
@@ -66,12 +65,19 @@ class Spare:
             _discard(self._made.pop(folder))
         return None
 
+    @cached_property
+    def _options(self) -> dict[Path, bytes]:
+        """For each of the folders that spares take turns to use."""
+        stage = self._stage
+        sites = (Site(stage.folder, stage.folder / f"spare-{number}") for number in range(_MOST))
+        return {site.workdir: bwrap_options(stage.scene(site, {}), stage.limits) for site in sites}
+
     def _make(self) -> None:
         with self._lock:
-            folder = next(folder for folder in self._scenes if folder not in self._made)
+            folder = next(folder for folder in self._options if folder not in self._made)
         folder.mkdir(exist_ok=True)
         stage = self._stage
-        made = launch(lambda *streams: Sandboxed(_ARGV, self._scenes[folder], stage.limits, streams, stage.folder))
+        made = launch(lambda *streams: Sandboxed(_ARGV, self._options[folder], stage.limits, streams, stage.folder))
         with self._lock:
             self._made[folder] = made
 

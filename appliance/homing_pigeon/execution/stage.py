@@ -76,6 +76,11 @@ class Stage:
         path += [entry for entry in os.get_exec_path() if is_shown(Path(entry), [*self._shown, *self._offered])]
         self._env = {"PATH": ":".join(dict.fromkeys([*path, *_SYSTEM_PATH])), "LANG": "C.UTF-8", "TMPDIR": "/tmp"}
         self._env |= {"HOME": JOB_HOME, "USER": JOB_USER, "LOGNAME": JOB_USER}
+        self._known_folders: dict[str, str] = {}
+        if self.shows_only_the_system:  # of which no job can change any part
+            resolve = self.scene(Site(folder, folder), {}).resolve
+            leads = {entry: resolve(entry) for entry in self._env["PATH"].split(":")}
+            self._known_folders = {entry: to for entry, to in leads.items() if is_shown(Path(to), self._shown)}
 
     @property
     def shows_only_the_system(self) -> bool:
@@ -98,7 +103,8 @@ class Stage:
         if site.lasting:
             mounts.append(Mount(SCRIPT_DIR, site.script_folder))
         own |= _PROXY_ENV if network == "allow-list" else {}
-        return Scene(own | dict(env), WORKDIR, tuple(mounts), True, network, tuple(allowed_hosts))
+        hosts = tuple(allowed_hosts)
+        return Scene(own | dict(env), WORKDIR, tuple(mounts), True, network, hosts, known_folders=self._known_folders)
 
     def with_interpreter(self, scene: Scene, name: str, *, owners_choice: bool) -> Scene:
         """Show an interpreter that is installed elsewhere, if the owner named it or has it on the runner's PATH."""

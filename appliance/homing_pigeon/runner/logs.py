@@ -30,6 +30,7 @@ class _Lines(logging.Formatter):
 
 def start_logging(secrets: Collection[str]) -> None:
     logging.logProcesses = logging.logThreads = logging.logMultiprocessing = False  # not in our lines, and not free
+    logging._srcfile = None  # nor is the caller; the logging manual gives this as the switch
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Lines(secrets))
     ours = logging.getLogger("homing_pigeon")

@@ -64,7 +64,7 @@ class Scheduler:
     def _turn(self) -> Iterator[tuple[JobRecord, Brake]]:
         with closing(Brake()) as brake:
             with self._changed:
-                while not self._has_room() or (seq := self._next()) is None:
+                while (seq := self._next()) is None or not self._has_room():
                     self._changed.wait()
                 record, its_lane = self._queue.pop(seq)
                 self._active[seq] = brake, its_lane

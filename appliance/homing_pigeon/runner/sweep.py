@@ -61,8 +61,8 @@ class Sweeper:
         return float(believed)
 
     def _note_growth(self, finished: JobFinished) -> None:
-        record = self._ledger.find(finished.job_id)
-        self._grown_bytes += _OVERHEAD_BYTES + (record.stored_bytes if record else 0)
+        stored = self._box.db.value("SELECT stored_bytes FROM jobs WHERE job_id = ?", (finished.job_id,))
+        self._grown_bytes += _OVERHEAD_BYTES + (stored or 0)
         if self._grown_bytes > self._box.settings.max_state_bytes / 10:
             self._crowded.set()
 
