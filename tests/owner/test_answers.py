@@ -138,7 +138,7 @@ def test_a_search_cannot_confirm_a_secret_even_one_named_later(box):
 
 def test_each_step_of_a_runbook_starts_its_own_line(box):
     finish_job(box, None, steps=[{"name": "one", "run": "make"}, {"name": "two", "run": "make install"}])
-    assert ["run: make", "name: two"] == [line.strip() for line in ask(box, "install").text.splitlines()][-3:-1]
+    assert [line.strip() for line in ask(box, "install").text.splitlines()][-3:-1] == ["run: make", "name: two"]
 
 
 def test_a_malformed_job_does_not_spoil_the_memory(box):
