@@ -5,8 +5,8 @@ import time
 import uuid
 
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.execution.output import CHUNK_BYTES
-from homing_pigeon.oracle.redaction import Redactor
 
 LINES = (
     "2031-03-04T10:11:12.{n}Z INFO request id={id} GET https://example.org:8443/v1/items/{n} status=200",

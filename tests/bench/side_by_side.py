@@ -12,9 +12,9 @@ from statistics import median
 
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.sandbox import bwrap_options
-from homing_pigeon.execution.seccomp import seccomp_program
-from homing_pigeon.execution.stage import Site, Stage
+from homing_pigeon.execution.backends.bubblewrap import bwrap_options
+from homing_pigeon.execution.backends.seccomp import seccomp_program
+from homing_pigeon.execution.builder import Site, Stage
 from tests.bench.contestant import Contestant, until
 from tests.support.boxes import base_config
 from tests.support.mail import MailServer, letter

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from homing_pigeon.cli.main import app
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
 from homing_pigeon.senses import records
 from homing_pigeon.senses.service import Senses

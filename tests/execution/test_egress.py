@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.execution import egress
-from homing_pigeon.execution.proxy_request import parse_request
+from homing_pigeon.execution.network.proxy_request import parse_request
 from homing_pigeon.sender import Client, inline_file
 from tests.support.runners import SANDBOX, free_port
 from tests.support.web import Site

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from homing_pigeon.execution.scene import Mount, Scene
+from homing_pigeon.execution.environment import Mount, Scene
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from homing_pigeon.execution.proxy_request import parse_request
-from homing_pigeon.execution.scene import Program
+from homing_pigeon.execution.environment import Program
+from homing_pigeon.execution.network.proxy_request import parse_request
+from homing_pigeon.extensions.manifest import MANIFEST, ExtensionRefused, read_manifest
 from homing_pigeon.oracle.judge import judge
 from homing_pigeon.oracle.opinion import form_opinion
 from homing_pigeon.oracle.repair import repair
@@ -16,7 +17,6 @@ from homing_pigeon.protocol.framing import Subject, is_id, parse_subject, split_
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.protocol.sealing import open_message, seal
-from homing_pigeon.senses.manifest import MANIFEST, ExtensionRefused, read_manifest
 from homing_pigeon.transports.dtls.chunks import Broken, Chunks
 from homing_pigeon.transports.email.bodies import MAX_BODIES, candidate_bodies
 from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of, thread_of

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from homing_pigeon.config.file import write_config
+from homing_pigeon.disclosure import Disclosure
+from homing_pigeon.disclosure.findings import Findings, Prediction, Remediation, WatchReport
+from homing_pigeon.disclosure.service import opening
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.execution.output import Span
 from homing_pigeon.execution.run import Ending, OutputFile, Run, StepRun
-from homing_pigeon.oracle.disclosure import Disclosure
-from homing_pigeon.oracle.disclosure.gate import opening
-from homing_pigeon.oracle.findings import Findings, Prediction, Remediation, WatchReport
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.database import Database
 from tests.support.boxes import receive_job

@@ -7,7 +7,7 @@ import pytest
 
 from homing_pigeon.config.file import write_config
 from homing_pigeon.errors import ConfigError
-from homing_pigeon.oracle.model import CALLS_AT_ONCE, Endpoint, LocalModel, ModelError
+from homing_pigeon.llm.client import CALLS_AT_ONCE, Endpoint, LocalModel, ModelError
 from tests.support.boxes import make_box, wait_for
 from tests.support.model import FakeModel
 from tests.support.runners import free_port

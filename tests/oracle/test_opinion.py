@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from homing_pigeon.execution.scene import Mount, Scene
+from homing_pigeon.execution.environment import Mount, Scene
 from homing_pigeon.oracle.opinion import form_opinion
 from tests.support import corpus
 from tests.support.scenes import ENV, program, sandbox_scene

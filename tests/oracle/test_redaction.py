@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from homing_pigeon.oracle.redaction import REACH, Redactor, redactor_for
+from homing_pigeon.disclosure.redaction import REACH, Redactor, redactor_for
 from tests.support.boxes import make_box
 
 OWN = "pa55 w/rd+é&" + "k3Y?>~" * 9

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from homing_pigeon.execution.scene import Mount, Scene
+from homing_pigeon.execution.environment import Mount, Scene
 from homing_pigeon.oracle.opinion import form_opinion
 from homing_pigeon.oracle.repair import repair
 from tests.support import corpus

@@ -6,11 +6,11 @@ import pytest
 
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.events import JobJudged, OpinionScored
+from homing_pigeon.execution.environment import Mount, Program, Scene
 from homing_pigeon.execution.output import Output
 from homing_pigeon.execution.run import Ending, Run
-from homing_pigeon.execution.scene import Mount, Program, Scene
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.learning import lesson_counts, lessons, records
-from homing_pigeon.oracle.model import LocalModel
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import Job

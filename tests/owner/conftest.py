@@ -1,8 +1,8 @@
 import pytest
 
-from homing_pigeon.box import Box
-from homing_pigeon.oracle.model import LocalModel
-from homing_pigeon.owner.line import OwnerLine
+from homing_pigeon.context import Box
+from homing_pigeon.llm.client import LocalModel
+from homing_pigeon.owner.service import OwnerLine
 from tests.support.boxes import make_box
 from tests.support.model import FakeModel
 from tests.support.owner import Webhook

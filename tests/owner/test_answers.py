@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from homing_pigeon.config.file import write_config
 from homing_pigeon.events import BudgetSpent
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import memory
 from homing_pigeon.owner.answers import Oracle
 from homing_pigeon.owner.conversation import Conversations, Question
-from homing_pigeon.owner.letters import DAY_SEC, Courier
 from homing_pigeon.owner.memory import Memory, Search
+from homing_pigeon.owner.notifications import DAY_SEC, Courier
 from homing_pigeon.owner.questions import read_question
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.text import printable

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from homing_pigeon.disclosure.findings import Prediction
 from homing_pigeon.events import JobHeld
-from homing_pigeon.execution.scene import Program
-from homing_pigeon.oracle.findings import Prediction
-from homing_pigeon.owner.approval import Approvals, NotWaiting
+from homing_pigeon.execution.environment import Program
+from homing_pigeon.jobs.approval import Approvals, NotWaiting
 from homing_pigeon.store import audit
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.text import printable

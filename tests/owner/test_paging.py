@@ -7,8 +7,8 @@ import pytest
 
 from homing_pigeon import events
 from homing_pigeon.errors import ConfigError
-from homing_pigeon.owner import letters
-from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter, latest_pages
+from homing_pigeon.owner import notifications
+from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter, latest_pages
 from homing_pigeon.owner.pager import Pager
 from homing_pigeon.owner.triggers import Lookout
 from homing_pigeon.transports.interface import TransportError, Undeliverable
@@ -121,7 +121,7 @@ def test_a_courier_keeps_order_through_an_outage_and_steps_over_a_refused_letter
         sent.append(letter.text)
 
     for kind, text in (("card", "card"), ("page", "poison"), ("page", "first"), ("answer", "second")):
-        letters.queue(box.db, "test", Letter(kind, text, {}), NOW, NOW + DAY_SEC)
+        notifications.queue(box.db, "test", Letter(kind, text, {}), NOW, NOW + DAY_SEC)
     courier, now = Courier(box, "test", send), NOW
     while now is not None:
         down = now < NOW + 1000
@@ -147,7 +147,7 @@ def test_a_page_outlasts_an_outage_and_a_restart_while_other_channels_go_on(line
 
 
 def test_an_incident_just_before_a_clean_stop_still_pages(lines, telegram, monkeypatch):
-    monkeypatch.setattr("homing_pigeon.owner.line._LAST_LETTERS_SEC", 30)
+    monkeypatch.setattr("homing_pigeon.owner.service._LAST_LETTERS_SEC", 30)
     lines.start(dri=telegram.dri()).events.publish(BLOCKED)
     lines.stop()
     assert len(telegram.messages) == 1
@@ -199,7 +199,7 @@ def test_a_channel_that_cannot_work_stops_the_start(lines, telegram, fault, name
 def test_sent_pages_expire_and_waiting_ones_do_not(lines):
     box, now = lines.start(output_retention_days=1), time.time()
     for text in ("sent", "waiting"):
-        letters.queue(box.db, "test", Letter("page", text, {}), now, now + 7 * DAY_SEC)
+        notifications.queue(box.db, "test", Letter("page", text, {}), now, now + 7 * DAY_SEC)
     Courier(box, "test", print).deliver_next(now)
     lines.line.sweep(now + 2 * DAY_SEC)
     assert pages(box) == ["waiting"]

@@ -2,11 +2,11 @@ import time
 
 import pytest
 
+from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.owner import bot
-from homing_pigeon.owner.approval import Approvals
 from homing_pigeon.owner.conversation import MOST_PENDING
-from homing_pigeon.owner.pause import is_paused, resume
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.pause import is_paused, resume
 from homing_pigeon.transports.interface import TransportError
 from tests.support.boxes import wait_for
 from tests.support.owner import AWS_KEY, finish_job, hold_job

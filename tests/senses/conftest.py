@@ -1,7 +1,7 @@
 import pytest
 
 from homing_pigeon.events import AlertFiled, BriefWritten, MessageRefused
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
 from homing_pigeon.senses import records
 from homing_pigeon.senses.service import Senses

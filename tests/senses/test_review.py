@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from homing_pigeon.extensions.manifest import ExtensionRefused, read_manifest
+from homing_pigeon.extensions.review import folder as folder_review
+from homing_pigeon.extensions.review.python import read_python
 from homing_pigeon.senses.installing import EXAMPLES
-from homing_pigeon.senses.manifest import ExtensionRefused, read_manifest
-from homing_pigeon.senses.review import folder as folder_review
-from homing_pigeon.senses.review.python import read_python
 from tests.support.senses import write_extension
 
 STATE = Path("/srv/box")

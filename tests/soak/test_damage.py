@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from homing_pigeon.store import horizon
+from homing_pigeon.store import rollback
 from homing_pigeon.store.database import FILE_NAME
 from tests.soak.sizes import BOUNDED, sized
 from tests.soak.traffic import Traffic, outside_folders
@@ -170,7 +170,7 @@ def test_the_database_is_restored_from_a_backup(traffic, tmp_path):
 
 def test_both_records_are_damaged(crashed):
     remove_database(crashed.runner)
-    (crashed.runner.state / horizon.FILE_NAME).write_bytes(bytes(21))
+    (crashed.runner.state / rollback.FILE_NAME).write_bytes(bytes(21))
     assert not start_or_complain(crashed.runner)
     recover(crashed.runner)
     crashed.replay_all()

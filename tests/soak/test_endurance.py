@@ -11,9 +11,9 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from homing_pigeon.execution.trees import tree_bytes
 from homing_pigeon.sender.messages import inline_file
 from homing_pigeon.store.database import FILE_NAME
+from homing_pigeon.workspaces.trees import tree_bytes
 from tests.soak.sizes import BOUNDED, FULL, sized
 from tests.soak.traffic import Traffic, cpu_seconds, outside_folders, sandboxed
 from tests.support.mail import needs_dovecot

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from homing_pigeon.execution.trees import tree_bytes
 from homing_pigeon.protocol.sealing import seal
+from homing_pigeon.workspaces.trees import tree_bytes
 from tests.soak.sizes import BOUNDED, PATIENCE_SEC, sized
 from tests.soak.traffic import Traffic, cpu_seconds
 from tests.support.boxes import wait_for

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from homing_pigeon.store import database
 from homing_pigeon.store.database import Database, StoreError
 from homing_pigeon.store.jobs import Ledger
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 from tests.support.boxes import make_box, receive_job
 
 

@@ -3,11 +3,11 @@
 import itertools
 import time
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.file import write_config
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.context import Box
 from homing_pigeon.protocol.signing import compact
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import Ledger, Origin

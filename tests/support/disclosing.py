@@ -1,10 +1,10 @@
 """Disclosure over output that a test wrote, with no process behind it."""
 
+from homing_pigeon.disclosure import Disclosure
+from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.execution.output import Output, StreamWriter
 from homing_pigeon.execution.run import Ending, Run
-from homing_pigeon.oracle.disclosure import Disclosure
-from homing_pigeon.oracle.findings import Findings
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.messages import Job, Query
 from homing_pigeon.store.jobs import Ledger
 from tests.support.boxes import make_box, receive_job

@@ -5,9 +5,9 @@ import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from homing_pigeon.execution.environment import Program
 from homing_pigeon.execution.output import StreamWriter
-from homing_pigeon.execution.scene import Program
-from homing_pigeon.owner.approval import Approvals, Case
+from homing_pigeon.jobs.approval import Approvals, Case
 from homing_pigeon.store.jobs import Ledger
 from tests.support.boxes import receive_job
 

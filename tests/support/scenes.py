@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
+from homing_pigeon.execution.environment import Mount, Program, Scene
 from homing_pigeon.execution.etc import JOB_UID
-from homing_pigeon.execution.scene import Mount, Program, Scene
 
 ENV = {"PATH": "/usr/bin:/bin", "HOME": "/home/job", "LANG": "C.UTF-8"}
 SYSTEM = ["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/passwd", "/etc/group", "/etc/hosts"]

@@ -8,8 +8,8 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
-from homing_pigeon.owner import pause as switch
-from homing_pigeon.owner.approval import Approvals
+from homing_pigeon.jobs.approval import Approvals
+from homing_pigeon.store import pause as switch
 from homing_pigeon.text import one_line
 
 _LISTED = ("job_id", "key_name", "expires_at", "title")

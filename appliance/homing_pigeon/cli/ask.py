@@ -9,7 +9,7 @@ from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.errors import UsageError
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import memory
 from homing_pigeon.owner.conversation import Conversations, Question
 from homing_pigeon.owner.questions import search_words

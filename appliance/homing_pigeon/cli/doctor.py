@@ -11,24 +11,24 @@ from typing import Literal, NamedTuple
 
 import typer
 
-from homing_pigeon.box import Box
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.context import Box
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.execution.trees import disk_is_full
 from homing_pigeon.execution.trial import sandbox_fault
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner.channels import telegram_bot, url_channels
-from homing_pigeon.owner.pause import is_paused
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.lock import runner_is_running
 from homing_pigeon.store.outbox import Outbox
+from homing_pigeon.store.pause import is_paused
 from homing_pigeon.text import printable
 from homing_pigeon.transports.registry import open_transport
+from homing_pigeon.workspaces.trees import disk_is_full
 
 Finding = tuple[Literal["ok", "warn", "fail"], str]
 

@@ -10,9 +10,9 @@ from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.errors import UsageError
-from homing_pigeon.senses.extensions import Extension, find_folder, open_extension, verdicts
+from homing_pigeon.extensions.loading import Extension, find_folder, open_extension, verdicts
+from homing_pigeon.extensions.sources import Sources
 from homing_pigeon.senses.installing import add_extension, create_sense
-from homing_pigeon.senses.sources import Sources
 from homing_pigeon.text import one_line
 
 app = typer.Typer(help="Make or add an extension, and manage the sources that briefs may draw on.")

@@ -8,8 +8,8 @@ from homing_pigeon.config.loading import load_settings
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.runner.health import saved_pulses
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.kv import Marks
 from homing_pigeon.store.lock import runner_is_running
-from homing_pigeon.store.marks import Marks
 
 
 def health(config: ConfigOption = None) -> None:

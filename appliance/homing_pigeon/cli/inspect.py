@@ -10,8 +10,8 @@ from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.errors import UsageError
 from homing_pigeon.store import audit
-from homing_pigeon.store.doorbell import ring
 from homing_pigeon.store.outbox import Outbox
+from homing_pigeon.store.wakeup import ring
 
 app = typer.Typer(help="Look at the outbox, refusals and extension reviews.")
 app.command("review")(review)

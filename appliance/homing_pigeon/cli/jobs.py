@@ -12,9 +12,9 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
+from homing_pigeon.disclosure.service import opening
 from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.output import Output, Stream, StreamName
-from homing_pigeon.oracle.disclosure.gate import opening
 from homing_pigeon.store import audit
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.text import printable

@@ -15,9 +15,9 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import ConfigError, UsageError
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
-from homing_pigeon.sender.handout import client_config
+from homing_pigeon.sender.sender_config import client_config
 from homing_pigeon.store import audit, revocations
-from homing_pigeon.store.doorbell import ring
+from homing_pigeon.store.wakeup import ring
 
 app = typer.Typer(help="Give each assistant its own key and policy.")
 

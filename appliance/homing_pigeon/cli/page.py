@@ -10,7 +10,7 @@ from homing_pigeon.cli.state import open_box
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.owner import channels
-from homing_pigeon.owner.letters import Letter, latest_pages
+from homing_pigeon.owner.notifications import Letter, latest_pages
 from homing_pigeon.owner.pager import heading
 from homing_pigeon.transports.interface import TransportError
 

@@ -9,9 +9,9 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
-from homing_pigeon.execution.trees import walk
 from homing_pigeon.oracle.watch.quarantine import Quarantine
 from homing_pigeon.store import audit
+from homing_pigeon.workspaces.trees import walk
 
 app = typer.Typer(help="List, show and release the outputs of jobs that tripped a wire.")
 JobArgument = Annotated[str, typer.Argument(metavar="JOB_ID")]

@@ -22,10 +22,10 @@ def run(
     ] = False,
 ) -> None:
     """Take jobs until stopped. SIGTERM or Ctrl-C gives running jobs a grace period; a second one ends them."""
-    from homing_pigeon.box import Box
     from homing_pigeon.config.live import LiveConfig
     from homing_pigeon.config.loading import load
     from homing_pigeon.config.secrets import secret_values
+    from homing_pigeon.context import Box
     from homing_pigeon.runner.logs import start_logging
     from homing_pigeon.runner.service import Runner
     from homing_pigeon.store.database import Database
@@ -38,7 +38,7 @@ def run(
     with sole_runner(loaded.settings.base_dir):
         box = Box(LiveConfig(loaded), Database(loaded.settings.base_dir))
         if dry_run:
-            from homing_pigeon.runner.rehearsal import rehearse
+            from homing_pigeon.runner.dry_run import rehearse
 
             rehearse(box, allow_cleartext=allow_cleartext)
             return

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load
+from homing_pigeon.context import Box
 from homing_pigeon.store.database import Database
 
 

@@ -9,9 +9,9 @@ from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError, UsageError
-from homing_pigeon.execution.trees import remove_tree
-from homing_pigeon.execution.workspaces import Workspace, list_workspaces
 from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.workspaces.catalog import Workspace, list_workspaces
+from homing_pigeon.workspaces.trees import remove_tree
 
 app = typer.Typer(help="List and remove the folders that last between a key's jobs.")
 

@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from homing_pigeon.execution.scene import Mount
+from homing_pigeon.execution.environment import Mount
 
 JOB_UID = 1000
 JOB_USER = "job"

@@ -7,21 +7,21 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from homing_pigeon.execution.beneath import write_beneath
+from homing_pigeon.execution.backends.bubblewrap import Sandboxed
+from homing_pigeon.execution.backends.pool import Spare
+from homing_pigeon.execution.backends.unsandboxed import Guarded
+from homing_pigeon.execution.builder import SCRIPT_DIR, Site, Stage
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.execution.launch import Launch, launch
 from homing_pigeon.execution.lifetime import Brake, Lookout, drain, see_out
 from homing_pigeon.execution.output import Output, Span, StreamWriter
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Run, StepRun
-from homing_pigeon.execution.sandbox import Sandboxed
-from homing_pigeon.execution.scene import Program, Scene
-from homing_pigeon.execution.spare import Spare
-from homing_pigeon.execution.stage import SCRIPT_DIR, Site, Stage
-from homing_pigeon.execution.warden import Guarded
 from homing_pigeon.protocol.messages import Step
+from homing_pigeon.workspaces.nofollow import write_beneath
 
 if TYPE_CHECKING:
-    from homing_pigeon.execution.egress import Egress
+    from homing_pigeon.execution.network.proxy import Egress
 
 NOT_FOUND = 127
 

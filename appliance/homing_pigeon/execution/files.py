@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.beneath import open_beneath, write_beneath
+from homing_pigeon.execution.builder import Site
 from homing_pigeon.execution.run import OutputFile
-from homing_pigeon.execution.stage import Site
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import InputFile, Job
+from homing_pigeon.workspaces.nofollow import open_beneath, write_beneath
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _is_hidden(name: str, site: Site) -> bool:
 
 
 def _download(what: str, url: str, sink: BinaryIO, limit: int, settings: Settings, stopped: Callable[[], bool]) -> None:
-    from homing_pigeon.execution.download import DownloadError, download
+    from homing_pigeon.execution.network.download import DownloadError, download
 
     try:
         download(url, sink, limit=limit, allowed_hosts=settings.allowed_download_hosts, stopped=stopped)

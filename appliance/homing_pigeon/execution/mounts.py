@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from homing_pigeon.execution.scene import Mount
+from homing_pigeon.execution.environment import Mount
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not the whole prefix: that may be ~/.local or ~/.cargo, with state and tokens in it.

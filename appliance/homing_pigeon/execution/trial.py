@@ -7,12 +7,12 @@ from pathlib import Path
 from homing_pigeon.config.sections import Modes
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.execution.backends.bubblewrap import bwrap_path
+from homing_pigeon.execution.builder import Site, Stage
+from homing_pigeon.execution.environment import Program
 from homing_pigeon.execution.executor import Execution, Plan
 from homing_pigeon.execution.lifetime import Brake, Lookout
-from homing_pigeon.execution.sandbox import bwrap_path
-from homing_pigeon.execution.scene import Program
-from homing_pigeon.execution.stage import Site, Stage
-from homing_pigeon.execution.trees import remove_tree
+from homing_pigeon.workspaces.trees import remove_tree
 
 _DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 _APPARMOR = (

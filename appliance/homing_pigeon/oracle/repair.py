@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.oracle.syntax.invocation import shebang
 from homing_pigeon.oracle.syntax.parser import decode
 from homing_pigeon.oracle.syntax.portability import is_portable

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.context import Box
+from homing_pigeon.disclosure.findings import Findings, Prediction
 from homing_pigeon.events import JobJudged, OpinionScored
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.execution.run import Run
-from homing_pigeon.execution.scene import Program, Scene
-from homing_pigeon.oracle.findings import Findings, Prediction
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.judge import judge
 from homing_pigeon.oracle.learning import experience, records
 from homing_pigeon.oracle.learning.case import Case
-from homing_pigeon.oracle.learning.counsel import Counsel
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.oracle.learning.model_advice import Counsel
 from homing_pigeon.oracle.opinion import Opinion, form_opinion
 from homing_pigeon.oracle.repair import repair
 from homing_pigeon.protocol.errors import Rejection

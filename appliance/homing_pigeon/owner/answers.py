@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
 from homing_pigeon.errors import UsageError
 from homing_pigeon.events import BudgetSpent
-from homing_pigeon.oracle.model import LocalModel, ModelError
-from homing_pigeon.owner import memory, pause
-from homing_pigeon.owner.approval import Approvals
+from homing_pigeon.jobs.approval import Approvals
+from homing_pigeon.llm.client import LocalModel, ModelError
+from homing_pigeon.owner import memory
 from homing_pigeon.owner.memory import Entry, Memory, Search
 from homing_pigeon.owner.questions import read_question, refers_back, search_words, words_in
 from homing_pigeon.owner.tails import output_tail
 from homing_pigeon.owner.wording import shareable, shorten
+from homing_pigeon.store import pause
 from homing_pigeon.store.jobs import Ledger
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 
 MOST_ENTRIES = 8
 _FACTS_CHARS = 3200  # so that an answer is one Telegram message, and a small model can hold it

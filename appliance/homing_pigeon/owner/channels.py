@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from homing_pigeon.config.sections import Paging
 from homing_pigeon.errors import ConfigError
-from homing_pigeon.owner.letters import Letter, Send
+from homing_pigeon.owner.notifications import Letter, Send
 from homing_pigeon.transports.interface import TransportError
 
 if TYPE_CHECKING:

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from homing_pigeon.box import Box
-from homing_pigeon.oracle.model import LocalModel
-from homing_pigeon.owner import letters, pause
+from homing_pigeon.context import Box
+from homing_pigeon.llm.client import LocalModel
+from homing_pigeon.owner import notifications
 from homing_pigeon.owner.answers import Answer, Exchange, Oracle, command_in
-from homing_pigeon.owner.chore import Chore
-from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter
+from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter
+from homing_pigeon.periodic import Chore
+from homing_pigeon.store import pause
 from homing_pigeon.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class Conversations(Chore):
         self._keep(number, answer)
         for turn in self._db.rows("SELECT channel, route, asked_at FROM turns WHERE id = ?", (number,)):
             letter = Letter("answer", answer.text, json.loads(turn["route"]))
-            letters.queue(self._db, turn["channel"], letter, time.time(), turn["asked_at"] + DAY_SEC)
+            notifications.queue(self._db, turn["channel"], letter, time.time(), turn["asked_at"] + DAY_SEC)
 
     def _history(self, channel: str, conversation: str) -> list[Exchange]:
         """Once output is turned off, the model does not get to repeat what it said of it before."""

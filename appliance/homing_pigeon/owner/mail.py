@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
 from homing_pigeon.owner.conversation import Question
-from homing_pigeon.owner.letters import Courier, Letter
+from homing_pigeon.owner.notifications import Courier, Letter
 
 if TYPE_CHECKING:
     from homing_pigeon.transports.email.conversation import OwnerMail

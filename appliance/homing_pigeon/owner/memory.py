@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.context import Box
 from homing_pigeon.errors import UsageError
 from homing_pigeon.owner.records import SOURCES
 from homing_pigeon.owner.wording import shareable, shorten
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 
 MOST_NOTE_CHARS = 4000
 _ENTRY_CHARS = 8000

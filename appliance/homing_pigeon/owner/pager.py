@@ -6,13 +6,13 @@ import socket
 import sqlite3
 from collections.abc import Mapping
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.oracle.redaction import redactor_for
-from homing_pigeon.owner import letters
-from homing_pigeon.owner.chore import Chore
-from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter
+from homing_pigeon.context import Box
+from homing_pigeon.disclosure.redaction import redactor_for
+from homing_pigeon.owner import notifications
+from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter
 from homing_pigeon.owner.wording import shareable, shorten
+from homing_pigeon.periodic import Chore
 from homing_pigeon.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Pager(Chore):
                 return min((due_at for due_at, _ in waiting), default=None)
             page = Letter("page", _compose(due, settings), {})
             for channel in self._couriers:
-                letters.queue(self._db, channel, page, now, now + _KEEP_TRYING_SEC)
+                notifications.queue(self._db, channel, page, now, now + _KEEP_TRYING_SEC)
             for row in due:
                 sql = "UPDATE incidents SET count = 0, details = '[]', paged_at = ? WHERE topic = ?"
                 self._db.execute(sql, (now, row["topic"]))

@@ -1,9 +1,9 @@
 """The one place where a job's output can enter an answer to the owner."""
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
+from homing_pigeon.disclosure.reading import Reader
+from homing_pigeon.disclosure.views import Scanner
 from homing_pigeon.execution.output import Output
-from homing_pigeon.oracle.disclosure.lens import Scanner
-from homing_pigeon.oracle.disclosure.reading import Reader
 from homing_pigeon.store.jobs import Ledger
 
 _LINES = 10

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from homing_pigeon.box import Box
-from homing_pigeon.owner import letters
-from homing_pigeon.owner.approval import Approvals, Decision, NotWaiting
+from homing_pigeon.context import Box
+from homing_pigeon.jobs.approval import Approvals, Decision, NotWaiting
+from homing_pigeon.owner import notifications
 from homing_pigeon.owner.bot import Bot, fits
 from homing_pigeon.owner.channels import TELEGRAM
 from homing_pigeon.owner.conversation import Question
-from homing_pigeon.owner.letters import DAY_SEC, Courier, Letter
+from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter
 from homing_pigeon.owner.wording import shareable
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 from homing_pigeon.transports.interface import TransportError
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,9 @@ class TelegramChat:
         with self._box.db.transaction(synced=False):
             for token in self._approvals.take_unasked():
                 if request := self._approvals.for_token(token):
-                    letters.queue(self._box.db, TELEGRAM, Letter("card", "", {"token": token}), now, request.expires_at)
+                    notifications.queue(
+                        self._box.db, TELEGRAM, Letter("card", "", {"token": token}), now, request.expires_at
+                    )
         self.courier.wake()
 
     def listen(self, stop: threading.Event) -> None:
@@ -78,7 +80,7 @@ class TelegramChat:
         except NotWaiting as error:
             notice = str(error)
         notice, now = shareable(self._box.settings, notice), time.time()
-        letters.queue(self._box.db, TELEGRAM, Letter("answer", notice, {}), now, now + DAY_SEC)
+        notifications.queue(self._box.db, TELEGRAM, Letter("answer", notice, {}), now, now + DAY_SEC)
         self.courier.wake()
         try:
             self._bot.close_buttons(press_id, message_id, notice)

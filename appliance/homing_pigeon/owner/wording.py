@@ -1,7 +1,7 @@
 """Text on its way to a channel that is not sealed."""
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.oracle.redaction import redactor_for
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.text import printable
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from prometheus_client import MetricsHandler
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry

@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.context import Box
 from homing_pigeon.store.database import Database, StoreError
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 from homing_pigeon.text import one_line
 
 log = logging.getLogger(__name__)

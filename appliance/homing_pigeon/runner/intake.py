@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
+from homing_pigeon.handlers.refusals import Refusals
 from homing_pigeon.protocol import admission
 from homing_pigeon.protocol.errors import UNSIGNED, Unverified
 from homing_pigeon.protocol.fields import is_address, parse_time
 from homing_pigeon.protocol.framing import Subject, parse_subject
 from homing_pigeon.protocol.sealing import Opened, open_message
-from homing_pigeon.runner.refusals import Refusals
 from homing_pigeon.store.jobs import Origin
 from homing_pigeon.store.revocations import is_revoked
 from homing_pigeon.transports.interface import Claim, Incoming, Preview, Receipt

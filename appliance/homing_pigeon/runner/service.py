@@ -9,36 +9,36 @@ from functools import partial
 from typing import Any
 
 from homing_pigeon import __version__
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
+from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.events import JobHeld
-from homing_pigeon.execution.sandbox import kill_strays
-from homing_pigeon.execution.spare import Spare
-from homing_pigeon.oracle.disclosure import Disclosure
-from homing_pigeon.oracle.model import LocalModel
+from homing_pigeon.execution.backends.bubblewrap import kill_strays
+from homing_pigeon.execution.backends.pool import Spare
+from homing_pigeon.handlers.job import PAUSED, Admissions
+from homing_pigeon.handlers.query import Questions
+from homing_pigeon.handlers.refusals import Refusals
+from homing_pigeon.jobs.approval import Approvals
+from homing_pigeon.jobs.queue import Scheduler
+from homing_pigeon.jobs.replies import Replies
+from homing_pigeon.jobs.slow_queries import Desk
+from homing_pigeon.jobs.worker import Worker
+from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.oracle.watch import Watch
-from homing_pigeon.owner.approval import Approvals
-from homing_pigeon.owner.line import OwnerLine
-from homing_pigeon.owner.pause import is_paused
-from homing_pigeon.runner.admissions import PAUSED, Admissions
-from homing_pigeon.runner.courier import Courier
-from homing_pigeon.runner.desk import Desk
+from homing_pigeon.owner.service import OwnerLine
+from homing_pigeon.runner.delivery import Courier
 from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.intake import Door, Request
-from homing_pigeon.runner.questions import Questions
-from homing_pigeon.runner.refusals import Refusals
-from homing_pigeon.runner.replies import Replies
-from homing_pigeon.runner.scheduler import Scheduler
 from homing_pigeon.runner.startup import open_stage
 from homing_pigeon.runner.sweep import Sweeper
-from homing_pigeon.runner.worker import Worker
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store.database import StoreError
-from homing_pigeon.store.doorbell import Doorbell, ring
-from homing_pigeon.store.horizon import Horizon
 from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.store.pause import is_paused
 from homing_pigeon.store.revocations import revoked_keys
+from homing_pigeon.store.rollback import Horizon
 from homing_pigeon.store.salvage import check_readable
+from homing_pigeon.store.wakeup import Doorbell, ring
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.transports.registry import open_transport

@@ -3,9 +3,9 @@
 import logging
 import os
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
 from homing_pigeon.errors import Unavailable
-from homing_pigeon.execution.stage import Stage
+from homing_pigeon.execution.builder import Stage
 from homing_pigeon.execution.trial import sandbox_fault
 
 log = logging.getLogger(__name__)

@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
 from homing_pigeon.events import JobFinished
-from homing_pigeon.execution.trees import remove_tree
-from homing_pigeon.execution.workspaces import list_workspaces
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
 from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.database import StoreError
-from homing_pigeon.store.horizon import Horizon
 from homing_pigeon.store.jobs import JobRecord, Ledger
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.rollback import Horizon
+from homing_pigeon.workspaces.catalog import list_workspaces
+from homing_pigeon.workspaces.trees import remove_tree
 
 log = logging.getLogger(__name__)
 

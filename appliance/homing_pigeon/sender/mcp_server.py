@@ -14,9 +14,9 @@ from homing_pigeon import __version__
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.sender.client import Client, NoReply, signer_for
-from homing_pigeon.sender.handout import what_it_allows
 from homing_pigeon.sender.messages import inline_file
 from homing_pigeon.sender.result import Result
+from homing_pigeon.sender.sender_config import what_it_allows
 
 Reply = dict[str, Any]
 Workspace = Annotated[str | None, Field(description="A folder that lasts between jobs. Without it, an empty one.")]

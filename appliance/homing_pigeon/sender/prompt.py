@@ -4,8 +4,8 @@ from pathlib import Path
 from string import Template
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.sender.handout import what_it_allows
 from homing_pigeon.sender.messages import Signer
+from homing_pigeon.sender.sender_config import what_it_allows
 from homing_pigeon.transports.folder.layout import folders
 
 _HOW_TO_USE = """\

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from homing_pigeon.box import Box
+from homing_pigeon.context import Box
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import BriefWritten
-from homing_pigeon.oracle.model import LocalModel, ModelError
-from homing_pigeon.oracle.redaction import redactor_for
+from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.senses import records
 from homing_pigeon.store.jobs import Ledger

@@ -10,10 +10,10 @@ from homing_pigeon.config.file import editing_config
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.extensions.loading import Extension, files_behind, find_folder, open_extension
+from homing_pigeon.extensions.manifest import MANIFEST, ExtensionRefused
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.senses import resources
-from homing_pigeon.senses.extensions import Extension, files_behind, find_folder, open_extension
-from homing_pigeon.senses.manifest import MANIFEST, ExtensionRefused
 
 EXAMPLES = Path(__file__).with_name("examples")
 

@@ -4,8 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.sections import Sensor, SensorProfile
+from homing_pigeon.context import Box
 from homing_pigeon.events import AlertFiled, MessageRefused
 from homing_pigeon.protocol.admission import Rules, check_header, read_shape
 from homing_pigeon.protocol.errors import Rejection, Unverified

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from homing_pigeon.box import Box
 from homing_pigeon.config.sections import SensorProfile
+from homing_pigeon.context import Box
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import format_time
@@ -22,8 +22,8 @@ from homing_pigeon.senses.intake import Intake
 from homing_pigeon.store import audit
 
 if TYPE_CHECKING:
-    from homing_pigeon.oracle.model import LocalModel
-    from homing_pigeon.senses.extensions import Extension
+    from homing_pigeon.extensions.loading import Extension
+    from homing_pigeon.llm.client import LocalModel
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class Senses:
         self._fetch_sources()
 
     def _open_doors(self) -> None:
-        from homing_pigeon.senses.doors import InboxDoor, SocketDoor
+        from homing_pigeon.senses.listeners import InboxDoor, SocketDoor
 
         settings = self._box.settings
         doors: list[InboxDoor | SocketDoor] = [InboxDoor(settings.base_dir / INBOX, self._intake.take_local)]
@@ -133,8 +133,8 @@ class Senses:
             self._stop.wait(resources.SAMPLE_SEC)
 
     def _load_extension(self, name: str) -> None:
-        from homing_pigeon.senses.extensions import files_behind, find_folder, load_extension
-        from homing_pigeon.senses.manifest import ExtensionRefused
+        from homing_pigeon.extensions.loading import files_behind, find_folder, load_extension
+        from homing_pigeon.extensions.manifest import ExtensionRefused
 
         settings, config_files = self._box.settings, files_behind(self._box.config.loaded)
         try:
@@ -147,7 +147,7 @@ class Senses:
             self._declared[name] = None
 
     def _start_extension(self, extension: "Extension") -> None:
-        from homing_pigeon.senses.extensions import run_sense
+        from homing_pigeon.extensions.loading import run_sense
 
         settings = self._box.settings
         if extension.manifest.entry and not settings.local_signals:
@@ -158,7 +158,7 @@ class Senses:
 
     def _fetch_sources(self) -> None:
         def fetch() -> None:
-            from homing_pigeon.senses.sources import Sources
+            from homing_pigeon.extensions.sources import Sources
 
             with self._fetching:
                 for extension in self._extensions.values():
@@ -182,6 +182,6 @@ class Senses:
             self._briefs_owed.wait()
 
     def _background(self, sensor: str, words: str) -> str:
-        from homing_pigeon.senses.sources import Sources
+        from homing_pigeon.extensions.sources import Sources
 
         return Sources(self._box, self._extensions[sensor]).passages(words) if sensor in self._extensions else ""

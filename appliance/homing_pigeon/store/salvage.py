@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
-from homing_pigeon.store import horizon
+from homing_pigeon.store import rollback
 from homing_pigeon.store.database import FILE_NAME, Database, StoreError
 
 _TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite%'"
@@ -44,7 +44,7 @@ def salvage(base_dir: Path) -> Salvage:
         for table in _JSON_COLUMNS:
             db.execute(f"DELETE FROM {table} WHERE {_garbled(table)}")
         db.execute("DELETE FROM jobs WHERE state != 'finished' AND seq NOT IN (SELECT seq FROM requests)")
-        horizon.Horizon(db).distrust_ledger(tally)
+        rollback.Horizon(db).distrust_ledger(tally)
         return Salvage(aside, db.value("SELECT count(*) FROM jobs"), tally.newest)
 
 
@@ -52,13 +52,13 @@ def _garbled(table: str) -> str:
     return f"NOT is_json(CAST({_JSON_COLUMNS[table]} AS BLOB))"
 
 
-def _tally_or_worst_case(base_dir: Path) -> horizon.Tally:
+def _tally_or_worst_case(base_dir: Path) -> rollback.Tally:
     with suppress(StoreError):
-        if tally := horizon.read_tally(base_dir):
+        if tally := rollback.read_tally(base_dir):
             return tally
     # Counted from the clock, to be ahead of any ledger that may yet be restored.
-    tally = horizon.Tally(time.time_ns() // 1000, time.time() + MAX_CLOCK_LEAD_SEC)
-    write_atomically(base_dir / horizon.FILE_NAME, tally.pack())
+    tally = rollback.Tally(time.time_ns() // 1000, time.time() + MAX_CLOCK_LEAD_SEC)
+    write_atomically(base_dir / rollback.FILE_NAME, tally.pack())
     return tally
 
 

@@ -12,7 +12,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.events import Events
 from homing_pigeon.protocol.framing import Subject, split_text
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 
 
 class TransportError(Unavailable):

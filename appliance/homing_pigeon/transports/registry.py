@@ -13,7 +13,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.events import Events
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 from homing_pigeon.store.revocations import is_revoked
 from homing_pigeon.transports.interface import Channel, Context, Transport
 

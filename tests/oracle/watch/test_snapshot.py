@@ -1,6 +1,6 @@
 import pytest
 
-from homing_pigeon.execution.scene import Scene
+from homing_pigeon.execution.environment import Scene
 from homing_pigeon.oracle.watch import snapshot
 from tests.support.boxes import make_box, wait_for
 from tests.support.runners import SANDBOX

@@ -1,6 +1,6 @@
 """A tripwire for plainly destructive jobs. It reads commands and their arguments, never substrings."""
 
-from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.oracle.judge.walk import Walk
 from homing_pigeon.oracle.syntax.tree import TooComplex
 

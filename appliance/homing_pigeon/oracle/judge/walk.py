@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.oracle.judge import places, rules
 from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, Flow, blurred
 from homing_pigeon.oracle.syntax import invocation

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store.jobs import JobRecord
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from homing_pigeon.oracle.findings import Prediction
+from homing_pigeon.disclosure.findings import Prediction
 from homing_pigeon.store.database import Database
 
 Kind = Literal["absent_tool", "failed_before", "candidate"]

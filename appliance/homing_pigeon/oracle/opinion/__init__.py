@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.oracle.opinion.launch import start
 from homing_pigeon.oracle.opinion.notes import explain
 from homing_pigeon.oracle.opinion.process import Process, World

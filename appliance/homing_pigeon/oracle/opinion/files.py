@@ -10,7 +10,7 @@ from collections.abc import Container
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from homing_pigeon.execution.scene import Scene
+from homing_pigeon.execution.environment import Scene
 from homing_pigeon.oracle.opinion.status import Failed
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.expansion import Budget, matches

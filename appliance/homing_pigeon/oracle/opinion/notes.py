@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from homing_pigeon.execution.scene import Program, Scene
+from homing_pigeon.execution.environment import Program, Scene
 from homing_pigeon.oracle.opinion.status import Status
 
 _MOST_SUBJECT = 120

@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from homing_pigeon.execution.environment import Scene
 from homing_pigeon.execution.etc import JOB_UID
-from homing_pigeon.execution.scene import Scene
 from homing_pigeon.oracle.opinion.files import Files
 from homing_pigeon.oracle.opinion.status import Status
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.oracle.model import LocalModel, ModelError
+from homing_pigeon.llm.client import LocalModel, ModelError
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from homing_pigeon.execution.beneath import open_beneath
 from homing_pigeon.execution.files import Input
-from homing_pigeon.execution.trees import walk
+from homing_pigeon.workspaces.nofollow import open_beneath
+from homing_pigeon.workspaces.trees import walk
 
 MAX_ENTRIES = 20_000
 MAX_FILE_BYTES = 256 * 1024

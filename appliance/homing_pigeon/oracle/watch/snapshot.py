@@ -10,8 +10,8 @@ from pathlib import Path
 
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.scene import Scene
-from homing_pigeon.execution.trees import walk
+from homing_pigeon.execution.environment import Scene
+from homing_pigeon.workspaces.trees import walk
 
 MAX_FILES = 50_000
 

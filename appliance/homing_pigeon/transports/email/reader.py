@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 
-from homing_pigeon.store.marks import Marks
+from homing_pigeon.store.kv import Marks
 from homing_pigeon.transports.email.account import Account
 from homing_pigeon.transports.email.imap import BATCH, Fetched, Session, Withheld
 from homing_pigeon.transports.email.sorting import Sorter

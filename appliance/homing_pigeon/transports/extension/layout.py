@@ -5,7 +5,7 @@ from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
-from homing_pigeon.senses.manifest import MANIFEST
+from homing_pigeon.extensions.manifest import MANIFEST
 from homing_pigeon.transports.registry import _PACKAGES
 
 REQUEST_SUFFIX, REPLY_SUFFIX = ".job.txt", ".result.txt"

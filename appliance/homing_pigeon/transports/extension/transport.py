@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from homing_pigeon.atomic import write_atomically
+from homing_pigeon.extensions.loading import Extension, ExtensionRefused, find_folder, load_extension, run_extension
 from homing_pigeon.protocol.framing import join_text
-from homing_pigeon.senses.extensions import Extension, ExtensionRefused, find_folder, load_extension, run_extension
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.extension.layout import REPLY_SUFFIX, REQUEST_SUFFIX, channel_folder, no_such_transport
 from homing_pigeon.transports.folder.transport import FolderTransport

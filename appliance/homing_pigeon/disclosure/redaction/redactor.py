@@ -1,0 +1,117 @@
+"""The redactor: one pass to learn which patterns occur at all, then one for each of those."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from homing_pigeon.disclosure.redaction import private_keys
+from homing_pigeon.disclosure.redaction.formats import FORMATS, spellings
+
+REACH = private_keys.LONGEST_KEY  # a stream holds back this much, so any shorter secret is seen whole
+_WINDOW = 4 * REACH
+_MARK = re.compile(rb"\[REDACTED:[\w.-]+\]")
+
+
+class Secret(NamedTuple):
+    start: int
+    end: int
+    family: str
+    context: int  # where the words that gave it away start
+
+
+class Redactor:
+    def __init__(self, extra: tuple[tuple[str, str], ...] = (), own_secrets: frozenset[str] = frozenset()) -> None:
+        import re2
+
+        options, owners_options = re2.Options(), re2.Options()  # ours read bytes; the owner's read UTF-8
+        options.encoding = re2.Options.Encoding.LATIN1
+        options.log_errors = owners_options.log_errors = False
+        own = [("runner_secret", pattern) for secret in sorted(own_secrets) for pattern in spellings(secret)]
+        self._table = [*own, *FORMATS, ("private_key", private_keys.LANDMARK)]
+        self._regex = cache(partial(re2.compile, options=options))
+        self._extra = [(family, re2.compile(f"(?m){pattern}".encode(), owners_options)) for family, pattern in extra]
+        self._screen = re2.Set.SearchSet(options)
+        for pattern in (*(pattern for _, pattern in self._table), "$"):
+            self._screen.Add(pattern.encode())
+        self._screen.Compile()
+        # Names the table that `no_secrets` was checked against. The runner's own secrets stay out of it.
+        self.patterns_sha384 = hashlib.sha384(json.dumps([FORMATS, private_keys.LANDMARK, extra]).encode()).hexdigest()
+
+    def text(self, text: str) -> str:
+        return b"".join(self.stream([text.encode(errors="replace")], set())).decode(errors="replace")
+
+    def is_clean(self, text: str) -> bool:
+        """Whether the text holds no secret. Marks from an earlier redaction are not secrets."""
+        data = text.encode(errors="replace")
+        return all(_MARK.fullmatch(data, found.start, found.end) for found in self._find(data))
+
+    def stream(self, chunks: Iterable[bytes], families: set[str]) -> Iterator[bytes]:
+        """The same bytes however the input is divided, in bounded memory. Adds what it finds to `families`."""
+        held = bytearray()
+        for piece in (chunk[at : at + REACH] for chunk in chunks for at in range(0, len(chunk), REACH)):
+            held += piece
+            if len(held) >= _WINDOW:
+                settled, held[:] = self._settle(bytes(held), families)
+                yield settled
+        if data := bytes(held):
+            yield _replace(data, self._find(data), families)
+
+    def _settle(self, data: bytes, families: set[str]) -> tuple[bytes, bytes]:
+        found = self._find(data)
+        cut, carried = _divide(data, found)
+        return _replace(data[:cut], [secret for secret in found if secret.end <= cut], families), carried
+
+    def _find(self, data: bytes) -> list[Secret]:
+        """In order, with those that overlap made one under the first one's family."""
+        merged: list[Secret] = []
+        for found in sorted(self._matches(data), key=lambda found: found.start):
+            if merged and found.start < merged[-1].end:
+                last = merged[-1]
+                merged[-1] = last._replace(end=max(last.end, found.end), context=min(last.context, found.context))
+            elif found.end > found.start:
+                merged.append(found)
+        return merged
+
+    def _matches(self, data: bytes) -> Iterator[Secret]:
+        # `$` always occurs, so no answer means that RE2 ran out of memory, and then every pattern is tried.
+        occurring = self._screen.Match(data) or range(len(self._table) + 1)
+        for index in sorted(occurring)[:-1]:
+            family, pattern = self._table[index]
+            regex = self._regex(pattern.encode())
+            if pattern == private_keys.LANDMARK:
+                landmarks = [(*match.span(), match.lastindex) for match in regex.finditer(data)]
+                yield from (Secret(start, end, family, start) for start, end in private_keys.extents(data, landmarks))
+            else:
+                yield from _found(regex, data, family, regex.groups)
+        for family, regex in self._extra:
+            yield from _found(regex, data, family)
+
+
+def _found(regex: Any, data: bytes, family: str, group: int = 0) -> Iterator[Secret]:
+    for match in regex.finditer(data):
+        start, end = match.span(group)
+        yield Secret(start, end, family, match.start())
+
+
+def _divide(data: bytes, found: list[Secret]) -> tuple[int, bytes]:
+    """Where to stop for now, and what to read again with the next chunk. No secret is parted from its context."""
+    limit = len(data) - REACH
+    cut = limit = data.rfind(b"\n", limit - REACH, limit) + 1 or limit
+    for secret in reversed(found):
+        if secret.context < cut < secret.end:
+            cut = secret.context
+    if limit - cut > 2 * REACH:  # one endless secret: its middle will never be shown, so it need not be kept
+        return cut, data[cut : cut + REACH] + data[limit:]
+    return cut, data[cut:]
+
+
+def _replace(data: bytes, found: list[Secret], families: set[str]) -> bytes:
+    parts, position = [], 0
+    for secret in found:
+        parts += [data[position : secret.start], f"[REDACTED:{secret.family}]".encode()]
+        position = secret.end
+        families.add(secret.family)
+    return b"".join([*parts, data[position:]])

@@ -1,0 +1,1 @@
+"""The ways to start a job's processes: in bubblewrap, or with no sandbox."""

@@ -1,0 +1,219 @@
+"""Starting a command in bubblewrap, with exactly the mounts of its scene."""
+
+import os
+import re
+import resource
+import select
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+
+from homing_pigeon.config.sections import Confinement
+from homing_pigeon.execution.backends.seccomp import seccomp_program
+from homing_pigeon.execution.environment import Mount, Scene
+from homing_pigeon.execution.etc import JOB_UID
+from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
+
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--disable-userns"),
+    *("--uid", str(JOB_UID), "--gid", str(JOB_UID), "--cap-drop", "ALL", "--new-session", "--die-with-parent"),
+)
+_TEARDOWN_MS = 10_000
+_CHILD_PID = re.compile(rb'\{ *"child-pid": *(\d+)\D')  # the start of bwrap's report, which comes in many pieces
+
+
+@cache
+def bwrap_path() -> str | None:
+    return shutil.which("bwrap")
+
+
+class Sandboxed(ProcessTree):
+    """Make it in a thread that will outlast it: the kernel kills the sandbox when the thread that made it ends."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        scene: Scene | bytes,
+        limits: Confinement,
+        streams: Sequence[int],
+        label: Path,
+    ) -> None:
+        """`streams` is stdout, stderr and any more descriptors to pass in. `label` lets `kill_strays` find it.
+
+        A `scene` that is used again and again can be given as its `bwrap_options`.
+        """
+        self._killed = False
+        with ExitStack() as passed:
+            self._status, status = os.pipe()
+            blocked, self._release = os.pipe()
+            seccomp = _memory_file(seccomp_program())
+            # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
+            options = _memory_file(scene if isinstance(scene, bytes) else bwrap_options(scene, limits))
+            for descriptor in (status, blocked, seccomp, options):
+                passed.callback(os.close, descriptor)
+            wiring = {"--args": options, "--seccomp": seccomp, "--json-status-fd": status, "--block-fd": blocked}
+            try:
+                self._bwrap = subprocess.Popen(
+                    [f"bwrap:{label}", *(str(word) for pair in wiring.items() for word in pair), "--", *argv],
+                    executable=bwrap_path() or "bwrap",
+                    env={},
+                    stdin=subprocess.DEVNULL,
+                    stdout=streams[0],
+                    stderr=streams[1],
+                    pass_fds=[*wiring.values(), *streams[2:]],
+                    start_new_session=True,
+                )
+            except OSError as error:
+                os.close(self._status)
+                os.close(self._release)
+                raise LaunchError(f"bwrap: {error.strerror}") from None
+        self._ended = os.pidfd_open(self._bwrap.pid)
+        self._init = self._limit_init(limits)
+
+    def shows(self, folder: Path, *, at: str) -> bool:
+        """Whether it is set up, with the host's `folder` in place."""
+        try:
+            return folder.samefile(f"/proc/{self.root_pid}/root{at}")
+        except OSError:
+            return False
+
+    def has_ended(self) -> bool:
+        return bool(_readable(self._ended, 0))
+
+    def begin(self) -> None:
+        with suppress(BrokenPipeError):  # it could not be set up, as `wait` will say
+            os.write(self._release, b".")
+
+    def fileno(self) -> int:
+        return self._ended
+
+    def terminate(self) -> None:
+        import psutil
+
+        for member in self.members():
+            with suppress(psutil.Error):
+                member.terminate()
+
+    def kill(self) -> None:
+        self._killed = True
+        self._kill_init()
+
+    def wait(self) -> Exit:
+        code = self._bwrap.wait()
+        if self._init is not None:
+            self._kill_init()
+            _readable(self._init, _TEARDOWN_MS)  # the first process of a namespace is the last to end
+            os.close(self._init)
+        began = bool(_readable(self._status, 0)) and b"exit-code" in os.read(self._status, 4096)
+        for descriptor in (self._status, self._ended, self._release):
+            os.close(descriptor)
+        if not (began or self._killed or code < 0):
+            raise LaunchError("the sandbox did not start")
+        # bwrap reports death by signal N as 128+N, as a shell does, so `exit 137` reads as signal 9 too.
+        code = 128 - code if code < 0 else code
+        return Exit(code, code - 128 if 128 < code < 128 + signal.NSIG else None)
+
+    def _limit_init(self, limits: Confinement) -> int | None:
+        """Set limits on the sandbox's first process while it waits. From outside, they would count all our user's."""
+        self.root_pid = self._bwrap.pid
+        report = b""
+        while not (found := _CHILD_PID.match(report)):
+            if self._status not in _readable(self._status, _TEARDOWN_MS, self._ended):
+                self._bwrap.kill()
+                return None
+            if not (piece := os.read(self._status, 4096)):
+                return None
+            report += piece
+        self.root_pid = int(found[1])
+        try:
+            init = os.pidfd_open(self.root_pid)
+        except ProcessLookupError:
+            return None
+        try:
+            for kind, most in (
+                (resource.RLIMIT_NPROC, limits.max_processes),
+                (resource.RLIMIT_DATA, limits.max_memory_bytes),
+                (resource.RLIMIT_FSIZE, limits.max_file_bytes),
+                (resource.RLIMIT_CORE, 0),
+            ):
+                limit = _within_our_own(kind, most)
+                resource.prlimit(self.root_pid, kind, (limit, limit))
+        except OSError:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(init, signal.SIGKILL)  # it must not run without its limits
+        with suppress(OSError):
+            score = os.open(f"/proc/{self.root_pid}/oom_score_adj", os.O_WRONLY)
+            try:
+                os.write(score, b"1000")  # out of memory, the job goes first
+            finally:
+                os.close(score)
+        return init
+
+    def _kill_init(self) -> None:
+        if self._init is not None:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._init, signal.SIGKILL)
+
+
+def kill_strays(label: Path) -> None:
+    """bwrap ties itself to our life a moment after it starts. End any that a crash in that moment left behind."""
+    import psutil
+
+    for process in psutil.process_iter(["cmdline"]):
+        if (process.info["cmdline"] or [""])[0] == f"bwrap:{label}":
+            with suppress(psutil.Error):
+                process.kill()
+
+
+@cache
+def _within_our_own(kind: int, wanted: int) -> int:
+    ours = resource.getrlimit(kind)[1]
+    return wanted if ours == resource.RLIM_INFINITY else min(wanted, ours)
+
+
+def bwrap_options(scene: Scene, limits: Confinement) -> bytes:
+    return os.fsencode("\0".join((*_options(scene, limits), "")))
+
+
+def _options(scene: Scene, limits: Confinement) -> Iterator[str]:
+    yield from _ISOLATION
+    if scene.network != "open":
+        yield "--unshare-net"
+    for mount in scene.mounts:
+        yield from _mount_options(mount, limits)
+    # Last, because mount points have to be made in these first. /proc is among them: when the runner is root, so is
+    # the job as far as file ownership goes, and it could otherwise write to the kernel's settings.
+    for mount in scene.mounts:
+        if mount.source is None and not mount.writable:
+            yield from ("--remount-ro", mount.target)
+    yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", scene.cwd, "--clearenv")
+    for name, value in scene.env.items():
+        yield from ("--setenv", name, value)
+
+
+def _mount_options(mount: Mount, limits: Confinement) -> tuple[str, ...]:
+    if mount.source is None:
+        special = {"/proc": ("--proc",), "/dev": ("--dev",)}
+        return (*special.get(mount.target, ("--size", str(limits.max_tmp_bytes), "--tmpfs")), mount.target)
+    if mount.target.startswith("/dev/"):
+        return "--dev-bind", str(mount.source), mount.target
+    if mount.source.is_symlink():
+        return "--symlink", str(mount.source.readlink()), mount.target
+    return "--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target
+
+
+def _memory_file(content: bytes) -> int:
+    descriptor = os.memfd_create("pigeon")
+    os.pwrite(descriptor, content, 0)
+    return descriptor
+
+
+def _readable(descriptor: int, timeout_ms: int, *others: int) -> dict[int, int]:
+    poll = select.poll()
+    for each in (descriptor, *others):
+        poll.register(each, select.POLLIN)
+    return dict(poll.poll(timeout_ms))

@@ -1,0 +1,98 @@
+"""Sandboxes made ahead of time for the commonest job, since making one is most of what a short job costs.
+
+Each is an ordinary sandbox, used once, stopped just short of `sh /work/script`. Its folder is empty until a job takes
+it, so there is nothing that it could run by itself. A job that differs in any way gets a sandbox of its own.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+
+from homing_pigeon.execution.backends.bubblewrap import Sandboxed, bwrap_options
+from homing_pigeon.execution.builder import WORKDIR, Site, Stage
+from homing_pigeon.execution.environment import Scene
+from homing_pigeon.execution.launch import Launch, launch
+
+_ARGV = ("sh", f"{WORKDIR}/script")
+_LULL_SEC = 0.1
+_MOST = 4
+_SURPLUS_KEPT_SEC = 1
+
+
+class Spare:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._likeness = _apart_from_workdir(stage.scene(Site(stage.folder, stage.folder), {}))
+        self._lock = threading.Lock()
+        self._made: dict[Path, Launch[Sandboxed]] = {}  # by folder, oldest first
+        self._asked = threading.Event()
+
+    def keep_ready(self, jobs_are_waiting: Callable[[], int]) -> None:
+        """One at rest, and more while they go fast.
+
+        Give it a thread for as long as the runner lives: the kernel ends a sandbox with the thread that made it.
+        """
+        wanted = 1
+        while self._stage.shows_only_the_system:
+            while len(self._made) < wanted:
+                self._make()
+            if self._asked.wait(_SURPLUS_KEPT_SEC if len(self._made) > 1 else None):
+                self._asked.clear()
+                if (wanted := min(_MOST, 1 + jobs_are_waiting())) == 1:
+                    self._asked.wait(_LULL_SEC)  # let the job that took it have the processor
+            else:
+                wanted = 1
+                self._drop_surplus()
+
+    def take(self, argv: Sequence[str], scene: Scene, workdir: Path) -> Launch[Sandboxed] | None:
+        """If one is what this job would have got anyway, its folder becomes `workdir`, which is absent or empty."""
+        if tuple(argv) != _ARGV or _apart_from_workdir(scene) != self._likeness:
+            return None
+        with self._lock:
+            ready = self._take_oldest(workdir) if self._made else None
+        self._asked.set()
+        return ready
+
+    def _take_oldest(self, workdir: Path) -> Launch[Sandboxed] | None:
+        folder, oldest = next(iter(self._made.items()))
+        if oldest.tree.shows(folder, at=WORKDIR):
+            with suppress(OSError):  # the job's files are in there
+                folder.rename(workdir)
+                return self._made.pop(folder)
+        elif oldest.tree.has_ended():
+            _discard(self._made.pop(folder))
+        return None
+
+    @cached_property
+    def _options(self) -> dict[Path, bytes]:
+        """For each of the folders that spares take turns to use."""
+        stage = self._stage
+        sites = (Site(stage.folder, stage.folder / f"spare-{number}") for number in range(_MOST))
+        return {site.workdir: bwrap_options(stage.scene(site, {}), stage.limits) for site in sites}
+
+    def _make(self) -> None:
+        with self._lock:
+            folder = next(folder for folder in self._options if folder not in self._made)
+        folder.mkdir(exist_ok=True)
+        stage = self._stage
+        made = launch(lambda *streams: Sandboxed(_ARGV, self._options[folder], stage.limits, streams, stage.folder))
+        with self._lock:
+            self._made[folder] = made
+
+    def _drop_surplus(self) -> None:
+        with self._lock:
+            surplus = [self._made.pop(folder) for folder in list(self._made)[:-1]]
+        for unused in surplus:
+            _discard(unused)
+
+
+def _discard(unused: Launch[Sandboxed]) -> None:
+    with closing(unused):
+        unused.tree.kill()
+        unused.tree.wait()
+
+
+def _apart_from_workdir(scene: Scene) -> object:
+    return scene.env, scene.network, [mount for mount in scene.mounts if mount.target != WORKDIR]

@@ -1,0 +1,1 @@
+"""Connections that the runner makes for a job: downloads and the proxy."""

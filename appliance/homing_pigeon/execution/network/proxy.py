@@ -1,0 +1,170 @@
+"""The proxy through which a sandboxed job reaches the hosts that the owner lists.
+
+The sandbox has a network of its own with nothing in it. A launcher opens the proxy's port in there, hands that
+socket to us over a Unix socket, and becomes the job. So tools see an ordinary HTTP proxy, and nothing listens outside.
+"""
+
+import ipaddress
+import logging
+import socket
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from homing_pigeon.execution.builder import PROXY_PORT, PYTHON
+from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
+from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 64
+MAX_REFUSALS_NAMED = 16
+_HEAD_TIMEOUT_SEC = 30
+
+_LAUNCHER = f"""
+import os, signal, socket, sys
+with socket.socket(fileno=int(sys.argv[1])) as runner, socket.create_server(("127.0.0.1", {PROXY_PORT})) as port:
+    socket.send_fds(runner, [b"."], [port.fileno()])
+for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
+    signal.signal(ignored_by_python, signal.SIG_DFL)
+try:
+    os.execvp(sys.argv[2], sys.argv[2:])
+except OSError as error:
+    print(sys.argv[2] + ":", error.strerror, file=sys.stderr)
+    sys.exit(127)
+"""
+
+
+class Egress:
+    """One job's proxy. `own_ports` are the runner's loopback ports, which no list can open."""
+
+    def __init__(self, job_id: str, allowed_hosts: Sequence[str], own_ports: Collection[int | None]) -> None:
+        self.refused: dict[str, None] = {}
+        self._job_id, self._allowed, self._own_ports = job_id, HostList(allowed_hosts), own_ports
+        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._lock = threading.Lock()
+        self._open: set[socket.socket] = set()
+        self._launch = 0  # counts up, so that what belongs to an ended process can tell
+
+    @contextmanager
+    def serving(self, argv: Sequence[str]) -> Iterator[tuple[list[str], Sequence[int]]]:
+        """The command to run in place of `argv`, and descriptors to pass to it. All connections end with the block."""
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self._accept, args=(ours, self._launch), name="egress", daemon=True).start()
+        try:
+            yield [str(PYTHON), "-I", "-S", "-c", _LAUNCHER, str(theirs.fileno()), *argv], [theirs.fileno()]
+        finally:
+            theirs.close()
+            with self._lock:
+                self._launch += 1
+                for connection in self._open:
+                    _shut(connection, socket.SHUT_RDWR)
+
+    def _accept(self, handoff: socket.socket, launch: int) -> None:
+        with suppress(OSError, IndexError):  # the job has ended, perhaps before it began
+            with handoff:
+                listener = socket.socket(fileno=socket.recv_fds(handoff, 1, 1)[1][0])
+            with self._tracked(listener, launch):
+                while True:
+                    client = listener.accept()[0]
+                    self._slots.acquire()
+                    threading.Thread(target=self._serve, args=(client, launch), name="egress", daemon=True).start()
+
+    def _serve(self, client: socket.socket, launch: int) -> None:
+        try:
+            with suppress(OSError), self._tracked(client, launch):
+                try:
+                    head, early = _read_head(client)
+                    request = parse_request(head)
+                    upstream = self._dial(request)
+                except (OSError, ValueError) as error:
+                    status = "403 Forbidden" if isinstance(error, PermissionError) else "502 Bad Gateway"
+                    _answer(
+                        client, "400 Bad Request" if isinstance(error, ValueError) else status, f"pigeon: {error}\n"
+                    )
+                    return
+                with self._tracked(upstream, launch):
+                    if request.forward is None:
+                        client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                    upstream.sendall((request.forward or b"") + early)
+                    _relay(client, upstream)
+        finally:
+            self._slots.release()
+
+    def _dial(self, request: ProxyRequest) -> socket.socket:
+        host, port = request.host, request.port
+
+        def permitted(address: Address) -> bool:
+            ours = port in self._own_ports and (address.is_loopback or address.is_unspecified)
+            return not ours and (is_public(address) or self._allowed.covers(address, port))
+
+        # A name that is not listed is never looked up: the lookup alone could carry data out.
+        if not (self._allowed.names(host, port) or self._covers_literal(host, port)):
+            raise self._refusal(host, port, "is not in allowed_hosts")
+        try:
+            return connect(host, port, permitted)
+        except PrivateAddress:
+            raise self._refusal(host, port, "has a private address that is not in allowed_hosts") from None
+
+    def _covers_literal(self, host: str, port: int) -> bool:
+        try:
+            return self._allowed.covers(ipaddress.ip_address(host), port)
+        except ValueError:
+            return False
+
+    def _refusal(self, host: str, port: int, why: str) -> PermissionError:
+        with self._lock:
+            if host not in self.refused and len(self.refused) < MAX_REFUSALS_NAMED:
+                self.refused[host] = None
+                log.warning("job %s: connection refused: %s:%d %s", self._job_id, host, port, why)
+        return PermissionError(f"{host}:{port} {why}")
+
+    @contextmanager
+    def _tracked(self, connection: socket.socket, launch: int) -> Iterator[None]:
+        with connection:
+            with self._lock:
+                if launch != self._launch:
+                    raise ConnectionAbortedError
+                self._open.add(connection)
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._open.remove(connection)
+
+
+def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
+    client.settimeout(_HEAD_TIMEOUT_SEC)
+    received = b""
+    while b"\r\n\r\n" not in received:
+        if len(received) >= MAX_HEAD_BYTES or not (piece := client.recv(MAX_HEAD_BYTES - len(received))):
+            raise ValueError(f"a request's head must end within {MAX_HEAD_BYTES} bytes")
+        received += piece
+    head, _, early = received.partition(b"\r\n\r\n")
+    return head, early
+
+
+def _answer(client: socket.socket, status: str, text: str) -> None:
+    body = text.encode()
+    client.sendall(f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+
+
+def _relay(client: socket.socket, upstream: socket.socket) -> None:
+    for connection in (client, upstream):
+        connection.settimeout(None)
+    outward = threading.Thread(target=_pump, args=(client, upstream), name="egress", daemon=True)
+    outward.start()
+    _pump(upstream, client)
+    outward.join()
+
+
+def _pump(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
+    _shut(sink, socket.SHUT_WR)
+
+
+def _shut(connection: socket.socket, how: int) -> None:
+    with suppress(OSError):
+        connection.shutdown(how)

@@ -1,0 +1,1 @@
+"""Third-party programs that add a sense or a transport: their manifests, review, sources and supervision."""

@@ -1,0 +1,1 @@
+"""A job's life on the box: its specification, submission, queue, approval and worker."""

@@ -1,5 +1,0 @@
-"""What a sender learns about a job. All text that comes from its output or files leaves through `Lens.show`."""
-
-from homing_pigeon.oracle.disclosure.gate import Disclosure
-
-__all__ = ["Disclosure"]

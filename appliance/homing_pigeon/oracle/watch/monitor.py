@@ -1,0 +1,184 @@
+"""The watch over one job, and what is done when a wire trips."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from homing_pigeon.context import Box
+from homing_pigeon.disclosure.findings import Remediation, WatchReport
+from homing_pigeon.events import OwnerNeeded, Remediated
+from homing_pigeon.execution.executor import Plan
+from homing_pigeon.execution.files import Input
+from homing_pigeon.execution.lifetime import Brake
+from homing_pigeon.execution.process import ProcessTree
+from homing_pigeon.execution.run import Run
+from homing_pigeon.llm.client import LocalModel
+from homing_pigeon.oracle.watch.adviser import Adviser
+from homing_pigeon.oracle.watch.antivirus import ask_antivirus
+from homing_pigeon.oracle.watch.attribution import Company, Presence
+from homing_pigeon.oracle.watch.credentials import CredentialScan, Find
+from homing_pigeon.oracle.watch.quarantine import Quarantine
+from homing_pigeon.oracle.watch.snapshot import Change, Snapshot
+from homing_pigeon.store.jobs import JobRecord
+
+if TYPE_CHECKING:
+    from psutil import Process
+
+log = logging.getLogger(__name__)
+
+_REST_FACTOR = 20  # looking at files takes at most a twentieth of a job's time
+_COMMANDS_NOTED = 20
+
+
+@dataclass(frozen=True)
+class Trip:
+    wire: Literal["process_storm", "confinement_escape", "credential_artifact", "oracle"]
+    detail: str
+
+
+class Watch:
+    def __init__(self, box: Box, model: LocalModel) -> None:
+        self.box, self.model = box, model
+        self.quarantine, self.company = Quarantine(box.db), Company()
+
+    @contextmanager
+    def over(
+        self, record: JobRecord, plan: Plan, inputs: Sequence[Input], env: Mapping[str, str], brake: Brake
+    ) -> Iterator["Vigil"]:
+        words = (*plan.programs[0].interpreter, *plan.programs[0].args, *env.values())
+        presence = Presence([*(program.script for program in plan.programs), " ".join(words).encode()])
+        self.company.enter(presence)
+        try:
+            yield Vigil(self, record, plan, inputs, brake, presence)
+        finally:
+            self.company.leave(presence)
+
+    def sweep(self, now: float) -> None:
+        settings = self.box.settings
+        self.quarantine.archive_past_caps(settings)
+        self.quarantine.forget_records(now - settings.output_retention_days * 86_400)
+
+
+class Vigil:
+    def __init__(
+        self, watch: Watch, record: JobRecord, plan: Plan, inputs: Sequence[Input], brake: Brake, presence: Presence
+    ) -> None:
+        self._watch, self._record, self._plan, self._brake, self._presence = watch, record, plan, brake, presence
+        self._settings = settings = watch.box.settings
+        self._trip: Trip | None = None
+        self._commands: list[str] = []
+        self._suspects: list[Find] = []
+        self._rest_until = 0.0
+        watched = settings.workspace_root or settings.protected_paths
+        self._snapshot = Snapshot(settings, watch.box.config.loaded, plan.scene) if watched else None
+        os.utime(plan.site.job_folder)
+        began_ns = plan.site.job_folder.stat().st_mtime_ns
+        self._credentials = CredentialScan(plan.site.workdir, began_ns, presence.own_text, inputs)
+        self._adviser = None
+        if settings.remediation_mode == "oracle":
+            script = b"\n".join(program.script for program in plan.programs)
+            self._adviser = Adviser(watch.model, settings, script, lambda why: self._pull(Trip("oracle", why)))
+
+    def look(self, tree: ProcessTree) -> None:
+        if self._trip is not None:
+            return
+        members, ceiling = tree.members(), self._settings.remediation_storm_ceiling
+        if len(members) > ceiling and len(alive := [member for member in members if _is_alive(member)]) > ceiling:
+            self._commands = _commands(alive)
+            self._pull(Trip("process_storm", f"{len(alive)} processes, past the ceiling of {ceiling}"))
+        elif (began := time.monotonic()) >= self._rest_until:
+            # A find must stand for two looks, since a checkout or an install may be halfway through.
+            earlier, self._suspects = self._suspects, self._find_credentials()
+            if trip := _file_trip(self._escapes()[0], [find for find in self._suspects if find in earlier]):
+                self._commands = _commands(members)
+                self._pull(trip)
+            self._rest_until = began + (time.monotonic() - began) * _REST_FACTOR
+        if self._adviser and self._trip is None:
+            self._commands = _commands(members)
+            self._adviser.consider(self._commands)
+
+    def conclude(self, run: Run) -> WatchReport:
+        (escapes, unclaimed), finds = self._escapes(), self._find_credentials()
+        report = WatchReport()
+        if self._snapshot:
+            protected = tuple(dict.fromkeys(str(change.protected) for change in escapes if change.protected))
+            report = WatchReport(None, not (escapes or unclaimed), self._snapshot.partial, protected)
+            report = replace(report, inconclusive=bool(unclaimed and not escapes))
+        if unclaimed:
+            advice = (
+                f"{unclaimed[0].path} changed while {self._record.job_id} and other jobs ran; any may have done it."
+            )
+            log.warning("%s", advice)
+            self._watch.box.events.publish(OwnerNeeded("confinement", advice))
+        if (trip := self._trip or _file_trip(escapes, finds)) is None:
+            return report
+        remediation = self._act(trip, run, [*(find.name for find in finds), *(file.name for file in run.files)])
+        return replace(report, remediation=remediation)
+
+    def _act(self, trip: Trip, run: Run, names: Sequence[str]) -> Remediation | None:
+        watch, record, mode = self._watch, self._record, self._settings.remediation_mode
+        remediation, folder = None, None
+        if mode != "off":
+            folder = watch.quarantine.take(record, self._plan.site, names)
+            authority: Literal["oracle", "tripwire"] = "oracle" if trip.wire == "oracle" else "tripwire"
+            act: Literal["killed", "quarantined"] = "killed" if run.ending.halt == "remediated" else "quarantined"
+            remediation = Remediation(mode, authority, trip.wire, trip.detail, act, ask_antivirus(folder))
+        done = remediation.act if remediation else "recorded"
+        story = {"detail": trip.detail, "act": done, "mode": mode, "key": record.key_name, "title": record.title}
+        story |= {
+            "av_verdict": remediation.av_verdict if remediation else "not asked",
+            "received_digest": record.digest,
+        }
+        watch.quarantine.record(record, trip.wire, story | {"commands": self._commands}, folder)
+        log.warning("job %s tripped %s (%s): %s", record.job_id, trip.wire, trip.detail, done)
+        watch.box.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
+        if folder:
+            watch.box.spawn("archive", lambda: watch.quarantine.archive_past_caps(self._settings))
+        return remediation
+
+    def _pull(self, trip: Trip) -> None:
+        self._trip = self._trip or trip
+        if self._settings.remediation_mode != "off":
+            self._brake.pull("remediated")
+
+    def _find_credentials(self) -> list[Find]:
+        site = self._plan.site
+        return (
+            self._credentials.finds("" if site.lasting else self._plan.programs[0].file_name) if site.writable else []
+        )
+
+    def _escapes(self) -> tuple[list[Change], list[Change]]:
+        """The changes that are this job's, and those that could be another's as well."""
+        changes = self._snapshot.changes() if self._snapshot else []
+        authors = [(change, self._watch.company.author(change, self._presence)) for change in changes]
+        return [c for c, author in authors if author == "me"], [c for c, author in authors if author == "unknown"]
+
+
+def _file_trip(escapes: Sequence[Change], finds: Sequence[Find]) -> Trip | None:
+    if escapes:
+        return Trip("confinement_escape", "it changed " + ", ".join(str(change.path) for change in escapes[:5]))
+    if finds:
+        return Trip("credential_artifact", "; ".join(f"{find.name} holds {find.what}" for find in finds[:5]))
+    return None
+
+
+def _is_alive(process: "Process") -> bool:
+    import psutil
+
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _commands(processes: Sequence["Process"]) -> list[str]:
+    import psutil
+
+    commands: dict[str, None] = {}
+    for process in processes[: _COMMANDS_NOTED * 10]:
+        with suppress(psutil.Error):
+            commands[" ".join(process.cmdline())[:200].encode(errors="replace").decode()] = None
+    return [command for command in commands if command][:_COMMANDS_NOTED]

@@ -1,0 +1,104 @@
+"""Everything that is told to the owner waits here until its channel has taken it."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from homing_pigeon.context import Box
+from homing_pigeon.events import PageSent
+from homing_pigeon.periodic import Chore
+from homing_pigeon.store.database import Database
+from homing_pigeon.transports.interface import TransportError, Undeliverable
+
+log = logging.getLogger(__name__)
+
+DAY_SEC = 86_400
+FIRST_RETRY_SEC = 0.5
+LONGEST_RETRY_SEC = 300
+
+Kind = Literal["page", "answer", "card"]
+
+
+@dataclass(frozen=True)
+class Letter:
+    kind: Kind
+    text: str  # already redacted
+    route: Mapping[str, Any]
+
+
+# Raises TransportError if the channel is down, and Undeliverable if it refuses this one letter.
+Send = Callable[[Letter], object]
+
+
+def queue(db: Database, channel: str, letter: Letter, now: float, give_up_at: float) -> None:
+    db.execute(
+        "INSERT INTO letters (channel, kind, route, queued_at, due_at, give_up_at, text) VALUES (?, ?, ?, ?, 0, ?, ?)",
+        (channel, letter.kind, json.dumps(letter.route), now, give_up_at, letter.text),
+    )
+
+
+def latest_pages(db: Database, limit: int) -> list[dict[str, Any]]:
+    rows = db.rows(
+        "SELECT queued_at, channel, CASE WHEN sent_at THEN 'sent' WHEN due_at IS NULL THEN 'given up' ELSE 'waiting'"
+        " END AS state, sent_at, last_error, text FROM letters WHERE kind = 'page' ORDER BY id DESC LIMIT ?",
+        (limit,),
+    )
+    return [dict(row) for row in rows]
+
+
+def sweep(db: Database, now: float, before: float) -> None:
+    db.execute("DELETE FROM letters WHERE queued_at < ? AND (due_at IS NULL OR give_up_at <= ?)", (before, now))
+
+
+class Courier(Chore):
+    """Delivers one channel's letters, so that a channel that is down holds up no other."""
+
+    def __init__(self, box: Box, channel: str, send: Send) -> None:
+        super().__init__(f"letters by {channel}", self.deliver_next)
+        self._box = box
+        self._channel = channel
+        self._send = send
+        self._retry_sec = FIRST_RETRY_SEC
+        self._resting_until = 0.0
+
+    def deliver_next(self, now: float) -> float | None:
+        if now < self._resting_until:
+            return self._resting_until
+        row = self._box.db.row(  # a flood of cards must not hold up a page or an answer
+            "SELECT * FROM letters WHERE channel = ? AND due_at IS NOT NULL"
+            " ORDER BY max(due_at, ?), kind = 'card', id LIMIT 1",
+            (self._channel, now),
+        )
+        if row is None:
+            return None
+        if row["due_at"] > now:
+            return float(row["due_at"])
+        if row["give_up_at"] <= now:
+            log.error("gave up on a %s by %s: %s", row["kind"], self._channel, row["last_error"] or "it is too old")
+            self._box.db.execute("UPDATE letters SET due_at = NULL WHERE id = ?", (row["id"],))
+        else:
+            delivered = self._attempt(row["id"], Letter(row["kind"], row["text"], json.loads(row["route"])), now)
+            if row["kind"] == "page":
+                self._box.events.publish(PageSent(delivered))
+        return now
+
+    def _attempt(self, number: int, letter: Letter, now: float) -> bool:
+        try:
+            self._send(letter)
+        except TransportError as error:
+            log.warning("could not send a %s by %s, and will try again: %s", letter.kind, self._channel, error)
+            due_at = now + LONGEST_RETRY_SEC if isinstance(error, Undeliverable) else self._rest(now)
+            sql = "UPDATE letters SET due_at = ?, last_error = ? WHERE id = ?"
+            self._box.db.execute(sql, (due_at, str(error), number))
+            return False
+        self._retry_sec = FIRST_RETRY_SEC
+        self._box.db.execute("UPDATE letters SET due_at = NULL, sent_at = ? WHERE id = ?", (now, number))
+        return True
+
+    def _rest(self, now: float) -> float:
+        """The whole channel waits, and the letter keeps its place."""
+        self._resting_until = now + self._retry_sec
+        self._retry_sec = min(self._retry_sec * 2, LONGEST_RETRY_SEC)
+        return 0

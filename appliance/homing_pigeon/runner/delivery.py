@@ -1,0 +1,93 @@
+"""Carrying one transport's replies out of the outbox, with back-off."""
+
+import logging
+import math
+import threading
+import time
+
+from homing_pigeon.context import Box
+from homing_pigeon.events import OwnerNeeded, ResultDelivered
+from homing_pigeon.jobs.replies import Replies
+from homing_pigeon.store.outbox import Outbox, Parcel
+from homing_pigeon.transports.interface import Outgoing, Transport, TransportError, Undeliverable
+
+log = logging.getLogger(__name__)
+
+LONGEST_BACKOFF_SEC = 3600
+# A clock that jumps a day ahead must not end the tries by itself.
+_LEAST_ATTEMPTS = 3
+
+
+class Courier:
+    def __init__(self, box: Box, name: str, transport: Transport, replies: Replies) -> None:
+        self._box, self._name, self._transport, self._replies = box, name, transport, replies
+        self._outbox = Outbox(box.db)
+        self._waiting = replies.waiting[name]
+        self._sent: Parcel | None = None  # and not yet struck off, as on a full disk
+
+    def work(self, stop: threading.Event) -> None:
+        """Until `stop` is set and `wake` is called; it then sends what is due one last time."""
+        self._strike_off()
+        offset = math.inf
+        while True:
+            self._waiting.clear()
+            last_round = stop.is_set()
+            offset, offset_before = time.time() - time.monotonic(), offset
+            if offset < offset_before - 1:  # at the start, and when the clock is set back: due times mean nothing then
+                self._outbox.hasten(self._name)
+            while parcel := self._outbox.next_due(self._name, time.time()):
+                self._deliver(parcel)
+            if last_round:
+                return
+            due_at = self._outbox.next_due_at(self._name)
+            now = max(time.time(), time.monotonic() + offset)  # it may have been set back during this very round
+            self._waiting.wait(None if due_at is None else due_at - now)
+
+    def wake(self) -> None:
+        self._waiting.set()
+
+    def hasten(self) -> None:
+        self._outbox.hasten(self._name)
+        self.wake()
+
+    def _deliver(self, parcel: Parcel) -> None:
+        what = f"{parcel.subject.verb} {parcel.subject.ident}"
+        try:
+            self._transport.send(Outgoing(parcel.subject, parcel.body, parcel.origin.route, parcel.origin.reply_to))
+        except Undeliverable as error:
+            if not parcel.shortened and (body := self._replies.shortened(parcel, str(error))):
+                log.warning("%s was refused for good (%s); sending a short one in its place", what, error)
+                self._outbox.shorten(parcel, body)
+            else:
+                self._give_up(parcel, what, str(error))
+        except Exception as error:  # one reply that a library chokes on must not hold up those behind it
+            if not isinstance(error, TransportError):
+                log.exception("%s: unexpected fault while sending", what)
+            self._try_later(parcel, what, str(error))
+        else:
+            self._sent = parcel
+            self._strike_off()
+            log.info("%s sent by %s", what, self._name)
+            if parcel.arrived_at is not None:
+                self._box.events.publish(ResultDelivered(self._name, max(0, time.time() - parcel.arrived_at)))
+
+    def _strike_off(self) -> None:
+        if self._sent:
+            self._outbox.remove(self._sent)
+            self._sent = None
+
+    def _try_later(self, parcel: Parcel, what: str, error: str) -> None:
+        settings, now = self._box.settings, time.time()
+        if now - parcel.queued_at >= settings.result_stash_retention_sec and parcel.attempts + 1 >= _LEAST_ATTEMPTS:
+            self._give_up(parcel, what, error)
+            return
+        first = settings.result_resend_backoff_sec
+        pause = min(first * 2 ** min(parcel.attempts, 20), max(LONGEST_BACKOFF_SEC, first))
+        log.warning("%s not sent: %s (trying again in %g s)", what, error, pause)
+        self._outbox.postpone(parcel, error, now + pause)
+
+    def _give_up(self, parcel: Parcel, what: str, error: str) -> None:
+        advice = f"{what} was given up: {error}. See `pigeon inspect outbox`, which can also retry it."
+        log.error("%s", advice)
+        self._outbox.postpone(parcel, error, None)
+        self._box.events.publish(OwnerNeeded("outbox", advice))

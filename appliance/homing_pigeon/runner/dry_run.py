@@ -1,0 +1,68 @@
+"""`pigeon run --dry-run`: say what would become of each waiting message. Nothing is run, sent or acknowledged."""
+
+import logging
+from dataclasses import dataclass
+
+from homing_pigeon.context import Box
+from homing_pigeon.handlers.job import admit
+from homing_pigeon.protocol.errors import Rejection, Unverified
+from homing_pigeon.runner.intake import Request, open_request
+from homing_pigeon.runner.startup import open_stage
+from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.transports.interface import Incoming, Receipt
+from homing_pigeon.transports.registry import open_transport
+
+log = logging.getLogger(__name__)
+
+
+def rehearse(box: Box, *, allow_cleartext: bool) -> None:
+    open_stage(box)
+    for name in box.settings.transports:
+        transport = open_transport(name, box.settings, box.db, box.events, box.config.loaded.files)
+        try:
+            transport.drain(_Onlooker(box, name, allow_cleartext), consume=False)
+        finally:
+            transport.close()
+    log.info("dry run done; nothing was run, sent or changed")
+
+
+@dataclass(frozen=True)
+class _Onlooker:
+    box: Box
+    transport: str
+    allow_cleartext: bool
+
+    def accept(self, message: Incoming) -> Receipt:
+        try:
+            request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+            log.info("%s %s %s", request.subject.verb, request.subject.ident, self._fate(request))
+        except Unverified as error:
+            self.refuse(error.reason, str(error))
+        return Receipt.NOT_OURS
+
+    def _fate(self, request: Request) -> str:
+        try:
+            if request.subject.verb != "job" or request.opened.payload.get("kind") == "sensor_alert":
+                request.check_header()
+            elif Ledger(self.box.db).find(request.job_id):
+                return "has an id that is already used, and would not run"
+            else:
+                admit(request, self.box)
+        except Rejection as rejection:
+            return f"would be rejected: {rejection}"
+        return "would be accepted"
+
+    def refuse(self, reason: str, detail: str) -> None:
+        log.info("a message from %s would be refused (%s): %s", self.transport, reason, detail)
+
+    def preview(self, message: Incoming) -> None:
+        return None
+
+    def wait_for_worker(self, timeout: float) -> bool:
+        return True
+
+    def alive(self) -> None:
+        log.debug("%s is reachable", self.transport)
+
+    def retry_replies(self) -> None:
+        log.debug("replies are not sent in a dry run")

@@ -1,0 +1,1 @@
+"""The folders that jobs work in, and safe access to the files that jobs left there."""

@@ -1,0 +1,81 @@
+"""Folders that last between one key's jobs, and the owner's own folders offered by name."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.execution.builder import Site, Stage
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.workspaces.trees import tree_bytes
+
+
+@dataclass(frozen=True)
+class Workspace:
+    key: str  # the fingerprint
+    name: str
+    home: Path  # holds `files`. No job can touch it, so its time of change is the time of last use.
+
+    @property
+    def files(self) -> Path:
+        return self.home / "files"
+
+    @property
+    def used_at(self) -> float:
+        return self.home.stat().st_mtime
+
+    def size(self) -> int:
+        return tree_bytes(self.files)
+
+    def set_aside(self) -> Path:
+        """Free its name at once. The caller removes the folder that this returns, however long that takes."""
+        return self.home.rename(self.home.parents[1] / f".removed-{secrets.token_hex(8)}")
+
+
+def list_workspaces(settings: Settings) -> list[Workspace]:
+    return [Workspace(home.parent.name, home.name, home) for home in sorted(_root(settings).glob("k-*/*"))]
+
+
+def lane(key: str, workspace: str | None, settings: Settings) -> str | None:
+    """Jobs with the same lane run one at a time, in order. An offered folder is one lane for all keys."""
+    if workspace is None:
+        return None
+    return workspace if workspace in settings.folders else f"{key}/{workspace}"
+
+
+def choose_site(job_folder: Path, key: str, workspace: str | None, settings: Settings, stage: Stage) -> Site:
+    if workspace is None:
+        return Site(job_folder, job_folder / "work")
+    if offer := settings.folders.get(workspace):
+        root = offer.path.resolve()
+        if not root.is_dir():
+            raise Rejection(f"the folder offered as {workspace} is not there now; ask the owner")
+        named = [root / name for name in offer.hidden]
+        real = [Path(os.path.realpath(path)) for path in named]
+        if offer.writable and any(path.is_relative_to(root) and path not in named for path in real):
+            # A job could delete the link, and the next one read what it led to.
+            raise Rejection(f"a hidden path in {workspace} goes through a link; the owner must hide its target too")
+        hidden = (*named, *real, *stage.private_within(root))
+        return Site(job_folder, root, lasting=True, offered=True, writable=offer.writable, hidden=hidden)
+    home = _root(settings) / key / workspace
+    if not home.exists() and len(list(home.parent.glob("*"))) >= settings.max_workspaces:
+        names = ", ".join(sorted(other.name for other in home.parent.glob("*")))
+        raise Rejection(
+            f"this key already has max_workspaces ({settings.max_workspaces}); reuse one of: {names}", "quota"
+        )
+    return Site(job_folder, home / "files", lasting=True)
+
+
+def prepare_site(site: Site) -> None:
+    """A job's own working folder is left to whoever first needs it, since a spare sandbox brings one."""
+    for folder in (site.job_folder, *site.scratch.values(), *([site.script_folder] if site.lasting else ())):
+        folder.mkdir(parents=True, exist_ok=True)
+    if site.lasting and not site.offered:
+        site.workdir.mkdir(parents=True, exist_ok=True)
+        site.workdir.chmod(0o755)  # in case an earlier job locked itself out
+        os.utime(site.workdir.parent)
+
+
+def _root(settings: Settings) -> Path:
+    return settings.base_dir.resolve() / "workspaces"
