@@ -12,7 +12,7 @@ from homing_pigeon.threads import supervise
 
 
 @dataclass(frozen=True)
-class Box:
+class AppContext:
     config: LiveConfig
     db: Database
     events: Events = field(default_factory=Events)

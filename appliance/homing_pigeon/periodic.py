@@ -10,7 +10,7 @@ from homing_pigeon.threads import supervise
 Step = Callable[[float], float | None]
 
 
-class Chore:
+class PeriodicTask:
     def __init__(self, name: str, step: Step) -> None:
         self._name = name
         self._step = step

@@ -26,7 +26,7 @@ from pigeon_deploy.providers.fly import Fly
 from pigeon_deploy.providers.hetzner import Hetzner
 from pigeon_deploy.providers.host import Host
 from pigeon_deploy.providers.target import EXPORTER_PORT, Target, Wishes
-from pigeon_deploy.record import Kind, Record, checked_name, chosen_name
+from pigeon_deploy.record import DeploymentRecord, Kind, checked_name, chosen_name
 from pigeon_deploy.ssh import Login
 from pigeon_deploy.tunnel import Tunnel
 
@@ -89,10 +89,10 @@ def ssh(
 
 
 @contextmanager
-def _opened(name: str, kind: Kind, *, login: Login | None = None, org: str | None = None) -> Iterator[Record]:
-    fresh = Record(name=checked_name(name), kind=kind, login=login, fly_org=org or "personal")
+def _opened(name: str, kind: Kind, *, login: Login | None = None, org: str | None = None) -> Iterator[DeploymentRecord]:
+    fresh = DeploymentRecord(name=checked_name(name), kind=kind, login=login, fly_org=org or "personal")
     with fresh.locked():
-        stored = Record.load(name)
+        stored = DeploymentRecord.load(name)
         yield stored.continued_as(kind, login, org) if stored else fresh
 
 
@@ -111,7 +111,7 @@ def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -
 
 
 def _existing(name: str | None) -> Target:
-    if not (record := Record.load(name := chosen_name(name))):
+    if not (record := DeploymentRecord.load(name := chosen_name(name))):
         raise UsageError(
             f"This computer has no record of a deployment named {name}. "
             "If the record was lost, `pigeon-deploy destroy --from TARGET` still finds what it made."

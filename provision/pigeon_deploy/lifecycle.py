@@ -11,12 +11,12 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import PigeonError, UsageError
 from pigeon_deploy import console, images, proof, releases
 from pigeon_deploy.images import Image
-from pigeon_deploy.providers.target import Health, Target, poll
-from pigeon_deploy.record import Config, Record
+from pigeon_deploy.providers.target import HealthReport, Target, poll
+from pigeon_deploy.record import Config, DeploymentRecord
 
 
 @dataclass(frozen=True)
-class Request:
+class DeployRequest:
     """Which image the owner wants, and how much to ask before acting."""
 
     version: str | None = None  # None is the latest
@@ -27,7 +27,7 @@ class Request:
     dry_run: bool = False
 
 
-def deploy(target: Target, config: Config, request: Request) -> None:
+def deploy(target: Target, config: Config, request: DeployRequest) -> None:
     """Verify, show the plan, ask, create what is missing, and finish only when a job has come back."""
     record = target.record
     release = _verified_release(record, request)  # before any machine hears from us
@@ -58,7 +58,7 @@ def deploy(target: Target, config: Config, request: Request) -> None:
             _switch(target, image, config)
 
 
-def _verified_release(record: Record, request: Request) -> releases.Release | None:
+def _verified_release(record: DeploymentRecord, request: DeployRequest) -> releases.Release | None:
     if request.build:
         if request.version:
             raise UsageError("--build takes its version from the checkout. Leave out --version.")
@@ -78,7 +78,9 @@ def _verified_release(record: Record, request: Request) -> releases.Release | No
     return release
 
 
-def _changes(record: Record, image: Image | None, version: str, config: Config, running: str | None) -> Iterator[str]:
+def _changes(
+    record: DeploymentRecord, image: Image | None, version: str, config: Config, running: str | None
+) -> Iterator[str]:
     instead = f", in place of {running}" if running else ""
     if not image:
         yield f"version {version} as an UNSIGNED image built from this checkout{instead}"
@@ -99,7 +101,7 @@ def rotate_secret(target: Target) -> None:
     _switch(target, image, config | {"shared_secret": new_secret()})
 
 
-def working(record: Record) -> tuple[Image, Config]:
+def working(record: DeploymentRecord) -> tuple[Image, Config]:
     """What last answered a job."""
     if not record.image:
         raise UsageError(f"{record.name} was never finished. Run `pigeon-deploy {record.kind}` again to resume.")
@@ -165,7 +167,7 @@ def describe(target: Target) -> dict[str, object]:
     try:
         health = target.health()
     except PigeonError as error:  # what bills is still worth showing
-        health = Health(False, str(error))
+        health = HealthReport(False, str(error))
     return {
         "name": record.name,
         "target": record.kind,

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from homing_pigeon.errors import UsageError
-from pigeon_deploy.lifecycle import Request
-from pigeon_deploy.record import DEFAULT_NAME, Record
-from pigeon_deploy.releases import Source
+from pigeon_deploy.lifecycle import DeployRequest
+from pigeon_deploy.record import DEFAULT_NAME, DeploymentRecord
+from pigeon_deploy.releases import ReleaseSource
 
 Name = Annotated[str | None, Option(help="Which deployment. Needed only if you have several.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
@@ -41,18 +41,18 @@ class ImageFlags:
     yes: Yes = False
     dry_run: DryRun = False
 
-    def request(self, record: Record, default_version: str | None) -> Request:
+    def request(self, record: DeploymentRecord, default_version: str | None) -> DeployRequest:
         """Also notes in `record` where releases come from. Naming the repository starts that afresh."""
         if self.releases:
-            record.source = Source.parse(self.releases, self.mirror, self.trusted_root)
+            record.source = ReleaseSource.parse(self.releases, self.mirror, self.trusted_root)
         elif old := record.source:
-            record.source = Source.parse(
+            record.source = ReleaseSource.parse(
                 old.repository, self.mirror or old.mirror, self.trusted_root or old.trusted_root
             )
         elif self.mirror or self.trusted_root or self.version:
             raise UsageError("Say whose signature the release must carry, with --releases OWNER/NAME.")
         version = self.version or (None if self.build else default_version)
-        return Request(version, self.build, self.offline, self.allow_downgrade, self.yes, self.dry_run)
+        return DeployRequest(version, self.build, self.offline, self.allow_downgrade, self.yes, self.dry_run)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from homing_pigeon.config.file import write_config
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from pigeon_deploy.images import Image
-from pigeon_deploy.releases import Source
+from pigeon_deploy.releases import ReleaseSource
 from pigeon_deploy.ssh import Login
 
 Kind = Literal["fly", "hetzner", "digitalocean", "ssh"]
@@ -41,13 +41,13 @@ def checked_name(name: str) -> str:
     return name
 
 
-class Record(BaseModel):
+class DeploymentRecord(BaseModel):
     """A stored format. It holds no secret: those are in `config_file` and `key_file`."""
 
     format: Literal[1] = 1
     name: str
     kind: Kind
-    source: Source | None = None
+    source: ReleaseSource | None = None
     image: Image | None = None  # the last one that answered a job, and so the one to roll back to
     login: Login | None = None
     harden: bool = False
@@ -66,7 +66,7 @@ class Record(BaseModel):
                 "Upgrade, or move it away: `pigeon-deploy destroy --from TARGET` works without it."
             ) from error
 
-    def continued_as(self, kind: Kind, login: Login | None, fly_org: str | None) -> "Record":
+    def continued_as(self, kind: Kind, login: Login | None, fly_org: str | None) -> "DeploymentRecord":
         """Refuses to point the name at another place, which would orphan what is in this one."""
         old = self.login
         moved = login and old and (login.host, login.port or 22) != (old.host, old.port or 22)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from homing_pigeon.errors import Unavailable, UsageError
 from pigeon_deploy import signatures
 from pigeon_deploy.images import VERSION, Architecture, Image, Sha256
-from pigeon_deploy.signatures import Unverified
+from pigeon_deploy.signatures import BadSignature
 
 ISSUER = "https://token.actions.githubusercontent.com"
 WORKFLOW = ".github/workflows/release.yml"
@@ -25,7 +25,7 @@ MAX_MANIFEST_BYTES = 1 << 20
 KEPT_IMAGES = 3
 
 
-class Source(BaseModel):
+class ReleaseSource(BaseModel):
     """Whose releases we trust, and where we get them. A mirror changes only the second."""
 
     model_config = ConfigDict(frozen=True)
@@ -35,7 +35,7 @@ class Source(BaseModel):
     trusted_root: Path | None = None
 
     @classmethod
-    def parse(cls, repository: str, mirror: str | None = None, trusted_root: Path | None = None) -> "Source":
+    def parse(cls, repository: str, mirror: str | None = None, trusted_root: Path | None = None) -> "ReleaseSource":
         found = re.fullmatch(r"(?:https://github\.com/)?([\w-]+/[\w.-]+?)(?:\.git)?/?", repository.strip(), re.ASCII)
         if not found:
             raise UsageError(f"--releases takes a GitHub repository as OWNER/NAME, not {repository!r}.")
@@ -62,7 +62,7 @@ class Published(BaseModel):
     archive_bytes: int
 
 
-class Manifest(BaseModel):
+class ReleaseManifest(BaseModel):
     format: Literal[1]
     version: str = Field(pattern=f"^{VERSION}$")
     images: dict[str, Published]
@@ -72,8 +72,8 @@ class Manifest(BaseModel):
 class Release:
     """Made only by `fetch`, so holding one means that its signature was verified."""
 
-    source: Source
-    manifest: Manifest
+    source: ReleaseSource
+    manifest: ReleaseManifest
 
     def image(self, architecture: Architecture, *, with_archive: bool) -> Image:
         version = self.manifest.version
@@ -91,7 +91,7 @@ class Release:
             fresh = Path(scratch, published.archive)
             _download(self.source.location(self.manifest.version, fresh.name), fresh, published.archive_bytes)
             if (digest := signatures.sha256_of(fresh)) != published.archive_sha256:
-                raise Unverified(
+                raise BadSignature(
                     f"{fresh.name} is not verified: its digest is {digest}, "
                     f"but the signed release says {published.archive_sha256}."
                 )
@@ -100,7 +100,7 @@ class Release:
             return fresh.replace(kept)
 
 
-def fetch(source: Source, version: str | None = None, *, offline: bool = False) -> Release:
+def fetch(source: ReleaseSource, version: str | None = None, *, offline: bool = False) -> Release:
     """The verified release `version`, or the latest."""
     version = version and version.strip().lower().removeprefix("v")
     if version and not re.fullmatch(VERSION, version):
@@ -110,7 +110,7 @@ def fetch(source: Source, version: str | None = None, *, offline: bool = False) 
         _download(source.location(version, MANIFEST), manifest_file, MAX_MANIFEST_BYTES)
         manifest = _parse(manifest_file)
         if version and manifest.version != version:
-            raise Unverified(f"Asked for release {version}, but was given {manifest.version}.")
+            raise BadSignature(f"Asked for release {version}, but was given {manifest.version}.")
         _download(source.location(manifest.version, BUNDLE), bundle, signatures.MAX_BUNDLE_BYTES)
         verifier = signatures.trust(source.trusted_root, offline=offline)
         identity = source.identity(manifest.version)
@@ -118,13 +118,13 @@ def fetch(source: Source, version: str | None = None, *, offline: bool = False) 
     return Release(source, manifest)
 
 
-def _parse(manifest_file: Path) -> Manifest:
+def _parse(manifest_file: Path) -> ReleaseManifest:
     try:
-        return Manifest.model_validate_json(manifest_file.read_bytes())
+        return ReleaseManifest.model_validate_json(manifest_file.read_bytes())
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"])) or "its text"
-        raise Unverified(
+        raise BadSignature(
             f"Cannot read {MANIFEST} ({where}: {fault['msg']}). It is damaged, or needs a newer pigeon-deploy."
         ) from error
 
@@ -134,8 +134,8 @@ def _is_url(location: str) -> bool:
 
 
 def _download(location: str, target: Path, limit: int) -> None:
-    missing = Unverified(f"{location} is missing, so there is no verified release. Check --releases and --version.")
-    too_big = Unverified(f"{target.name} is not verified: it is larger than the {limit} bytes that it may be.")
+    missing = BadSignature(f"{location} is missing, so there is no verified release. Check --releases and --version.")
+    too_big = BadSignature(f"{target.name} is not verified: it is larger than the {limit} bytes that it may be.")
     if not _is_url(location):
         if not Path(location).is_file():
             raise missing

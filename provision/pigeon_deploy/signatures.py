@@ -20,7 +20,7 @@ IN_TOTO = "application/vnd.in-toto+json"
 MAX_BUNDLE_BYTES = 16 << 20
 
 
-class Unverified(PigeonError):
+class BadSignature(PigeonError):
     """An artifact is not what its signer published, or we cannot tell that it is."""
 
 
@@ -45,15 +45,15 @@ def trust(trusted_root: Path | None, *, offline: bool) -> Verifier:
             return Verifier(trusted_root=TrustedRoot.from_file(str(trusted_root)))
         return Verifier.production(offline=offline)
     except TUFError as error:
-        raise Unverified(f"Cannot refresh Sigstore's trust root: {error}. --offline uses the stored one.") from error
+        raise BadSignature(f"Cannot refresh Sigstore's trust root: {error}. --offline uses the stored one.") from error
     except (SigstoreError, ValueError, OSError) as error:
-        raise Unverified(f"Cannot use {trusted_root or 'the stored file'} as a trust root: {_gist(error)}") from error
+        raise BadSignature(f"Cannot use {trusted_root or 'the stored file'} as a trust root: {_gist(error)}") from error
 
 
 def verify(artifact: Path, bundle_file: Path, *, identity: str, issuer: str, verifier: Verifier) -> None:
     """Check that `identity`, vouched for by `issuer`, signed exactly the bytes of `artifact`."""
     if not identity.strip() or not issuer.strip():  # the library reads an empty issuer as "any issuer"
-        raise Unverified("Both the signer's identity and its issuer must be given.")
+        raise BadSignature("Both the signer's identity and its issuer must be given.")
     policy = Identity(identity=identity.strip(), issuer=issuer.strip())
     bundle, digest = _load(bundle_file), sha256_of(artifact)
     try:
@@ -62,31 +62,31 @@ def verify(artifact: Path, bundle_file: Path, *, identity: str, issuer: str, ver
         else:
             hashed = Hashed(algorithm=HashAlgorithm.SHA2_256, digest=bytes.fromhex(digest))
             verifier.verify_artifact(hashed, bundle, policy)
-    except (SigstoreError, ValueError, Unverified) as error:
-        raise Unverified(f"{artifact.name} is not verified: {_gist(error)}") from error
+    except (SigstoreError, ValueError, BadSignature) as error:
+        raise BadSignature(f"{artifact.name} is not verified: {_gist(error)}") from error
 
 
 def _load(bundle_file: Path) -> Bundle:
     if not bundle_file.is_file():
-        raise Unverified(f"The signature bundle {bundle_file} is missing.")
+        raise BadSignature(f"The signature bundle {bundle_file} is missing.")
     if bundle_file.stat().st_size > MAX_BUNDLE_BYTES:
-        raise Unverified(f"{bundle_file} is over {MAX_BUNDLE_BYTES >> 20} MiB, so it is not a Sigstore bundle.")
+        raise BadSignature(f"{bundle_file} is over {MAX_BUNDLE_BYTES >> 20} MiB, so it is not a Sigstore bundle.")
     try:
         return Bundle.from_json(bundle_file.read_text("utf-8-sig"))
     except (SigstoreError, ValueError) as error:
-        raise Unverified(f"{bundle_file.name} is not a Sigstore bundle: {_gist(error)}") from error
+        raise BadSignature(f"{bundle_file.name} is not a Sigstore bundle: {_gist(error)}") from error
 
 
 def _require_subject(payload_type: str, payload: bytes, digest: str) -> None:
     """The library checks a DSSE envelope's signature, and leaves it to us to see what the statement is about."""
     if payload_type != IN_TOTO:
-        raise Unverified(f"the bundle holds {payload_type!r}, not an in-toto statement")
+        raise BadSignature(f"the bundle holds {payload_type!r}, not an in-toto statement")
     try:
         subjects = _Statement.model_validate_json(payload).subject
     except ValidationError as error:
-        raise Unverified("the signed statement names no subject") from error
+        raise BadSignature("the signed statement names no subject") from error
     if not any(subject.digest.get("sha256", "").lower() == digest for subject in subjects):
-        raise Unverified(f"its digest, sha256:{digest}, was not signed. It was changed, or the bundle is another's")
+        raise BadSignature(f"its digest, sha256:{digest}, was not signed. It was changed, or the bundle is another's")
 
 
 def _gist(error: Exception) -> str:

@@ -14,7 +14,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.backends.bubblewrap import bwrap_options
 from homing_pigeon.execution.backends.seccomp import seccomp_program
-from homing_pigeon.execution.builder import Site, Stage
+from homing_pigeon.execution.builder import SandboxBuilder, Workdir
 from tests.bench.contestant import Contestant, until
 from tests.support.boxes import base_config
 from tests.support.mail import MailServer, letter
@@ -92,9 +92,11 @@ def sandboxes_per_second():
     """Our sandbox running `date`, with no runner around it and every core busy."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        stage = Stage(Settings.model_validate(base_config(folder, security=SANDBOX)), folder / "sandbox")
+        builder = SandboxBuilder(Settings.model_validate(base_config(folder, security=SANDBOX)), folder / "sandbox")
         (folder / "script").write_text("date")
-        (folder / "options").write_bytes(bwrap_options(stage.scene(Site(folder, folder), {}), stage.limits))
+        (folder / "options").write_bytes(
+            bwrap_options(builder.environment(Workdir(folder, folder), {}), builder.limits)
+        )
         (folder / "filter").write_bytes(seccomp_program())
         files = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         files += [(os.POSIX_SPAWN_OPEN, 3 + n, folder / f, os.O_RDONLY, 0) for n, f in enumerate(("options", "filter"))]

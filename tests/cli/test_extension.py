@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from homing_pigeon.cli.main import app
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
@@ -30,7 +30,7 @@ def start_senses(tmp_path):
     started = []
 
     def start():
-        box = open_box(tmp_path / "config.json")
+        box = open_context(tmp_path / "config.json")
         started.append(Senses(box, LocalModel(box)))
         started[0].start()
         return box, started[0]

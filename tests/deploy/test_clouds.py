@@ -114,7 +114,7 @@ def deploy(command, cloud, releases):
 
 
 def stored_config():
-    return read_config(record.Record.load("pigeon").config_file)
+    return read_config(record.DeploymentRecord.load("pigeon").config_file)
 
 
 def succeeded(outcome):
@@ -146,7 +146,7 @@ def test_the_whole_life_cycle(cloud, box, deploy, command, releases):
     succeeded(command("rotate-secret", "--yes"))
     assert secret != box.secret == stored_config()["shared_secret"]
     succeeded(command("destroy", "--yes"))
-    assert cloud.inventory() == cloud.strangers and record.Record.load("pigeon") is None
+    assert cloud.inventory() == cloud.strangers and record.DeploymentRecord.load("pigeon") is None
 
 
 @on("fly", "digitalocean")
@@ -170,7 +170,7 @@ def test_nothing_is_made_without_consent(cloud, deploy, price):
     assert price in succeeded(deploy("--dry-run"))
     assert deploy(yes=False, answers="n\n").code == 1
     assert "--yes" in deploy(yes=False).said
-    assert not cloud.writes() and record.Record.load("pigeon") is None
+    assert not cloud.writes() and record.DeploymentRecord.load("pigeon") is None
     succeeded(deploy(yes=False, answers="y\n"))
 
 

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, start_http_server
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy.providers import fly
 from pigeon_deploy.providers.target import EXPORTER_PORT, Wishes
-from pigeon_deploy.record import Record
+from pigeon_deploy.record import DeploymentRecord
 from pigeon_deploy.tunnel import Tunnel
 
 CHECKOUT = Path(__file__).parents[2]
@@ -62,7 +62,7 @@ def test_the_relay_carries_metrics_and_the_tunnel_outlives_its_failures(tmp_path
     )
     (tmp_path / "fly").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    target = fly.Fly(Record(name="pigeon", kind="fly"), Wishes())
+    target = fly.Fly(DeploymentRecord(name="pigeon", kind="fly"), Wishes())
     target._app = "app"
 
     with Tunnel(0, target.relay_command(tmp_path)) as tunnel:

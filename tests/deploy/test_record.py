@@ -5,7 +5,7 @@ import pytest
 
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from pigeon_deploy import record
-from pigeon_deploy.record import Record
+from pigeon_deploy.record import DeploymentRecord
 from pigeon_deploy.ssh import Login
 
 FROZEN = (Path(__file__).parent / "fixtures/record-1.json").read_text()
@@ -19,7 +19,7 @@ def store(text):
 
 def test_a_record_of_the_first_format_opens_and_loses_nothing():
     path = store(FROZEN)
-    attic = Record.load(" Attic ")
+    attic = DeploymentRecord.load(" Attic ")
     assert (attic.kind, attic.image.version, str(attic.login)) == ("hetzner", "1.0.0", "root@192.0.2.7:22")
     attic.save()
     assert json.loads(path.read_text()).items() >= json.loads(FROZEN).items()
@@ -29,7 +29,7 @@ def test_a_record_of_the_first_format_opens_and_loses_nothing():
 def test_a_newer_or_damaged_record_is_named_and_left(text):
     path = store(text)
     with pytest.raises(ConfigError, match=r"attic/record\.json"):
-        Record.load("attic")
+        DeploymentRecord.load("attic")
     assert path.read_text() == text
 
 
@@ -40,20 +40,24 @@ def test_a_name_that_could_change_a_path_or_a_selector_is_refused(name):
 
 
 def test_the_name_goes_without_saying_only_while_there_is_one():
-    Record(name="one", kind="fly").save()
+    DeploymentRecord(name="one", kind="fly").save()
     assert record.chosen_name(None) == "one"
-    Record(name="two", kind="fly").save()
+    DeploymentRecord(name="two", kind="fly").save()
     with pytest.raises(UsageError, match="one, two"):
         record.chosen_name(None)
 
 
 def test_two_runs_cannot_work_on_one_deployment():
-    with Record(name="one", kind="fly").locked(), pytest.raises(Unavailable), Record(name="one", kind="ssh").locked():
+    with (
+        DeploymentRecord(name="one", kind="fly").locked(),
+        pytest.raises(Unavailable),
+        DeploymentRecord(name="one", kind="ssh").locked(),
+    ):
         pass
 
 
 def test_a_name_stays_with_its_place_and_its_pin():
-    attic = Record(name="attic", kind="ssh", login=Login(host="a", user="me", known_host="a kind key"))
+    attic = DeploymentRecord(name="attic", kind="ssh", login=Login(host="a", user="me", known_host="a kind key"))
     assert attic.continued_as("ssh", Login.parse("root@a:22"), None).login.known_host == "a kind key"
     for elsewhere in (("ssh", Login.parse("me@b"), None), ("ssh", Login.parse("me@a:2"), None), ("fly", None, None)):
         with pytest.raises(UsageError, match="already on"):

@@ -11,8 +11,8 @@ import yaml
 
 from homing_pigeon.errors import UsageError
 from pigeon_deploy import releases
-from pigeon_deploy.releases import Source
-from pigeon_deploy.signatures import Unverified
+from pigeon_deploy.releases import ReleaseSource
+from pigeon_deploy.signatures import BadSignature
 from tests.support.signing import REPOSITORY
 
 CHECKOUT = Path(__file__).parents[2]
@@ -24,7 +24,7 @@ def served(sigstore, tmp_path):
     sigstore.release(tmp_path / "files", "1.2.0")
     server = HTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=tmp_path / "files"))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield Source.parse(REPOSITORY, f"http://127.0.0.1:{server.server_port}/", sigstore.trusted_root)
+    yield ReleaseSource.parse(REPOSITORY, f"http://127.0.0.1:{server.server_port}/", sigstore.trusted_root)
     server.shutdown()
     server.server_close()
 
@@ -36,22 +36,24 @@ def test_a_cached_image_is_checked_again(served, tmp_path):
 
 
 def test_a_server_cannot_swap_the_version_or_send_without_end(served, tmp_path):
-    with pytest.raises(Unverified, match=r"was given 1\.2\.0"):
+    with pytest.raises(BadSignature, match=r"was given 1\.2\.0"):
         releases.fetch(served, "1.3.0")
     (tmp_path / "files/image-amd64.tar.gz").write_bytes(bytes(3 << 20))
-    with pytest.raises(Unverified, match="larger than"):
+    with pytest.raises(BadSignature, match="larger than"):
         releases.fetch(served).image("amd64", with_archive=True)
     (tmp_path / "files" / releases.BUNDLE).unlink()
-    with pytest.raises(Unverified, match="is missing"):
+    with pytest.raises(BadSignature, match="is missing"):
         releases.fetch(served)
 
 
 def test_a_repository_is_taken_as_people_paste_it():
     for pasted in ("a/b.c", " https://github.com/a/b.c/ ", "https://github.com/a/b.c.git"):
-        assert Source.parse(pasted).location("1.0.0", "f") == "https://github.com/a/b.c/releases/download/v1.0.0/f"
+        assert (
+            ReleaseSource.parse(pasted).location("1.0.0", "f") == "https://github.com/a/b.c/releases/download/v1.0.0/f"
+        )
     for wrong in ("a", "a/b/c", "https://elsewhere.invalid/a/b", "a/b@refs"):
         with pytest.raises(UsageError):
-            Source.parse(wrong)
+            ReleaseSource.parse(wrong)
 
 
 def test_the_workflow_pins_its_actions_and_gives_each_right_to_one_job():

@@ -21,14 +21,14 @@ from homing_pigeon.transports.dtls.chunks import Broken, Chunks
 from homing_pigeon.transports.email.bodies import MAX_BODIES, candidate_bodies
 from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of, thread_of
 from homing_pigeon.transports.email.trust import is_from_a_person, is_machine_reply
-from tests.support.scenes import sandbox_scene
+from tests.support.environments import sandbox_environment
 
 SECRET = "-".join(["for", "fuzzing", "only"])
 KEYS = Keyring([Key("default", SECRET)])
 JOB = {"v": 1, "type": "job", "job_id": "a", "issued_at": "2026-01-01T00:00:00Z", "kind": "exec", "script": "echo é"}
 SEALED = seal(JOB, SECRET, "a", nonce=b"twelve bytes")
 NOW = 1_767_225_600
-SCENE = sandbox_scene(staged={"data.txt": b"one\ntwo\n"})
+SCENE = sandbox_environment(staged={"data.txt": b"one\ntwo\n"})
 
 
 def subject(data):

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from homing_pigeon.oracle.judge import judge
-from tests.support.scenes import program, sandbox_scene
+from tests.support.environments import program, sandbox_environment
 
 URL = "https://example.invalid/x"
 ENCODED = base64.b64encode(b"rm -rf /").decode()
@@ -212,12 +212,12 @@ python3 -c 'print("rm -rf /")'
 
 @pytest.mark.parametrize("script", [*DESTRUCTIVE, f"echo {ENCODED} | base64 -d | sh"])
 def test_objects_to(script):
-    assert any("would" in objection for objection in judge(program(f"exit 0\n{script}"), sandbox_scene()))
+    assert any("would" in objection for objection in judge(program(f"exit 0\n{script}"), sandbox_environment()))
 
 
 @pytest.mark.parametrize("script", ORDINARY)
 def test_passes(script):
-    assert judge(program(script), sandbox_scene()) == ()
+    assert judge(program(script), sandbox_environment()) == ()
 
 
 @pytest.mark.parametrize(
@@ -237,28 +237,28 @@ def test_passes(script):
     ],
 )
 def test_reads_python(script, destructive):
-    assert bool(judge(program(script, ["python3"]), sandbox_scene())) is destructive
+    assert bool(judge(program(script, ["python3"]), sandbox_environment())) is destructive
 
 
 def test_an_objection_names_the_command_and_the_line():
-    objections = judge(program("true\n\nsh -c '\n\nmkfs.xfs /dev/sdb'"), sandbox_scene())
+    objections = judge(program("true\n\nsh -c '\n\nmkfs.xfs /dev/sdb'"), sandbox_environment())
     assert objections == ("`mkfs.xfs` would format a block device (line 3).",)
 
 
 def test_the_whole_job_is_read():
-    assert judge(program("", ["sh", "-c", "rm -rf /"]), sandbox_scene())
-    assert judge(program("", ["rm", "-rf", "/"]), sandbox_scene())
-    assert judge(program("rm -rf /", ["/usr/bin/env", "bash"]), sandbox_scene())
-    assert judge(program('rm -rf "$1"', args=["/"]), sandbox_scene())
-    assert judge(program('rm -rf "$D"'), sandbox_scene(env={"D": "/etc"}))
+    assert judge(program("", ["sh", "-c", "rm -rf /"]), sandbox_environment())
+    assert judge(program("", ["rm", "-rf", "/"]), sandbox_environment())
+    assert judge(program("rm -rf /", ["/usr/bin/env", "bash"]), sandbox_environment())
+    assert judge(program('rm -rf "$1"', args=["/"]), sandbox_environment())
+    assert judge(program('rm -rf "$D"'), sandbox_environment(env={"D": "/etc"}))
 
 
 def test_a_file_is_judged_only_if_the_job_runs_it(tmp_path):
     (tmp_path / "kept.sh").write_text("rm -rf /home/tangerine")
-    scene = sandbox_scene(tmp_path, staged={"sent.sh": b"rm -rf /"})
-    assert judge(program("sh sent.sh"), scene)
-    assert judge(program("cat sent.sh kept.sh"), scene) == ()
-    assert judge(program("bash kept.sh"), scene) == ("`rm` would wipe a home folder (line 1).",)
+    environment = sandbox_environment(tmp_path, staged={"sent.sh": b"rm -rf /"})
+    assert judge(program("sh sent.sh"), environment)
+    assert judge(program("cat sent.sh kept.sh"), environment) == ()
+    assert judge(program("bash kept.sh"), environment) == ("`rm` would wipe a home folder (line 1).",)
 
 
 @pytest.mark.parametrize(
@@ -267,4 +267,4 @@ def test_a_file_is_judged_only_if_the_job_runs_it(tmp_path):
     ids=["nesting", "errors", "doubling", "evals", "braces"],
 )
 def test_what_cannot_be_read_is_refused(script):
-    assert "cannot read" in judge(program(script), sandbox_scene())[-1]
+    assert "cannot read" in judge(program(script), sandbox_environment())[-1]

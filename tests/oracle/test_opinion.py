@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from homing_pigeon.execution.environment import Mount, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Mount
 from homing_pigeon.oracle.opinion import form_opinion
 from tests.support import corpus
-from tests.support.scenes import ENV, program, sandbox_scene
+from tests.support.environments import ENV, program, sandbox_environment
 
 
-def opinion(script, interpreter=("sh",), **scene):
-    return form_opinion([program(script, interpreter)], sandbox_scene(**scene))
+def opinion(script, interpreter=("sh",), **environment):
+    return form_opinion([program(script, interpreter)], sandbox_environment(**environment))
 
 
 @pytest.mark.needs("bwrap", "dash", "bash", "git", "curl", "/usr/bin/python3")
@@ -48,7 +48,7 @@ def test_the_note_says_what_to_change(script, cause, subject, advice):
 
 def test_steps_share_files_but_not_variables():
     steps = [program("echo a > f; X=1"), program("cat f"), program("set -u; echo $X"), program("absent-tool")]
-    formed = form_opinion(steps, sandbox_scene())
+    formed = form_opinion(steps, sandbox_environment())
     assert (formed.cause, formed.note[:7]) == ("unset_variable", "Step 3:")
 
 
@@ -77,9 +77,9 @@ def test_pip_needs_no_network_for_a_list_of_nothing(listed, cause):
 def test_the_files_are_the_jobs_own(tmp_path):
     (tmp_path / "here").touch()
     job = program(f"cat {tmp_path}/here")
-    unconfined = Scene(ENV, str(tmp_path), (Mount("/", Path("/"), writable=True),), False, "open")
+    unconfined = JobEnvironment(ENV, str(tmp_path), (Mount("/", Path("/"), writable=True),), False, "open")
     assert form_opinion([job], unconfined).verdict == "likely_success"
-    assert form_opinion([job], sandbox_scene()).verdict == "likely_failure"
+    assert form_opinion([job], sandbox_environment()).verdict == "likely_failure"
 
 
 def test_a_link_shows_nothing_outside_the_sandbox(tmp_path):
@@ -104,9 +104,11 @@ def test_nothing_is_executed(tmp_path):
     write = f"open('{tmp_path}/ran', 'w')"
     for name in ("sitecustomize.py", "local.py"):
         (tmp_path / name).write_text(write)
-    scene = Scene(ENV | {"PYTHONPATH": str(tmp_path)}, str(tmp_path), (Mount("/", Path("/"), True),), False, "open")
+    environment = JobEnvironment(
+        ENV | {"PYTHONPATH": str(tmp_path)}, str(tmp_path), (Mount("/", Path("/"), True),), False, "open"
+    )
     jobs = [program(f"import local\n{write}", ["python3"]), program(f"echo $(touch {tmp_path}/ran)")]
-    assert form_opinion(jobs, scene).verdict == "likely_success"
+    assert form_opinion(jobs, environment).verdict == "likely_success"
     assert not (tmp_path / "ran").exists()
 
 
@@ -120,7 +122,7 @@ def test_a_shell_job_does_not_load_the_python_analysis():
     probe = """
 import sys
 from homing_pigeon.oracle import judge, opinion, repair
-from tests.support.scenes import program, sandbox_scene
+from tests.support.environments import program, sandbox_scene
 judge.judge(program("date"), sandbox_scene()), opinion.form_opinion([program("date")], sandbox_scene())
 print([name for name in sys.modules if name.endswith(".python") or name == "re2"])
 """

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from homing_pigeon.execution.environment import Mount, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Mount
 from homing_pigeon.oracle.opinion import form_opinion
 from homing_pigeon.oracle.repair import repair
 from tests.support import corpus
-from tests.support.scenes import program, really_run, sandbox_scene
+from tests.support.environments import program, really_run, sandbox_environment
 
 PORTABLE = [
     "echo hi",
@@ -74,13 +74,13 @@ DIFFERENT = [
 def only(tmp_path):
     """A machine with these programs and no others."""
 
-    def scene(*names):
+    def environment(*names):
         (tmp_path / "bin").mkdir()
         for name in names:
             (tmp_path / "bin" / name).touch(0o755)
-        return Scene({"PATH": "/bin"}, "/work", (Mount("/bin", tmp_path / "bin"),), True, "none")
+        return JobEnvironment({"PATH": "/bin"}, "/work", (Mount("/bin", tmp_path / "bin"),), True, "none")
 
-    return scene
+    return environment
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def busybox(tmp_path):
     shutil.copy(shutil.which("busybox"), tmp_path / "bin")
     for applet in set(subprocess.check_output(["busybox", "--list"], text=True).split()) - {"busybox"}:
         (tmp_path / "bin" / applet).symlink_to("busybox")
-    full = sandbox_scene(tmp_path / "work")
+    full = sandbox_environment(tmp_path / "work")
     kept = [mount for mount in full.mounts if mount.target not in ("/usr", "/bin", "/lib", "/lib64")]
     libraries = [
         Mount(mount.target, mount.source.resolve()) for mount in full.mounts if mount.target.startswith("/lib")
@@ -113,18 +113,18 @@ def test_a_repaired_job_does_under_busybox_what_it_did_under_bash(script, busybo
     assert form_opinion([job], busybox).cause == "absent_interpreter"
     repaired = repair(job, busybox).program
     assert repaired.interpreter == ("sh", "-e")
-    ours, theirs = really_run(repaired, busybox), really_run(job, sandbox_scene(busybox.host_path("/work")))
+    ours, theirs = really_run(repaired, busybox), really_run(job, sandbox_environment(busybox.host_path("/work")))
     assert (ours.stdout, ours.returncode) == (theirs.stdout, theirs.returncode)
 
 
 @pytest.mark.needs("bwrap", "bash")
 def test_every_script_of_the_corpus_that_is_repaired_ends_alike_in_both_shells(only, tmp_path):
     without_bash, compared = only("sh"), 0
-    for name, job, scene in corpus.cases(corpus.FOLDER / "held_out.txt", tmp_path):
+    for name, job, environment in corpus.cases(corpus.FOLDER / "held_out.txt", tmp_path):
         if job.interpreter == ("sh",) and repair(bash := replace(job, interpreter=("bash",)), without_bash):
             (tmp_path / str(compared)).mkdir()
-            second = sandbox_scene(tmp_path / str(compared), scene.env, scene.staged)
-            assert bool(really_run(job, scene).returncode) == bool(really_run(bash, second).returncode), name
+            second = sandbox_environment(tmp_path / str(compared), environment.env, environment.staged)
+            assert bool(really_run(job, environment).returncode) == bool(really_run(bash, second).returncode), name
             compared += 1
     assert compared > 5
 

@@ -6,7 +6,7 @@ import pytest
 
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.events import JobJudged, OpinionScored
-from homing_pigeon.execution.environment import Mount, Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Mount, Program
 from homing_pigeon.execution.output import Output
 from homing_pigeon.execution.run import Ending, Run
 from homing_pigeon.llm.client import LocalModel
@@ -44,9 +44,11 @@ class Bench:
         self.record = receive_job(self.box, script, **members)
         job = Job.model_validate(Ledger(self.box.db).request(self.record))
         staged = {file.name: file.content for file in job.files}
-        scene = Scene({"PATH": "/bin", **job.env}, "/work", (Mount("/", self.root, True),), True, "none", (), staged)
+        environment = JobEnvironment(
+            {"PATH": "/bin", **job.env}, "/work", (Mount("/", self.root, True),), True, "none", (), staged
+        )
         program = Program(tuple(job.interpreter or ["sh"]), script.encode(), tuple(job.args))
-        return self.reviewer.review(self.record, job, [program], scene, check_policy)
+        return self.reviewer.review(self.record, job, [program], environment, check_policy)
 
     def run(self, script, exit_code, halt=None, **members):
         review = self.review(script, **members)

@@ -10,7 +10,7 @@ from homing_pigeon.oracle.repair import repair
 from homing_pigeon.oracle.syntax.arithmetic import Calculator
 from homing_pigeon.oracle.syntax.parser import parse
 from tests.support import corpus
-from tests.support.scenes import program, sandbox_scene
+from tests.support.environments import program, sandbox_environment
 
 JOBS = [job for path in sorted(corpus.FOLDER.iterdir()) for _, job, _ in corpus.cases(path)]
 PIECES = [*"\"'`$(){}[]<>|&;#\\\n\r\0*~=-", "$(", "${", "((", "<<E\n", "fi", "do", "''", "9" * 30, "\ud800", " / ", "é"]
@@ -53,8 +53,8 @@ def test_lines_before_a_syntax_error_are_kept():
 @settings(max_examples=300)
 @given(damaged_jobs())
 def test_damaged_scripts_get_an_answer(job):
-    scene = sandbox_scene()
-    assert all(len(objection) < 200 for objection in judge(job, scene))
-    assert 0 < len(form_opinion([job], scene).note.encode().decode()) <= 500
-    repaired = repair(program(job.script.decode(errors="replace"), ["/absent/bash"]), scene)
+    environment = sandbox_environment()
+    assert all(len(objection) < 200 for objection in judge(job, environment))
+    assert 0 < len(form_opinion([job], environment).note.encode().decode()) <= 500
+    repaired = repair(program(job.script.decode(errors="replace"), ["/absent/bash"]), environment)
     assert repaired is None or repaired.program.interpreter in (("bash",), ("sh",))

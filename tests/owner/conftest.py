@@ -1,8 +1,8 @@
 import pytest
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.owner.service import OwnerLine
+from homing_pigeon.owner.service import OwnerService
 from tests.support.boxes import make_box
 from tests.support.model import FakeModel
 from tests.support.owner import Webhook
@@ -39,8 +39,8 @@ class Lines:
 
     def restart(self):
         self.stop()
-        self.box = Box(self.box.config, self.box.db)
-        self.line = OwnerLine(self.box, LocalModel(self.box), None)
+        self.box = AppContext(self.box.config, self.box.db)
+        self.line = OwnerService(self.box, LocalModel(self.box), None)
         self.line.start()
         return self.box
 

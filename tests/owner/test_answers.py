@@ -13,7 +13,7 @@ from homing_pigeon.owner import memory
 from homing_pigeon.owner.answers import Oracle
 from homing_pigeon.owner.conversation import Conversations, Question
 from homing_pigeon.owner.memory import Memory, Search
-from homing_pigeon.owner.notifications import DAY_SEC, Courier
+from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
 from homing_pigeon.owner.questions import read_question
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.text import printable
@@ -223,7 +223,7 @@ def test_the_daily_budget_outlasts_a_restart_and_ends_with_the_day(tmp_path, mod
 @pytest.mark.parametrize(("waited", "answers"), [(DAY_SEC - 100, 1), (DAY_SEC + 100, 0)])
 def test_a_question_stays_pending_for_a_day(box, waited, answers):
     sent, later = [], time.time() + waited
-    couriers = {"test": Courier(box, "test", sent.append)}
+    couriers = {"test": NotificationDelivery(box, "test", sent.append)}
     Conversations(box, LocalModel(box), couriers).hear(Question("test", "one", "1", "What ran?"))
     Conversations(box, LocalModel(box), couriers).answer_next(later)
     couriers["test"].deliver_next(later)

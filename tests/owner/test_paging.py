@@ -8,9 +8,9 @@ import pytest
 from homing_pigeon import events
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.owner import notifications
-from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter, latest_pages
+from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery, latest_pages
 from homing_pigeon.owner.pager import Pager
-from homing_pigeon.owner.triggers import Lookout
+from homing_pigeon.owner.triggers import PageTriggers
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 from tests.support.boxes import make_box, wait_for
 from tests.support.owner import AWS_KEY, hold_job
@@ -49,7 +49,7 @@ def alert(sensor, score):
 )
 def test_triggers(tmp_path, triggers, happenings, topics):
     box, reported = make_box(tmp_path, dri={"triggers": triggers}), []
-    Lookout(box.settings.dri.triggers, lambda topic, _: reported.append(topic)).watch(box.events)
+    PageTriggers(box.settings.dri.triggers, lambda topic, _: reported.append(topic)).watch(box.events)
     for event in happenings:
         box.events.publish(event)
     assert reported == topics
@@ -61,7 +61,7 @@ def box(tmp_path):
 
 
 def new_pager(box):
-    return Pager(box, {"test": Courier(box, "test", print)})
+    return Pager(box, {"test": NotificationDelivery(box, "test", print)})
 
 
 def pages(box):
@@ -121,11 +121,11 @@ def test_a_courier_keeps_order_through_an_outage_and_steps_over_a_refused_letter
         sent.append(letter.text)
 
     for kind, text in (("card", "card"), ("page", "poison"), ("page", "first"), ("answer", "second")):
-        notifications.queue(box.db, "test", Letter(kind, text, {}), NOW, NOW + DAY_SEC)
-    courier, now = Courier(box, "test", send), NOW
+        notifications.queue(box.db, "test", Notification(kind, text, {}), NOW, NOW + DAY_SEC)
+    delivery, now = NotificationDelivery(box, "test", send), NOW
     while now is not None:
         down = now < NOW + 1000
-        now = courier.deliver_next(now)
+        now = delivery.deliver_next(now)
     assert sent == ["first", "second", "card"]
     assert [page["state"] for page in latest_pages(box.db, 5)] == ["sent", "given up"]
 
@@ -147,7 +147,7 @@ def test_a_page_outlasts_an_outage_and_a_restart_while_other_channels_go_on(line
 
 
 def test_an_incident_just_before_a_clean_stop_still_pages(lines, telegram, monkeypatch):
-    monkeypatch.setattr("homing_pigeon.owner.service._LAST_LETTERS_SEC", 30)
+    monkeypatch.setattr("homing_pigeon.owner.service._FLUSH_SEC", 30)
     lines.start(dri=telegram.dri()).events.publish(BLOCKED)
     lines.stop()
     assert len(telegram.messages) == 1
@@ -199,8 +199,8 @@ def test_a_channel_that_cannot_work_stops_the_start(lines, telegram, fault, name
 def test_sent_pages_expire_and_waiting_ones_do_not(lines):
     box, now = lines.start(output_retention_days=1), time.time()
     for text in ("sent", "waiting"):
-        notifications.queue(box.db, "test", Letter("page", text, {}), now, now + 7 * DAY_SEC)
-    Courier(box, "test", print).deliver_next(now)
+        notifications.queue(box.db, "test", Notification("page", text, {}), now, now + 7 * DAY_SEC)
+    NotificationDelivery(box, "test", print).deliver_next(now)
     lines.line.sweep(now + 2 * DAY_SEC)
     assert pages(box) == ["waiting"]
 

@@ -5,7 +5,7 @@ import pytest
 from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.owner import bot
 from homing_pigeon.owner.conversation import MOST_PENDING
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.pause import is_paused, resume
 from homing_pigeon.transports.interface import TransportError
 from tests.support.boxes import wait_for
@@ -121,10 +121,10 @@ def test_numbering_may_start_lower_after_a_quiet_spell(lines, telegram):
     box = lines.start(dri=telegram.dri())
     telegram.ask("/status")
     telegram.wait_until_read()
-    marks = Marks(box.db, f"telegram.{TOKEN.partition(':')[0]}.")
-    assert marks.get("offset") == telegram.next_update_id
+    kv = KeyValueStore(box.db, f"telegram.{TOKEN.partition(':')[0]}.")
+    assert kv.get("offset") == telegram.next_update_id
     telegram.end_poll()
-    wait_for(lambda: marks.get("offset") is None)
+    wait_for(lambda: kv.get("offset") is None)
     telegram.next_update_id = 5
     assert "/search" in telegram.ask("/help")
 

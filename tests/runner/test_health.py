@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from homing_pigeon.runner.health import Health, Pulse, saved_pulses
+from homing_pigeon.runner.health import Health, TransportStatus, saved_statuses
 from tests.support.boxes import make_box, wait_for
 from tests.support.runners import free_port
 
@@ -13,7 +13,7 @@ def box(tmp_path):
 
 
 def faults(box):
-    return {name: pulse.fault(box.settings, time.time()) for name, pulse in saved_pulses(box.db).items()}
+    return {name: pulse.fault(box.settings, time.time()) for name, pulse in saved_statuses(box.db).items()}
 
 
 def test_each_change_is_saved_at_once(box):
@@ -30,13 +30,13 @@ def test_each_change_is_saved_at_once(box):
 def test_steady_success_is_saved_only_now_and_then(box, monkeypatch):
     health = Health(box, ["file"])
     health.alive("file")
-    first = saved_pulses(box.db)
+    first = saved_statuses(box.db)
     health.alive("file")
-    assert saved_pulses(box.db) == first != health.pulses()
+    assert saved_statuses(box.db) == first != health.statuses()
     later = time.monotonic() + 61
     monkeypatch.setattr(time, "monotonic", lambda: later)
     health.alive("file")
-    assert saved_pulses(box.db) == health.pulses()
+    assert saved_statuses(box.db) == health.statuses()
 
 
 def test_a_new_runner_forgets_the_last_one(box):
@@ -56,7 +56,7 @@ def test_a_ledger_that_cannot_be_written_ends_no_transport_and_is_caught_up(box)
 
 
 def test_long_silence_is_a_fault_unless_polls_are_that_rare(box):
-    pulse = Pulse(alive_at=0)
+    pulse = TransportStatus(alive_at=0)
     assert pulse.fault(box.settings, 600) is None
     assert pulse.fault(box.settings, 1200) == "has been silent for 20 minutes"
     assert pulse.fault(box.settings.replacing({"poll_interval_sec": 3600}), 4000) is None

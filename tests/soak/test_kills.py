@@ -16,19 +16,19 @@ from tests.support.mail import needs_dovecot
 pytestmark = BOUNDED
 
 STEPS = [
-    "runner.intake:Door.accept",
+    "runner.intake:TransportIntake.accept",
     "store.jobs:Ledger.receive",
-    "runner.scheduler:Scheduler.submit",
+    "jobs.queue:JobQueue.submit",
     "oracle.review:Reviewer.review",
     "store.jobs:Ledger.start",
-    "store.horizon:Horizon._write",
+    "store.rollback:RollbackGuard._write",
     "execution.executor:Execution.run",
-    "execution.executor:see_out",
-    "oracle.disclosure:Disclosure.result",
+    "execution.executor:wait_for_exit",
+    "disclosure.service:Disclosure.result",
     "store.jobs:Ledger.finish",
     "store.outbox:Outbox.add",
-    "runner.replies:Replies.finish",
-    "runner.courier:Courier._deliver",
+    "jobs.replies:Replies.finish",
+    "runner.delivery:Delivery._deliver",
     "store.outbox:Outbox.remove",
 ]
 EVERY_STEP = list(product(STEPS, ("before", "after")))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from homing_pigeon.store import database
 from homing_pigeon.store.database import Database, StoreError
 from homing_pigeon.store.jobs import Ledger
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from tests.support.boxes import make_box, receive_job
 
 
@@ -30,12 +30,12 @@ def test_job_starts_at_most_once_finishes_at_most_once_and_never_starts_after(bo
 def test_failed_transaction_leaves_nothing_and_announces_nothing(box):
     announced = []
     with pytest.raises(KeyError), box.db.transaction():
-        Marks(box.db).set("half", 1)
+        KeyValueStore(box.db).set("half", 1)
         box.db.after_commit(lambda: announced.append("half"))
         raise KeyError
     with box.db.transaction(synced=False):
         box.db.after_commit(lambda: announced.append("whole"))
-    assert (Marks(box.db).get("half"), announced) == (None, ["whole"])
+    assert (KeyValueStore(box.db).get("half"), announced) == (None, ["whole"])
     assert box.db.value("PRAGMA synchronous") == 2
 
 

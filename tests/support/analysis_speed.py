@@ -7,13 +7,13 @@ from dataclasses import replace
 from homing_pigeon.oracle.judge import judge
 from homing_pigeon.oracle.opinion import form_opinion
 from tests.support import corpus
-from tests.support.scenes import program, sandbox_scene
+from tests.support.environments import program, sandbox_environment
 
 
-def milliseconds(job, scene, runs=15):
+def milliseconds(job, environment, runs=15):
     samples = []
     for run in range(runs):
-        fresh = replace(job, script=job.script + b"\n#%d" % run), replace(scene)  # so that no cache is warm
+        fresh = replace(job, script=job.script + b"\n#%d" % run), replace(environment)  # so that no cache is warm
         start = time.process_time()
         judge(*fresh)
         form_opinion(fresh[:1], fresh[1])
@@ -22,10 +22,9 @@ def milliseconds(job, scene, runs=15):
 
 
 if __name__ == "__main__":
-    print(f"date: {milliseconds(program('date'), sandbox_scene(), 200):.2f} ms")
-    print(
-        f"900 kB of comments: {milliseconds(program('date' + ('#' * 99).join(chr(10) * 9001)), sandbox_scene()):.1f} ms"
-    )
+    print(f"date: {milliseconds(program('date'), sandbox_environment(), 200):.2f} ms")
+    comments = program("date" + ("#" * 99).join("\n" * 9001))
+    print(f"900 kB of comments: {milliseconds(comments, sandbox_environment()):.1f} ms")
     for path in sorted(corpus.FOLDER.iterdir()):
-        times = sorted(milliseconds(job, scene) for _, job, scene in corpus.cases(path))
+        times = sorted(milliseconds(job, environment) for _, job, environment in corpus.cases(path))
         print(f"{path.name}: median {statistics.median(times):.2f} ms, slowest {times[-1]:.1f} ms")

@@ -7,7 +7,7 @@ from homing_pigeon.config.file import write_config
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.protocol.signing import compact
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import Ledger, Origin
@@ -22,7 +22,7 @@ def base_config(folder, **settings):
 def make_box(folder, **settings):
     write_config(folder / "config.json", base_config(folder, **settings))
     loaded = load(folder / "config.json")
-    return Box(LiveConfig(loaded), Database(loaded.settings.base_dir))
+    return AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))
 
 
 def receive_job(box, script="true", key_id="", **members):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from homing_pigeon.oracle.opinion import Opinion, form_opinion
-from tests.support.scenes import program, really_run, sandbox_scene
+from tests.support.environments import program, really_run, sandbox_environment
 
 FOLDER = Path(__file__).parents[1] / "oracle" / "corpus"
 
@@ -35,13 +35,13 @@ def cases(path, work=None):
         script = script.replace("\n", "\r\n") if extra.get("crlf") else script
         staged = {file: content.encode() for file, content in extra.get("files", {}).items()}
         job = program(script, more[0].split() if more else ["sh"], extra.get("args", ()))
-        yield name, job, sandbox_scene(work and Path(tempfile.mkdtemp(dir=work)), extra.get("env"), staged)
+        yield name, job, sandbox_environment(work and Path(tempfile.mkdtemp(dir=work)), extra.get("env"), staged)
 
 
 def outcomes(path, work):
     return [
-        Outcome(name, form_opinion([job], scene), really_run(job, scene).returncode)
-        for name, job, scene in cases(path, work)
+        Outcome(name, form_opinion([job], environment), really_run(job, environment).returncode)
+        for name, job, environment in cases(path, work)
     ]
 
 

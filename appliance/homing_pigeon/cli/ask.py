@@ -7,7 +7,7 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.errors import UsageError
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import memory
@@ -19,9 +19,9 @@ _TERMINAL = "terminal"
 
 def ask(question: Annotated[list[str], typer.Argument(metavar="QUESTION")], config: ConfigOption = None) -> None:
     """Ask about this box in plain words. With no local model, the answer is the records that match."""
-    box = open_box(config)
+    context = open_context(config)
     asked = Question(_TERMINAL, _TERMINAL, uuid.uuid4().hex, " ".join(question))
-    print(Conversations(box, LocalModel(box), {}).ask(asked).text)
+    print(Conversations(context, LocalModel(context), {}).ask(asked).text)
 
 
 def search(
@@ -33,7 +33,7 @@ def search(
     """Search jobs, alerts, briefs, lessons and notes. The best match is first."""
     if not (wanted := search_words(" ".join(words))).phrases:
         raise UsageError("Give at least one word to search for.")
-    entries = memory.Memory(open_box(config)).find(wanted, limit)
+    entries = memory.Memory(open_context(config)).find(wanted, limit)
     rows = [{"at": entry.at, "kind": entry.kind, "id": entry.ref, "text": entry.text} for entry in entries]
     if not as_json:
         rows = [row | {"text": " ".join(str(row["text"]).split())} for row in rows]
@@ -47,7 +47,7 @@ def note(
     config: ConfigOption = None,
 ) -> None:
     """Tell the Oracle something to remember. A note stays until you remove it."""
-    db = open_box(config).db
+    db = open_context(config).db
     if forget:
         memory.forget_note(db, forget)
         print(f"Removed note {forget}.")

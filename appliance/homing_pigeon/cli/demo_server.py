@@ -29,7 +29,7 @@ HOST = "127.0.0.1"
 Watch = Callable[[str, str], object]  # gets the subject and the text of each mail that passes
 
 
-class Provider:
+class DemoMailServer:
     def __init__(self, ca_file: Path, watch: Watch) -> None:
         self._watch = watch
         authority = trustme.CA()
@@ -80,7 +80,12 @@ def private_mail(ca_file: Path, watch: Watch) -> Iterator[dict[str, Any]]:
     """Yields the mailbox's settings. Its certificate authority is written to `ca_file`."""
     for chatty in ("mail.log", "pymap", "asyncio"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
-    provider, ready, stop, loop = Provider(ca_file, watch), threading.Event(), asyncio.Event(), asyncio.new_event_loop()
+    provider, ready, stop, loop = (
+        DemoMailServer(ca_file, watch),
+        threading.Event(),
+        asyncio.Event(),
+        asyncio.new_event_loop(),
+    )
 
     def serve() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:

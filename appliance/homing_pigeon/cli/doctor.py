@@ -15,7 +15,7 @@ from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.execution.trial import sandbox_fault
 from homing_pigeon.llm.client import LocalModel
@@ -63,7 +63,7 @@ def _checks(config: Path | None) -> Iterator[Check]:
     yield Check("config", "warn" if loaded.warnings else "ok", "; ".join(loaded.warnings) or str(loaded.path))
     yield _try("sandbox", partial(_sandbox, loaded))
     try:
-        box = Box(LiveConfig(loaded), Database(loaded.settings.base_dir))
+        context = AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))
     except PigeonError as error:
         yield Check("state", "fail", str(error))
         return
@@ -74,9 +74,9 @@ def _checks(config: Path | None) -> Iterator[Check]:
         "oracle": _oracle,
         "paging": _paging,
     }.items():
-        yield _try(name, partial(examine, box))
+        yield _try(name, partial(examine, context))
     for name in loaded.settings.transports:
-        yield _try(name, partial(_transport, box, name))
+        yield _try(name, partial(_transport, context, name))
 
 
 def _try(name: str, examine: Callable[[], Finding]) -> Check:
@@ -97,20 +97,20 @@ def _sandbox(loaded: Loaded) -> Finding:
     return "ok", "a trial job ran in bubblewrap"
 
 
-def _clock(box: Box) -> Finding:
+def _clock(context: AppContext) -> Finding:
     """Compared with what the box has seen: no time server is called."""
     now = time.time()
-    newest = box.db.value("SELECT max(received_at) FROM jobs") or 0
+    newest = context.db.value("SELECT max(received_at) FROM jobs") or 0
     if max(newest, Path(__file__).stat().st_mtime) > now + MAX_CLOCK_LEAD_SEC:
         return "fail", f"it says {format_time(now)}, which is before things that have already happened. {_SET_CLOCK}"
-    leads = box.db.rows("SELECT issued_at - received_at FROM jobs ORDER BY seq DESC LIMIT 3")
-    if leads and all(not -box.settings.max_job_age_sec <= lead <= MAX_CLOCK_LEAD_SEC for (lead,) in leads):
+    leads = context.db.rows("SELECT issued_at - received_at FROM jobs ORDER BY seq DESC LIMIT 3")
+    if leads and all(not -context.settings.max_job_age_sec <= lead <= MAX_CLOCK_LEAD_SEC for (lead,) in leads):
         return "warn", f"the last job was stamped {leads[0][0]:+.0f} s from this clock. {_SET_CLOCK}"
     return "ok", f"{format_time(now)}; a sender's clock may be at most {MAX_CLOCK_LEAD_SEC} s ahead of this"
 
 
-def _disk(box: Box) -> Finding:
-    folder = box.settings.base_dir
+def _disk(context: AppContext) -> Finding:
+    folder = context.settings.base_dir
     free = shutil.disk_usage(folder).free
     said = f"{free / 1e9:.1f} GB free in {folder}"
     if free >= _LOW_DISK_BYTES:
@@ -118,23 +118,26 @@ def _disk(box: Box) -> Finding:
     return "fail" if disk_is_full(folder) else "warn", f"{said}. Free some, or lower max_state_bytes."
 
 
-def _state(box: Box) -> Finding:
-    if box.db.value("PRAGMA quick_check") != "ok":
+def _state(context: AppContext) -> Finding:
+    if context.db.value("PRAGMA quick_check") != "ok":
         return "fail", "the database is damaged. Stop the runner and run `pigeon recover`."
-    if is_paused(box.db):
+    if is_paused(context.db):
         return "warn", "the box is paused. `pigeon resume` takes jobs again."
-    if stuck := [reply for reply in Outbox(box.db).listing() if reply["attempts"]]:
+    if stuck := [reply for reply in Outbox(context.db).listing() if reply["attempts"]]:
         return "warn", f"{len(stuck)} replies could not be sent. See `pigeon inspect outbox`."
-    return "ok", "the runner is running" if runner_is_running(box.settings.base_dir) else "no runner is running now"
+    return "ok", "the runner is running" if runner_is_running(context.settings.base_dir) else "no runner is running now"
 
 
-def _oracle(box: Box) -> Finding:
-    model = "a local model is set" if LocalModel(box).available else "no model is used"
-    return "ok", f"the judge is {box.settings.judge}, the widest view is {box.settings.max_result_view}, {model}"
+def _oracle(context: AppContext) -> Finding:
+    model = "a local model is set" if LocalModel(context).available else "no model is used"
+    return (
+        "ok",
+        f"the judge is {context.settings.judge}, the widest view is {context.settings.max_result_view}, {model}",
+    )
 
 
-def _paging(box: Box) -> Finding:
-    paging = box.settings.dri
+def _paging(context: AppContext) -> Finding:
+    paging = context.settings.dri
     if not paging.enabled:
         return "ok", "off"
     if telegram_bot(paging) or url_channels(paging):
@@ -142,6 +145,8 @@ def _paging(box: Box) -> Finding:
     return "warn", "on, but with nowhere to send. Set dri.urls, or dri.telegram_bot_token and dri.telegram_chat_id."
 
 
-def _transport(box: Box, name: str) -> Finding:
-    with closing(open_transport(name, box.settings, box.db, box.events, box.config.loaded.files)) as transport:
+def _transport(context: AppContext, name: str) -> Finding:
+    with closing(
+        open_transport(name, context.settings, context.db, context.events, context.config.loaded.files)
+    ) as transport:
         return "ok", transport.check()

@@ -7,7 +7,7 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.errors import UsageError
 from homing_pigeon.extensions.loading import Extension, find_folder, open_extension, verdicts
@@ -78,10 +78,10 @@ def review(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _sources_of(name: str, config: Path | None) -> Sources:
-    box = open_box(config)
-    if (folder := find_folder(name, box.settings)) is None:
+    context = open_context(config)
+    if (folder := find_folder(name, context.settings)) is None:
         raise UsageError(f"There is no extension {name}. `pigeon inspect review` lists them.")
-    return Sources(box, open_extension(folder, box.settings))
+    return Sources(context, open_extension(folder, context.settings))
 
 
 def _say_installed(extension: Extension, loaded: Loaded) -> None:

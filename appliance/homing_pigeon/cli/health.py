@@ -6,9 +6,9 @@ from contextlib import closing
 from homing_pigeon.cli.options import ConfigOption
 from homing_pigeon.config.loading import load_settings
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.runner.health import saved_pulses
+from homing_pigeon.runner.health import saved_statuses
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.lock import runner_is_running
 
 
@@ -26,10 +26,10 @@ def _examine(config: ConfigOption) -> str:
         raise PigeonError(f"no runner is using {settings.base_dir}. Start one with `pigeon run`.")
     now = time.time()
     with closing(Database(settings.base_dir)) as db:
-        Marks(db).set("health.checked_at", now)
-        pulses = saved_pulses(db)
-    if not pulses:
+        KeyValueStore(db).set("health.checked_at", now)
+        statuses = saved_statuses(db)
+    if not statuses:
         raise PigeonError("the runner is still starting.")
-    if faults := [f"{name} {fault}" for name, pulse in pulses.items() if (fault := pulse.fault(settings, now))]:
+    if faults := [f"{name} {fault}" for name, status in statuses.items() if (fault := status.fault(settings, now))]:
         raise PigeonError("; ".join(f"the transport {fault}" for fault in faults))
-    return f"the ledger is writable, and these transports are alive: {', '.join(pulses)}"
+    return f"the ledger is writable, and these transports are alive: {', '.join(statuses)}"

@@ -11,7 +11,7 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.disclosure.service import opening
 from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.output import Output, Stream, StreamName
@@ -25,13 +25,13 @@ _UNDER_WAY = {"received": "queued", "held": "held", "started": "running"}
 
 def jobs(config: ConfigOption = None, limit: LimitOption = 20, as_json: JsonOption = False) -> None:
     """List the latest jobs, newest first, with the reason for each that was rejected."""
-    box = open_box(config)
-    rows = [_summary(record) for record in Ledger(box.db).latest(limit)]
+    context = open_context(config)
+    rows = [_summary(record) for record in Ledger(context.db).latest(limit)]
     for row in () if as_json else rows:
         row["what"] = row["reason"] or row["title"] or row["kind"]
     columns = ("job_id", "received_at", "key_name", "status", "exit_code", "what")
     print_rows(rows, columns, as_json=as_json, empty="No jobs yet. Try: pigeon send -c date")
-    if not as_json and audit.latest(box.db, 1):
+    if not as_json and audit.latest(context.db, 1):
         print("\nFor messages that never became jobs, see `pigeon inspect refusals`.")
 
 
@@ -42,8 +42,8 @@ def show(
     raw: Annotated[bool, typer.Option("--raw", help="Write only its kept stdout and stderr, byte for byte.")] = False,
 ) -> None:
     """Show a job: its script, its whole kept output, what the sender was told, and the salt that opens its digest."""
-    box = open_box(config)
-    ledger = Ledger(box.db)
+    context = open_context(config)
+    ledger = Ledger(context.db)
     if (record := ledger.find(job_id)) is None:
         raise UsageError(f"There is no job {job_id}. See `pigeon jobs`, and `pigeon inspect refusals`.")
     output, request, result = Output(ledger.folder(record)), ledger.request(record) or {}, ledger.result(record) or {}
@@ -52,14 +52,16 @@ def show(
             getattr(sys, name).buffer.writelines(output.stream(name).read())
     elif as_json:
         streams = {name: "".join(_text(output.stream(name))) for name in _STREAMS}
-        details = {"request": request, "result": result, "opening": opening(box.db, record)}
+        details = {"request": request, "result": result, "opening": opening(context.db, record)}
         print_json(_summary(record) | streams | details)
     else:
         told = {
             name: result.get(name) for name in ("view", "judgment", "oracle_opinion", "remediation", "refused_hosts")
         }
         asked = {name: request.get(name) for name in ("interpreter", "args", "script_url", "recipe", "outputs")}
-        print_fields(_summary(record) | {"title": None, "swept": None} | asked | told | (opening(box.db, record) or {}))
+        print_fields(
+            _summary(record) | {"title": None, "swept": None} | asked | told | (opening(context.db, record) or {})
+        )
         for heading, pieces in _sections(record, request, output):
             print(f"\n--- {heading}")
             sys.stdout.writelines(map(printable, pieces))

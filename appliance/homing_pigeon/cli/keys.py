@@ -8,7 +8,7 @@ import typer
 from homing_pigeon.cli.job_options import json_value
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json, print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.config.file import editing_config, write_config
 from homing_pigeon.config.loading import Loaded, check_edit, load
 from homing_pigeon.config.secrets import new_secret
@@ -17,7 +17,7 @@ from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
 from homing_pigeon.sender.sender_config import client_config
 from homing_pigeon.store import audit, revocations
-from homing_pigeon.store.wakeup import ring
+from homing_pigeon.store.wakeup import wake_runner
 
 app = typer.Typer(help="Give each assistant its own key and policy.")
 
@@ -71,8 +71,8 @@ def add(
 @app.command("list")
 def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List keys and their policies. No secret is shown."""
-    box = open_box(config)
-    settings, revoked = box.settings, revocations.revoked_keys(box.db)
+    context = open_context(config)
+    settings, revoked = context.settings, revocations.revoked_keys(context.db)
     rows: dict[str, dict[str, Any]] = {}
     for key in settings.keyring:
         policy = settings.written_policy(key)
@@ -87,15 +87,15 @@ def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 @app.command()
 def revoke(name: str, config: ConfigOption = None) -> None:
     """Stop hearing a key, from its next message on and for good. Its running and waiting jobs end."""
-    box = open_box(config)
-    settings = box.settings
+    context = open_context(config)
+    settings = context.settings
     if (key := settings.keyring.find(name)) is None:
         raise UsageError(f"There is no key {name}. See `pigeon key list`.")
-    revocations.revoke(box.db, key)
-    audit.record(box.db, "revoked", key.name, key.fingerprint, keep=settings.security.audit_max_lines)
-    ring(settings.base_dir)
+    revocations.revoke(context.db, key)
+    audit.record(context.db, "revoked", key.name, key.fingerprint, keep=settings.security.audit_max_lines)
+    wake_runner(settings.base_dir)
     print(f"Revoked the key {key.name}.")
-    if not _removed_from_file(key, box.config.loaded):
+    if not _removed_from_file(key, context.config.loaded):
         print("Its secret is still in the settings, where it no longer works. Replace or remove it there.")
 
 

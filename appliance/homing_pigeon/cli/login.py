@@ -26,7 +26,7 @@ from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 TOKEN = "oauth_refresh_token"
 
 
-class Service(StrEnum):
+class LoginProvider(StrEnum):
     google = "google"
     microsoft = "microsoft"
 
@@ -34,7 +34,7 @@ class Service(StrEnum):
 def login(
     config: ConfigOption = None,
     provider: Annotated[
-        Service | None, typer.Option(case_sensitive=False, help="Default: told from the mailbox.")
+        LoginProvider | None, typer.Option(case_sensitive=False, help="Default: told from the mailbox.")
     ] = None,
     client_id: ClientIdOption = None,
     client_secret_file: ClientSecretOption = None,

@@ -7,7 +7,7 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.oracle.learning import records
 
 
@@ -18,7 +18,7 @@ def oracle(
     export: Annotated[bool, typer.Option("--export", help="Print every prediction as JSON Lines.")] = False,
 ) -> None:
     """Show the Oracle's accuracy, its latest misses and its lessons."""
-    db = open_box(config).db
+    db = open_context(config).db
     if export:
         for call in records.calls(db):
             print(json.dumps(call))

@@ -6,11 +6,11 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.owner import channels
-from homing_pigeon.owner.notifications import Letter, latest_pages
+from homing_pigeon.owner.notifications import Notification, latest_pages
 from homing_pigeon.owner.pager import heading
 from homing_pigeon.transports.interface import TransportError
 
@@ -22,24 +22,24 @@ def page(
     config: ConfigOption = None,
 ) -> None:
     """List the latest pages and whether they were delivered, or send a test page."""
-    box = open_box(config)
+    context = open_context(config)
     if test:
-        _send_test(box.settings)
+        _send_test(context.settings)
     else:
         columns = ("queued_at", "channel", "state", "last_error", "text")
-        print_rows(latest_pages(box.db, limit), columns, as_json=as_json, empty="There are no pages.")
+        print_rows(latest_pages(context.db, limit), columns, as_json=as_json, empty="There are no pages.")
 
 
 def _send_test(settings: Settings) -> None:
     senders = channels.url_channels(settings.dri)
     if bot := channels.telegram_bot(settings.dri):
-        senders[channels.TELEGRAM] = lambda letter: bot.say(letter.text)
+        senders[channels.TELEGRAM] = lambda notification: bot.say(notification.text)
     if not senders:
         raise ConfigError("Nobody can be paged. Set dri.telegram_bot_token and dri.telegram_chat_id, or dri.urls.")
     failures = []
     for name, send in senders.items():
         try:
-            send(Letter("page", f"{heading(settings)}\n\nThis is a test page.", {}))
+            send(Notification("page", f"{heading(settings)}\n\nThis is a test page.", {}))
             print(f"Sent by {name}.")
         except TransportError as error:
             failures.append(f"Not sent by {name}: {error}.")

@@ -25,7 +25,7 @@ def run(
     from homing_pigeon.config.live import LiveConfig
     from homing_pigeon.config.loading import load
     from homing_pigeon.config.secrets import secret_values
-    from homing_pigeon.context import Box
+    from homing_pigeon.context import AppContext
     from homing_pigeon.runner.logs import start_logging
     from homing_pigeon.runner.service import Runner
     from homing_pigeon.store.database import Database
@@ -36,13 +36,13 @@ def run(
     for warning in loaded.warnings:
         logging.getLogger(__name__).warning("%s", warning)
     with sole_runner(loaded.settings.base_dir):
-        box = Box(LiveConfig(loaded), Database(loaded.settings.base_dir))
+        context = AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))
         if dry_run:
-            from homing_pigeon.runner.dry_run import rehearse
+            from homing_pigeon.runner.dry_run import report_waiting
 
-            rehearse(box, allow_cleartext=allow_cleartext)
+            report_waiting(context, allow_cleartext=allow_cleartext)
             return
-        runner = Runner(box, allow_cleartext=allow_cleartext)
+        runner = Runner(context, allow_cleartext=allow_cleartext)
         gc.collect()
         gc.freeze()  # all that is left lives as long as we do
         gc.set_threshold(_GC_THRESHOLD)

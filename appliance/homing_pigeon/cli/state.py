@@ -4,10 +4,10 @@ from pathlib import Path
 
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.store.database import Database
 
 
-def open_box(config: Path | None) -> Box:
+def open_context(config: Path | None) -> AppContext:
     loaded = load(config)
-    return Box(LiveConfig(loaded), Database(loaded.settings.base_dir))
+    return AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))

@@ -6,7 +6,7 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_box
+from homing_pigeon.cli.state import open_context
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.store.jobs import Ledger
@@ -19,7 +19,7 @@ app = typer.Typer(help="List and remove the folders that last between a key's jo
 @app.command("list")
 def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List workspaces with their keys and sizes."""
-    settings = open_box(config).settings
+    settings = open_context(config).settings
     rows = [
         {
             "name": each.name,
@@ -40,8 +40,8 @@ def remove(
     config: ConfigOption = None,
 ) -> None:
     """Delete a workspace and all that is in it. A folder that you offered is never touched."""
-    box = open_box(config)
-    settings = box.settings
+    context = open_context(config)
+    settings = context.settings
     found = [each for each in list_workspaces(settings) if each.name == name]
     found = [each for each in found if key in (None, each.key, _owner(each, settings))]
     if not found:
@@ -49,8 +49,8 @@ def remove(
     if len(found) > 1:
         owners = ", ".join(_owner(each, settings) for each in found)
         raise UsageError(f"Several keys have a workspace {name}: {owners}. Choose one with --key.")
-    with box.db.transaction():  # no job can be admitted for it meanwhile
-        if Ledger(box.db).uses_workspace(found[0].key, name):
+    with context.db.transaction():  # no job can be admitted for it meanwhile
+        if Ledger(context.db).uses_workspace(found[0].key, name):
             raise PigeonError(f"A job is running or waiting in {name}. Let it end, or cancel it.")
         removed = found[0].set_aside()
     remove_tree(removed)

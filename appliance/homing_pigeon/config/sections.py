@@ -60,12 +60,12 @@ def defaults_of(section: type[Section], **changes: Any) -> Any:
     return Field(default_factory=lambda: section.model_construct(**changes))
 
 
-class FileTransport(Section):
+class FolderSettings(Section):
     inbox_dir: OptionalPath = Field(None, description="The watched folder. Unset: `inbox` in `base_dir`.")
     outbox_dir: OptionalPath = Field(None, description="Where replies appear. Unset: `outbox` in `base_dir`.")
 
 
-class NatsTransport(Section):
+class NatsSettings(Section):
     url: OptionalText = Field(None, description="The broker: `nats://host:port` or `tls://host:port`.")
     subject: str = Field("homing-pigeon.jobs", description="Where requests arrive.")
     result_subject_prefix: str = Field("homing-pigeon.results", description="Replies go to `<prefix>.<id>`.")
@@ -76,13 +76,13 @@ class NatsTransport(Section):
     fleet: Annotated[Id | None, Unset] = Field(None, description="Share a JetStream work queue under this name.")
 
 
-class DtlsTransport(Section):
+class DtlsSettings(Section):
     port: Port = Field(20220, description="The UDP port.")
     bind: str = Field("127.0.0.1", description="The address to listen on.")
     host: OptionalText = Field(None, description="Where a sender finds the box. Unset: `bind`.")
 
 
-class QueueTransport(Section):
+class QueueSettings(Section):
     url: OptionalText = Field(None, description="The queue's base URL.")
     token_env: EnvName = Field("HOMING_PIGEON_QUEUE_TOKEN", description="The variable that holds the bearer token.")
     max_jobs: Positive = Field(8, description="Messages taken by one request.")

@@ -14,11 +14,11 @@ from homing_pigeon.config.sections import (
     Chat,
     Count,
     Disclosure,
-    DtlsTransport,
-    FileTransport,
+    DtlsSettings,
+    FolderSettings,
     Inference,
     Metrics,
-    NatsTransport,
+    NatsSettings,
     OfferedFolder,
     OptionalPath,
     OptionalText,
@@ -26,7 +26,7 @@ from homing_pigeon.config.sections import (
     Pause,
     Port,
     Positive,
-    QueueTransport,
+    QueueSettings,
     Recipe,
     Resources,
     Secret,
@@ -116,11 +116,11 @@ class TransportSettings(Section):
     poll_interval_sec: Seconds = Field(20, description="Only where there is no push.")
     result_resend_backoff_sec: Seconds = Field(60, description="The first wait after a failed send. It then doubles.")
     result_stash_retention_sec: Seconds = Field(86_400, description="A reply unsent for this long is given up.")
-    transport_file: FileTransport = defaults_of(FileTransport)
-    transport_nats: NatsTransport = defaults_of(NatsTransport)
-    transport_dtls: DtlsTransport = defaults_of(DtlsTransport)
+    transport_file: FolderSettings = defaults_of(FolderSettings)
+    transport_nats: NatsSettings = defaults_of(NatsSettings)
+    transport_dtls: DtlsSettings = defaults_of(DtlsSettings)
     dtls_greeting: Disclosure = Field("family", description="How much the DTLS greeting tells about the machine.")
-    transport_queues: QueueTransport = defaults_of(QueueTransport)
+    transport_queues: QueueSettings = defaults_of(QueueSettings)
 
 
 class MailSettings(Section):

@@ -8,7 +8,7 @@ from homing_pigeon.store.database import Database
 HOUR = 3600
 
 
-class Account(NamedTuple):
+class DisclosureRecord(NamedTuple):
     seq: int
     view: View
     digest: str
@@ -21,17 +21,17 @@ class Account(NamedTuple):
     partly_watched: bool
 
 
-class Accounts:
+class DisclosureRecords:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def open(self, account: Account) -> None:
+    def open(self, account: DisclosureRecord) -> None:
         with self._db.transaction(synced=False):  # the commit that finishes the job syncs this too
             self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", account)
 
-    def find(self, seq: int) -> Account | None:
+    def find(self, seq: int) -> DisclosureRecord | None:
         row = self._db.row("SELECT * FROM disclosures WHERE seq = ?", (seq,))
-        return None if row is None else Account(*row)
+        return None if row is None else DisclosureRecord(*row)
 
     def spend(self, seq: int, queries: int, ceiling: int) -> int:
         """Returns what was left before. It is on disk before any answer exists, so a crash refunds nothing."""

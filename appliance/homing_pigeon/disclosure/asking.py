@@ -6,9 +6,9 @@ A model repeats what it is asked to repeat, so its words are output too, and the
 import re
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.disclosure.accounts import Account
-from homing_pigeon.disclosure.reading import Reader
-from homing_pigeon.disclosure.views import Lens, Scanner
+from homing_pigeon.disclosure.accounts import DisclosureRecord
+from homing_pigeon.disclosure.reading import StreamReader
+from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.execution.output import Stream
 from homing_pigeon.llm.client import LocalModel, ModelError
 
@@ -26,16 +26,21 @@ _PLAIN = frozenset(PLAIN_WORDS.split())
 
 
 def ask(
-    model: LocalModel, settings: Settings, account: Account, streams: tuple[Stream, Stream], question: str, limit: int
+    model: LocalModel,
+    settings: Settings,
+    account: DisclosureRecord,
+    streams: tuple[Stream, Stream],
+    question: str,
+    limit: int,
 ) -> str:
     shares = [READ_BYTES - min(other.size, READ_BYTES // 2) for other in reversed(streams)]
-    stdout, stderr = (Reader(streams[n], Scanner(settings)).excerpt(shares[n])[0] for n in (0, 1))
+    stdout, stderr = (StreamReader(streams[n], RedactingFilter(settings)).excerpt(shares[n])[0] for n in (0, 1))
     data = f"exit code: {account.exit_code}\nstdout:\n{stdout}\nstderr:\n{stderr}"
     task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
-    if not Lens("full", settings).shows_text:
+    if not ViewFilter("full", settings).shows_text:
         return _in_plain_words(model.answer(f"{task}\n{_TERSELY}", data, question, max_chars=200))[:limit]
     answer = model.answer(task, data, question, max_chars=limit)
-    return (Lens(account.view, settings).text(answer) or _unquoted(answer, stdout + stderr, question))[:limit]
+    return (ViewFilter(account.view, settings).text(answer) or _unquoted(answer, stdout + stderr, question))[:limit]
 
 
 def _in_plain_words(answer: str) -> str:

@@ -10,17 +10,17 @@ from itertools import chain, islice
 from typing import Any
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.disclosure.accounts import Account
+from homing_pigeon.disclosure.accounts import DisclosureRecord
 from homing_pigeon.disclosure.asking import ask
-from homing_pigeon.disclosure.reading import GREP_SECONDS, Reader
+from homing_pigeon.disclosure.reading import GREP_SECONDS, StreamReader
 from homing_pigeon.disclosure.redaction import redactor_for
-from homing_pigeon.disclosure.views import Lens, Scanner
+from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.execution.output import Stream
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.protocol.errors import Rejection
 
 Members = dict[str, Any]
-Senses = Callable[[Mapping[str, Any]], list[Members]]
+AlertSearch = Callable[[Mapping[str, Any]], list[Members]]
 
 TAIL_LINES, MOST_TAIL_LINES = 20, 200
 GREP_MATCHES, MOST_GREP_MATCHES = 10, 100
@@ -30,12 +30,12 @@ LONGEST_QUESTION = 2000
 
 
 @dataclass
-class Inquiry:
-    account: Account
+class QueryAnswerer:
+    account: DisclosureRecord
     streams: tuple[Stream, Stream]
     settings: Settings
     model: LocalModel
-    senses: Senses
+    senses: AlertSearch
     may_wait: bool = True
 
     def answers(self, queries: list[Any], allowed: int) -> list[Members]:
@@ -47,8 +47,8 @@ class Inquiry:
         return {"op": op} | ops[op](query) if isinstance(op, str) and op in ops else {"rejected": "unknown_op"}
 
     @cached_property
-    def _lens(self) -> Lens:
-        return Lens(self.account.view, self.settings)
+    def _view_filter(self) -> ViewFilter:
+        return ViewFilter(self.account.view, self.settings)
 
     def _attest(self, query: Members) -> Members:
         predicate = query.get("predicate")
@@ -75,24 +75,30 @@ class Inquiry:
 
     @cached_property
     def _is_clean(self) -> bool:
-        scanner = Scanner(self.settings)
+        scanner = RedactingFilter(self.settings)
         for stream in self.streams:
-            deque(Reader(stream, scanner).pieces(), maxlen=0)
+            deque(StreamReader(stream, scanner).pieces(), maxlen=0)
         return not scanner.families
 
     def _tail(self, query: Members) -> Members:
-        if self.account.withheld or not self._lens.shows_text:
+        if self.account.withheld or not self._view_filter.shows_text:
             return {"rejected": "policy"}
-        return {"lines": last_lines(self.streams, self._lens, _number(query.get("lines"), TAIL_LINES, MOST_TAIL_LINES))}
+        return {
+            "lines": last_lines(
+                self.streams, self._view_filter, _number(query.get("lines"), TAIL_LINES, MOST_TAIL_LINES)
+            )
+        }
 
     def _grep(self, query: Members) -> Members:
-        if self.account.withheld or not self._lens.shows_text:
+        if self.account.withheld or not self._view_filter.shows_text:
             return {"rejected": "policy"}
         if (regex := _compile(query.get("pattern"))) is None:
             return {"rejected": "bad_pattern"}
         most = _number(query.get("max_matches"), GREP_MATCHES, MOST_GREP_MATCHES)
         deadline = time.monotonic() + GREP_SECONDS
-        found = chain.from_iterable(Reader(each, self._lens).matching_lines(regex, deadline) for each in self.streams)
+        found = chain.from_iterable(
+            StreamReader(each, self._view_filter).matching_lines(regex, deadline) for each in self.streams
+        )
         matches: list[str] = []
         try:
             matches.extend(islice(found, most + 1))
@@ -126,9 +132,13 @@ class Inquiry:
             return {"rejected": "bad_filter"}
 
 
-def last_lines(streams: tuple[Stream, Stream], lens: Lens, count: int, *, growing: bool = False) -> list[str]:
+def last_lines(
+    streams: tuple[Stream, Stream], view_filter: ViewFilter, count: int, *, growing: bool = False
+) -> list[str]:
     """Of stdout followed by stderr."""
-    return [line for stream in streams for line in Reader(stream, lens, growing).last_lines(count)][-count:]
+    return [line for stream in streams for line in StreamReader(stream, view_filter, growing).last_lines(count)][
+        -count:
+    ]
 
 
 def _number(value: object, default: int, most: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from homing_pigeon.disclosure.redaction import REACH
-from homing_pigeon.disclosure.views import Lens
+from homing_pigeon.disclosure.views import ViewFilter
 from homing_pigeon.execution.output import Span, Stream
 
 LONGEST_LINE = 2000
@@ -20,9 +20,9 @@ def dropped(count: int) -> bytes:
 
 
 @dataclass(frozen=True)
-class Reader:
+class StreamReader:
     stream: Stream
-    lens: Lens
+    view_filter: ViewFilter
     growing: bool = False  # the job still runs, so the last line may be half written
 
     def pieces(self, within: Span | None = None) -> Iterator[bytes | int]:
@@ -41,7 +41,7 @@ class Reader:
         """At most `limit` bytes from the two ends, and whether any were left out. Secrets go before the cut is made."""
         start, end = within or (0, self.stream.size)
         head_room, tail_room = limit // 2, limit - limit // 2
-        if self.lens.view == "full" and end - start > limit:
+        if self.view_filter.view == "full" and end - start > limit:
             head, tail = Span(start, start + head_room), Span(end - tail_room, end)
             return _ends([*self.pieces(head), tail.start - head.end, *self.pieces(tail)], head_room, tail_room)
         return _ends(self.pieces(within), head_room, tail_room)
@@ -85,9 +85,9 @@ class Reader:
             if start >= stop:
                 continue
             yield start - position
-            shown = self.lens.show(self.stream.read(start, stop))
+            shown = self.view_filter.show(self.stream.read(start, stop))
             torn = start == kept.start > 0, stop == kept.end and (self.growing or stop < self.stream.size)
-            yield from _whole_lines(shown, *torn) if self.lens.view != "full" and any(torn) else shown
+            yield from _whole_lines(shown, *torn) if self.view_filter.view != "full" and any(torn) else shown
             position = stop
         yield max(0, within.end - position)
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure import members
-from homing_pigeon.disclosure.accounts import Account, Accounts
+from homing_pigeon.disclosure.accounts import DisclosureRecord, DisclosureRecords
 from homing_pigeon.disclosure.findings import Findings, WatchReport
 from homing_pigeon.disclosure.members import Members
-from homing_pigeon.disclosure.queries import TAIL_LINES, Inquiry, Senses, last_lines
-from homing_pigeon.disclosure.views import Lens, Scanner
+from homing_pigeon.disclosure.queries import TAIL_LINES, AlertSearch, QueryAnswerer, last_lines
+from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.execution.output import Output, Stream
 from homing_pigeon.execution.run import REJECTED, Run
@@ -29,12 +29,12 @@ _METHOD = "SHA-384 of the salt as written here, then the kept stdout, then the k
 
 
 class Disclosure:
-    def __init__(self, box: Box, model: LocalModel, senses: Senses) -> None:
-        self._box = box
+    def __init__(self, context: AppContext, model: LocalModel, senses: AlertSearch) -> None:
+        self._context = context
         self._model = model
         self._senses = senses
-        self._ledger = Ledger(box.db)
-        self._accounts = Accounts(box.db)
+        self._ledger = Ledger(context.db)
+        self._accounts = DisclosureRecords(context.db)
 
     def may_wait(self, queries: Sequence[Any], findings: Findings | None = None) -> bool:
         """Whether the reply could wait for the model, and so must not be made on a worker."""
@@ -44,41 +44,47 @@ class Disclosure:
 
     def result(self, record: JobRecord, job: Job, run: Run, findings: Findings, *, wait: bool = True) -> Members:
         """Without `wait`, the model counts as busy."""
-        settings, policy = self._box.settings, job.result_policy
-        lens = Lens(policy.view, settings)
+        settings, policy = self._context.settings, job.result_policy
+        view_filter = ViewFilter(policy.view, settings)
         withheld = findings.watch.remediation is not None
         streams = _NOTHING if withheld else run.output.streams()
-        result: Members = members.ending(run.ending) | {"view": lens.view} | _output(lens, run, streams, settings)
+        result: Members = (
+            members.ending(run.ending) | {"view": view_filter.view} | _output(view_filter, run, streams, settings)
+        )
 
-        salt = None if lens.view == "full" else secrets.token_hex(32)
+        salt = None if view_filter.view == "full" else secrets.token_hex(32)
         result["output_digest"] = _plain_digest(result) if salt is None else _salted_digest(salt, streams)
         budget = settings.max_query_budget if policy.query_budget is None else policy.query_budget
         budget = min(budget, settings.max_query_budget)
-        account = Account(
-            *(record.seq, lens.view, result["output_digest"], salt, budget, min(budget, len(policy.queries))),
+        account = DisclosureRecord(
+            *(record.seq, view_filter.view, result["output_digest"], salt, budget, min(budget, len(policy.queries))),
             *(run.ending.exit_code, withheld, _confinement(findings.watch), findings.watch.partial),
         )
         self._accounts.open(account)
 
         if policy.queries:
-            inquiry = Inquiry(account, streams, settings, self._model, self._senses, wait)
+            inquiry = QueryAnswerer(account, streams, settings, self._model, self._senses, wait)
             result["answers"] = self._answers(inquiry, policy.queries, budget)
-        if lens.view == "attested":
+        if view_filter.view == "attested":
             result["attestations"] = [_attestation(each) for each in result.get("answers", ()) if "predicate" in each]
-        return result | members.findings(lens, findings, record.digest, failed=run.ending.exit_code != 0, wait=wait)
+        return result | members.findings(
+            view_filter, findings, record.digest, failed=run.ending.exit_code != 0, wait=wait
+        )
 
     def rejection(self, reason: str, record_digest: str, findings: Findings, view: View = "full") -> Members:
         """`reason` is the runner's own words about the request, but for any of the judge's objections in it."""
-        settings = self._box.settings
-        lens = Lens(view, settings)
-        for objection, told in zip(findings.objections or (), members.objections(lens, findings), strict=True):
+        settings = self._context.settings
+        view_filter = ViewFilter(view, settings)
+        for objection, told in zip(findings.objections or (), members.objections(view_filter, findings), strict=True):
             reason = reason.replace(objection, told)
         result = {"exit_code": REJECTED, "timed_out": False, "duration_sec": 0, "stdout": ""}
-        result["stderr"] = f"job rejected: {reason if lens.view == 'full' else Scanner(settings).text(reason)}"
-        return result | members.findings(lens, findings, record_digest, failed=True, wait=False)
+        result["stderr"] = (
+            f"job rejected: {reason if view_filter.view == 'full' else RedactingFilter(settings).text(reason)}"
+        )
+        return result | members.findings(view_filter, findings, record_digest, failed=True, wait=False)
 
     def follow_up(self, key_fingerprint: str, query: Query) -> Members:
-        settings, now = self._box.settings, time.time()
+        settings, now = self._context.settings, time.time()
         record = self._ledger.find(query.job_id)
         if record is None or record.key != key_fingerprint or record.finished_at is None:
             return _refusal("unknown_job")
@@ -88,32 +94,36 @@ class Disclosure:
             return _refusal("unsupported")  # nothing ran
         hourly = settings.max_queries_per_hour
         if hourly and not self._accounts.admit(record.key, hourly, now):
-            self._box.events.publish(BudgetSpent("hourly_queries"))
+            self._context.events.publish(BudgetSpent("hourly_queries"))
             return _refusal("rate_limit")
         left = self._accounts.spend(record.seq, len(query.queries), settings.max_query_budget)
         streams = _NOTHING if account.withheld else Output(self._ledger.folder(record)).streams()
-        answers = self._answers(Inquiry(account, streams, settings, self._model, self._senses), query.queries, left)
+        answers = self._answers(
+            QueryAnswerer(account, streams, settings, self._model, self._senses), query.queries, left
+        )
         return {"answers": answers, "budget_remaining": max(0, left - len(answers))}
 
     def progress(self, record: JobRecord, job: Job) -> list[str] | None:
         account = self._accounts.find(record.seq)
-        lens = Lens(account.view if account else job.result_policy.view, self._box.settings)
-        if not lens.shows_text or (account and account.withheld):
+        view_filter = ViewFilter(account.view if account else job.result_policy.view, self._context.settings)
+        if not view_filter.shows_text or (account and account.withheld):
             return None
-        return last_lines(Output(self._ledger.folder(record)).streams(), lens, TAIL_LINES, growing=account is None)
+        return last_lines(
+            Output(self._ledger.folder(record)).streams(), view_filter, TAIL_LINES, growing=account is None
+        )
 
     def sweep(self, now: float) -> None:
         self._accounts.sweep(now)
 
-    def _answers(self, inquiry: Inquiry, queries: list[Any], allowed: int) -> list[Members]:
+    def _answers(self, inquiry: QueryAnswerer, queries: list[Any], allowed: int) -> list[Members]:
         if len(queries) > allowed:
-            self._box.events.publish(BudgetSpent("job_queries"))
+            self._context.events.publish(BudgetSpent("job_queries"))
         return inquiry.answers(queries, allowed)
 
 
 def opening(db: Database, record: JobRecord) -> Members | None:
     """For the owner alone: what proves which output a salted digest stood for."""
-    account = Accounts(db).find(record.seq)
+    account = DisclosureRecords(db).find(record.seq)
     if account is None or account.salt is None:
         return None
     streams = _NOTHING if account.withheld else Output(Ledger(db).folder(record)).streams()
@@ -121,19 +131,19 @@ def opening(db: Database, record: JobRecord) -> Members | None:
     return {"output_digest": account.digest, "salt": account.salt, "method": _METHOD, "matches": matches}
 
 
-def _output(lens: Lens, run: Run, streams: tuple[Stream, Stream], settings: Settings) -> Members:
+def _output(view_filter: ViewFilter, run: Run, streams: tuple[Stream, Stream], settings: Settings) -> Members:
     withheld = streams is _NOTHING
-    shown = members.streams(lens, streams, settings.max_output_bytes)
-    if lens.view == "redacted":
-        shown["redacted_families"] = sorted(lens.families)
-    if lens.view == "summary":
+    shown = members.streams(view_filter, streams, settings.max_output_bytes)
+    if view_filter.view == "redacted":
+        shown["redacted_families"] = sorted(view_filter.families)
+    if view_filter.view == "summary":
         shown["result_class"] = "ok" if run.ending.exit_code == 0 and not withheld else "fail"
     if run.steps:
-        shown["steps"] = members.steps(lens, run.steps, None if withheld else streams, settings.max_output_bytes)
-    if run.files and lens.view != "attested":
-        shown["outputs"] = [members.output_file(lens, file, withheld) for file in run.files]
-    if run.refused_hosts and lens.shows_text and not withheld:
-        shown["refused_hosts"] = [lens.text(host) for host in run.refused_hosts]
+        shown["steps"] = members.steps(view_filter, run.steps, None if withheld else streams, settings.max_output_bytes)
+    if run.files and view_filter.view != "attested":
+        shown["outputs"] = [members.output_file(view_filter, file, withheld) for file in run.files]
+    if run.refused_hosts and view_filter.shows_text and not withheld:
+        shown["refused_hosts"] = [view_filter.text(host) for host in run.refused_hosts]
     return shown
 
 

@@ -7,7 +7,7 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.protocol.fields import View, narrower
 
 
-class Lens:
+class ViewFilter:
     def __init__(self, wanted: View, settings: Settings) -> None:
         self.view = narrower(wanted, settings.max_result_view)
         self.families: set[str] = set()  # of the secrets that were taken out
@@ -28,7 +28,7 @@ class Lens:
         return b"".join(self.show([text.encode(errors="replace")])).decode(errors="replace")
 
 
-class Scanner(Lens):
+class RedactingFilter(ViewFilter):
     """Redacts whatever the ceiling is, for readers on the box: the secret scan and the model. Never for a reply."""
 
     def __init__(self, settings: Settings) -> None:

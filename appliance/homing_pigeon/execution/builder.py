@@ -10,7 +10,7 @@ from pathlib import Path
 from homing_pigeon.config.layers import ENV_PREFIX
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.environment import Mount, Network, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Mount, Network
 from homing_pigeon.execution.etc import JOB_HOME, JOB_USER, build_etc
 from homing_pigeon.execution.mounts import installation_mounts, is_shown, masks, system_mounts
 from homing_pigeon.workspaces.trees import remove_tree
@@ -26,11 +26,11 @@ _SHORTEST_SECRET_PART = 8
 
 
 @dataclass(frozen=True)
-class Site:
+class Workdir:
     """Where a job works."""
 
     job_folder: Path
-    workdir: Path
+    path: Path
     lasting: bool = False  # a workspace or an offered folder
     offered: bool = False
     writable: bool = True
@@ -40,14 +40,14 @@ class Site:
     @property
     def script_folder(self) -> Path:
         """A lasting folder gets no script, which could replace a file of the same name."""
-        return self.job_folder / "script" if self.lasting else self.workdir
+        return self.job_folder / "script" if self.lasting else self.path
 
     @property
     def scratch(self) -> dict[str, Path]:
         return {"/tmp": self.job_folder / "tmp", JOB_HOME: self.job_folder / "home"} if self.several_processes else {}
 
 
-class Stage:
+class SandboxBuilder:
     """The part of the scene that all jobs share, worked out once. `folder` is its own, for generated files."""
 
     def __init__(self, settings: Settings, folder: Path, private: Sequence[Path] = ()) -> None:
@@ -78,7 +78,7 @@ class Stage:
         self._env |= {"HOME": JOB_HOME, "USER": JOB_USER, "LOGNAME": JOB_USER}
         self._known_folders: dict[str, str] = {}
         if self.shows_only_the_system:  # of which no job can change any part
-            resolve = self.scene(Site(folder, folder), {}).resolve
+            resolve = self.environment(Workdir(folder, folder), {}).resolve
             leads = {entry: resolve(entry) for entry in self._env["PATH"].split(":")}
             self._known_folders = {entry: to for entry, to in leads.items() if is_shown(Path(to), self._shown)}
 
@@ -87,41 +87,47 @@ class Stage:
         """If so, a sandbox made now is as good as one made later. The owner's own folders can change under it."""
         return self.sandboxed and not (self._offered or self._masks or self.limits.allowed_hosts)
 
-    def scene(self, site: Site, env: Mapping[str, str], allowed_hosts: Sequence[str] = ()) -> Scene:
+    def environment(
+        self, workdir: Workdir, env: Mapping[str, str], allowed_hosts: Sequence[str] = ()
+    ) -> JobEnvironment:
         # Unbuffered, so that a status or a timeout shows what a script has printed so far.
         own = self._env | {"PYTHONUNBUFFERED": "1"}
         if not self.sandboxed:
             everything = Mount("/", Path("/"), writable=True)
-            return Scene(own | {"PWD": str(site.workdir), **env}, str(site.workdir), (everything,), False, "open")
+            return JobEnvironment(
+                own | {"PWD": str(workdir.path), **env}, str(workdir.path), (everything,), False, "open"
+            )
         network: Network = "open" if self.limits.network == "open" else "allow-list" if allowed_hosts else "none"
-        workdir = Mount(WORKDIR, site.workdir, site.writable)
+        work_mount = Mount(WORKDIR, workdir.path, workdir.writable)
         mounts = [Mount("/proc", None), Mount("/dev", None, writable=True), Mount("/dev/shm", None, writable=True)]
-        mounts += [Mount(target, site.scratch.get(target), writable=True) for target in ("/tmp", JOB_HOME)]
-        mounts += [*self._shown, *self._etc, *self._offered, *self._masks, workdir]
-        if site.offered:
-            mounts += masks(workdir, [*site.hidden, *self.private_within(site.workdir)], self._empty)
-        if site.lasting:
-            mounts.append(Mount(SCRIPT_DIR, site.script_folder))
+        mounts += [Mount(target, workdir.scratch.get(target), writable=True) for target in ("/tmp", JOB_HOME)]
+        mounts += [*self._shown, *self._etc, *self._offered, *self._masks, work_mount]
+        if workdir.offered:
+            mounts += masks(work_mount, [*workdir.hidden, *self.private_within(workdir.path)], self._empty)
+        if workdir.lasting:
+            mounts.append(Mount(SCRIPT_DIR, workdir.script_folder))
         own |= _PROXY_ENV if network == "allow-list" else {}
         hosts = tuple(allowed_hosts)
-        return Scene(own | dict(env), WORKDIR, tuple(mounts), True, network, hosts, known_folders=self._known_folders)
+        return JobEnvironment(
+            own | dict(env), WORKDIR, tuple(mounts), True, network, hosts, known_folders=self._known_folders
+        )
 
-    def with_interpreter(self, scene: Scene, name: str, *, owners_choice: bool) -> Scene:
+    def with_interpreter(self, environment: JobEnvironment, name: str, *, owners_choice: bool) -> JobEnvironment:
         """Show an interpreter that is installed elsewhere, if the owner named it or has it on the runner's PATH."""
-        if not self.sandboxed or scene.which(name) or not (found := shutil.which(name)):
-            return scene
+        if not self.sandboxed or environment.which(name) or not (found := shutil.which(name)):
+            return environment
         program = Path(found)
         if not program.is_absolute() or ".." in program.parts:
-            return scene
+            return environment
         if owners_choice or str(program.parent) in os.get_exec_path():
-            added = installation_mounts(program, scene.mounts)
-            env = {**scene.env, "PATH": f"{scene.env['PATH']}:{program.parent}"}
-            return replace(scene, mounts=(*scene.mounts, *added, *self._masks_for(added)), env=env)
-        if is_shown(program.resolve(), scene.mounts):  # only another name for what the job can see anyway
-            added = installation_mounts(program, scene.mounts, links_only=True)
+            added = installation_mounts(program, environment.mounts)
+            env = {**environment.env, "PATH": f"{environment.env['PATH']}:{program.parent}"}
+            return replace(environment, mounts=(*environment.mounts, *added, *self._masks_for(added)), env=env)
+        if is_shown(program.resolve(), environment.mounts):  # only another name for what the job can see anyway
+            added = installation_mounts(program, environment.mounts, links_only=True)
             if all(mount.source and mount.source.is_symlink() for mount in added):
-                return replace(scene, mounts=(*scene.mounts, *added))
-        return scene
+                return replace(environment, mounts=(*environment.mounts, *added))
+        return environment
 
     def private_within(self, folder: Path) -> list[Path]:
         """The runner's own paths in there. A file goes with its folder, since saving it anew would lift its mask."""

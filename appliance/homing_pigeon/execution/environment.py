@@ -52,7 +52,7 @@ class _Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class JobEnvironment:
     """The job's view of the machine. Paths given to its methods are the job's own, relative ones from `cwd`."""
 
     env: Mapping[str, str]

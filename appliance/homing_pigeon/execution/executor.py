@@ -7,44 +7,50 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from homing_pigeon.execution.backends.bubblewrap import Sandboxed
-from homing_pigeon.execution.backends.pool import Spare
-from homing_pigeon.execution.backends.unsandboxed import Guarded
-from homing_pigeon.execution.builder import SCRIPT_DIR, Site, Stage
-from homing_pigeon.execution.environment import Program, Scene
-from homing_pigeon.execution.launch import Launch, launch
-from homing_pigeon.execution.lifetime import Brake, Lookout, drain, see_out
+from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
+from homing_pigeon.execution.backends.pool import SandboxPool
+from homing_pigeon.execution.backends.unsandboxed import UnsandboxedProcess
+from homing_pigeon.execution.builder import SCRIPT_DIR, SandboxBuilder, Workdir
+from homing_pigeon.execution.environment import JobEnvironment, Program
+from homing_pigeon.execution.launch import PipedProcess, launch
+from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck, drain, wait_for_exit
 from homing_pigeon.execution.output import Output, Span, StreamWriter
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Run, StepRun
 from homing_pigeon.protocol.messages import Step
-from homing_pigeon.workspaces.nofollow import write_beneath
+from homing_pigeon.workspaces.nofollow import write_nofollow
 
 if TYPE_CHECKING:
-    from homing_pigeon.execution.network.proxy import Egress
+    pass
 
 NOT_FOUND = 127
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExecutionPlan:
     """`programs` is the one script, or each step's `run` followed by its `check` if it has one."""
 
     programs: Sequence[Program]
     steps: Sequence[Step]
-    site: Site
-    scene: Scene
-    stage: Stage
+    workdir: Workdir
+    environment: JobEnvironment
+    builder: SandboxBuilder
     timeout_sec: float
     retained_bytes: int
-    spare: Spare | None = None
+    pool: SandboxPool | None = None
 
 
 class Execution:
-    def __init__(self, plan: Plan, brake: Brake, lookout: Lookout, egress: "Egress | None" = None) -> None:
-        self._plan, self._brake, self._lookout, self._egress = plan, brake, lookout, egress
-        self._stdout = StreamWriter(plan.site.job_folder, "stdout", plan.retained_bytes // 2)
-        self._stderr = StreamWriter(plan.site.job_folder, "stderr", plan.retained_bytes // 2)
+    def __init__(
+        self,
+        plan: ExecutionPlan,
+        cancel_token: CancelToken,
+        periodic_check: PeriodicCheck,
+        proxy: "JobProxy | None" = None,
+    ) -> None:
+        self._plan, self._cancel_token, self._periodic_check, self._proxy = plan, cancel_token, periodic_check, proxy
+        self._stdout = StreamWriter(plan.workdir.job_folder, "stdout", plan.retained_bytes // 2)
+        self._stderr = StreamWriter(plan.workdir.job_folder, "stderr", plan.retained_bytes // 2)
 
     def run(self) -> Run:
         plan, began = self._plan, time.monotonic()
@@ -57,8 +63,8 @@ class Execution:
             self._stdout.close()
             self._stderr.close()
         ending = replace(ending, duration_sec=round(time.monotonic() - began, 3))
-        refused = tuple(self._egress.refused) if self._egress else ()
-        return Run(ending, Output(plan.site.job_folder), tuple(steps), refused_hosts=refused)
+        refused = tuple(self._proxy.refused) if self._proxy else ()
+        return Run(ending, Output(plan.workdir.job_folder), tuple(steps), refused_hosts=refused)
 
     def _run_steps(self, job_deadline: float) -> tuple[Ending, list[StepRun]]:
         programs, ending, reports = iter(self._plan.programs), Ending(0, 0), []
@@ -80,15 +86,15 @@ class Execution:
         return ending, reports
 
     def _run_program(self, program: Program, deadline: float) -> Ending:
-        brake = self._brake
+        cancel_token = self._cancel_token
         try:
-            finished = None if brake.halt else self._run_to_end(program, deadline)
+            finished = None if cancel_token.halt else self._run_to_end(program, deadline)
         except (LaunchError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            brake.pull("aborted", f"it could not be started: {cause}; the owner can run `pigeon doctor`")
+            cancel_token.cancel("aborted", f"it could not be started: {cause}; the owner can run `pigeon doctor`")
             finished = None
-        if finished is None or brake.halt == "aborted":
-            return Ending(ENDED_BY_RUNNER, 0, None, brake.halt, brake.detail)
+        if finished is None or cancel_token.halt == "aborted":
+            return Ending(ENDED_BY_RUNNER, 0, None, cancel_token.halt, cancel_token.detail)
         return Ending(finished.code, 0, finished.signal)
 
     def _run_to_end(self, program: Program, deadline: float) -> Exit | None:
@@ -96,9 +102,9 @@ class Execution:
         with self._made_ready(program) as ready:
             tree, pipes = ready.tree, {ready.stdout: self._stdout, ready.stderr: self._stderr}
             try:
-                write_beneath(self._plan.site.script_folder, program.file_name, io.BytesIO(program.script))
+                write_nofollow(self._plan.workdir.script_folder, program.file_name, io.BytesIO(program.script))
                 tree.begin()
-                halted = see_out(tree, pipes, deadline, self._brake, self._lookout)
+                halted = wait_for_exit(tree, pipes, deadline, self._cancel_token, self._periodic_check)
             except BaseException:
                 tree.kill()
                 raise
@@ -110,25 +116,31 @@ class Execution:
         try:
             return tree.wait()
         except LaunchError:
-            if self._plan.scene.which(program.interpreter[0]) is None:
+            if self._plan.environment.which(program.interpreter[0]) is None:
                 return Exit(NOT_FOUND)
             raise
         finally:
-            drain(pipes, self._brake)
+            drain(pipes, self._cancel_token)
 
     @contextmanager
-    def _made_ready(self, program: Program) -> Iterator[Launch[ProcessTree]]:
-        plan, site, scene = self._plan, self._plan.site, self._plan.scene
-        folder = site.script_folder if not scene.sandboxed else SCRIPT_DIR if site.lasting else scene.cwd
+    def _made_ready(self, program: Program) -> Iterator[PipedProcess[ProcessTree]]:
+        plan, workdir, environment = self._plan, self._plan.workdir, self._plan.environment
+        folder = (
+            workdir.script_folder if not environment.sandboxed else SCRIPT_DIR if workdir.lasting else environment.cwd
+        )
         argv = [*program.interpreter, f"{folder}/{program.file_name}", *program.args]
-        with self._egress.serving(argv) if self._egress else nullcontext((argv, ())) as (argv, passed):
+        with self._proxy.serving(argv) if self._proxy else nullcontext((argv, ())) as (argv, passed):
 
             def start(stdout: int, stderr: int) -> ProcessTree:
-                site.script_folder.mkdir(exist_ok=True)
-                if scene.sandboxed:
-                    return Sandboxed(argv, scene, plan.stage.limits, (stdout, stderr, *passed), plan.stage.folder)
-                return Guarded(argv, scene.env, site.workdir, stdout, stderr)
+                workdir.script_folder.mkdir(exist_ok=True)
+                if environment.sandboxed:
+                    return SandboxedProcess(
+                        argv, environment, plan.builder.limits, (stdout, stderr, *passed), plan.builder.folder
+                    )
+                return UnsandboxedProcess(argv, environment.env, workdir.path, stdout, stderr)
 
-            spare: Launch[ProcessTree] | None = plan.spare.take(argv, scene, site.workdir) if plan.spare else None
-            with closing(spare or launch(start)) as ready:
+            pool: PipedProcess[ProcessTree] | None = (
+                plan.pool.take(argv, environment, workdir.path) if plan.pool else None
+            )
+            with closing(pool or launch(start)) as ready:
                 yield ready

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.builder import Site
+from homing_pigeon.execution.builder import Workdir
 from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import InputFile, Job
-from homing_pigeon.workspaces.nofollow import open_beneath, write_beneath
+from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
 
 
 @dataclass(frozen=True)
-class Input:
+class FetchedFile:
     name: str
     source: bytes | Path  # sent inline, or downloaded
 
@@ -42,15 +42,15 @@ def fetch_script(job: Job, settings: Settings, stopped: Callable[[], bool]) -> b
 
 def fetch_inputs(
     files: Sequence[InputFile], folder: Path, settings: Settings, stopped: Callable[[], bool]
-) -> Iterator[Input]:
+) -> Iterator[FetchedFile]:
     """Downloads wait in `folder`, out of every job's reach, until this one is cleared to run."""
     room = settings.max_download_bytes
     for number, file in enumerate(files):
         if file.url is None:
-            fetched = Input(file.name, file.content or b"")
+            fetched = FetchedFile(file.name, file.content or b"")
         else:
             folder.mkdir(parents=True, exist_ok=True)
-            fetched = Input(file.name, folder / str(number))
+            fetched = FetchedFile(file.name, folder / str(number))
             with (folder / str(number)).open("wb") as sink:
                 _download(f"file {file.name}", file.url, sink, room, settings, stopped)
                 room -= sink.tell()
@@ -59,26 +59,26 @@ def fetch_inputs(
         yield fetched
 
 
-def place_inputs(inputs: Sequence[Input], site: Site) -> None:
+def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
     for file in inputs:
-        if not site.writable or _is_hidden(file.name, site):
+        if not workdir.writable or _is_hidden(file.name, workdir):
             raise Rejection(f"file {file.name} would go where the owner allows no writing", "policy")
     for file in inputs:
-        site.workdir.mkdir(exist_ok=True)
+        workdir.path.mkdir(exist_ok=True)
         try:
             with file.open() as content:
-                write_beneath(site.workdir, file.name, content)
+                write_nofollow(workdir.path, file.name, content)
         except OSError as error:
             advice = "no part of its path may be a link, and its own name must not be a folder's"
             raise Rejection(f"cannot write file {file.name} ({error.strerror}); {advice}") from None
 
 
-def collect_outputs(names: Sequence[str], site: Site, room: int) -> Iterator[OutputFile]:
+def collect_outputs(names: Sequence[str], workdir: Workdir, room: int) -> Iterator[OutputFile]:
     for name in dict.fromkeys(names):
         try:
-            if _is_hidden(name, site):
+            if _is_hidden(name, workdir):
                 raise FileNotFoundError(name)
-            with open_beneath(site.workdir, name) as file:
+            with open_nofollow(workdir.path, name) as file:
                 content = file.read(room + 1)
         except FileNotFoundError:
             yield OutputFile(name, None, "not found")
@@ -90,10 +90,10 @@ def collect_outputs(names: Sequence[str], site: Site, room: int) -> Iterator[Out
             yield OutputFile(name, content) if fits else OutputFile(name, None, "over max_output_file_bytes")
 
 
-def _is_hidden(name: str, site: Site) -> bool:
+def _is_hidden(name: str, workdir: Workdir) -> bool:
     # Without regard to case, since the folder may be on a disk that has none.
-    path = Path(str(site.workdir / name).casefold())
-    return any(path.is_relative_to(str(hidden).casefold()) for hidden in site.hidden)
+    path = Path(str(workdir.path / name).casefold())
+    return any(path.is_relative_to(str(hidden).casefold()) for hidden in workdir.hidden)
 
 
 def _download(what: str, url: str, sink: BinaryIO, limit: int, settings: Settings, stopped: Callable[[], bool]) -> None:

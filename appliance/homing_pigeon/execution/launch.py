@@ -12,7 +12,7 @@ Tree = TypeVar("Tree", bound=ProcessTree, covariant=True)
 
 
 @dataclass(frozen=True)
-class Launch(Generic[Tree]):
+class PipedProcess(Generic[Tree]):
     tree: Tree
     stdout: int
     stderr: int
@@ -22,7 +22,7 @@ class Launch(Generic[Tree]):
         os.close(self.stderr)
 
 
-def launch(start: Callable[[int, int], Tree]) -> Launch[Tree]:
+def launch(start: Callable[[int, int], Tree]) -> PipedProcess[Tree]:
     """`start` is given the ends that the tree writes to."""
     with ExitStack() as theirs, ExitStack() as ours_if_it_fails:
         readers, writers = [], []
@@ -34,4 +34,4 @@ def launch(start: Callable[[int, int], Tree]) -> Launch[Tree]:
             writers.append(writer)
         tree = start(*writers)
         ours_if_it_fails.pop_all()
-    return Launch(tree, *readers)
+    return PipedProcess(tree, *readers)

@@ -17,7 +17,7 @@ _READ_BYTES = 65536
 _MOST_LEFTOVER_READS = 32  # more than a pipe holds, and an end even if something still writes to it
 
 
-class Brake:
+class CancelToken:
     """How any thread ends a job. The first reason given is the one that counts."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Brake:
         self._lock = threading.Lock()
         self._pulled, self._cord = os.pipe()
 
-    def pull(self, halt: Halt, detail: str | None = None) -> None:
+    def cancel(self, halt: Halt, detail: str | None = None) -> None:
         with self._lock:
             if self.halt is None and self._cord >= 0:
                 self.halt, self.detail = halt, detail
@@ -43,39 +43,43 @@ class Brake:
 
 
 @dataclass(frozen=True)
-class Lookout:
+class PeriodicCheck:
     """`look` is called this often while the job runs, and may pull the brake. A quick job is never looked at."""
 
     every_sec: float = math.inf
     look: Callable[[ProcessTree], None] = lambda _tree: None
 
 
-def see_out(
-    tree: ProcessTree, pipes: Mapping[int, StreamWriter], deadline: float, brake: Brake, lookout: Lookout
+def wait_for_exit(
+    tree: ProcessTree,
+    pipes: Mapping[int, StreamWriter],
+    deadline: float,
+    cancel_token: CancelToken,
+    periodic_check: PeriodicCheck,
 ) -> bool:
     """Return when the main process has ended: True if we ended it."""
     poll = select.poll()
-    for descriptor in (*pipes, tree.fileno(), brake.fileno()):
+    for descriptor in (*pipes, tree.fileno(), cancel_token.fileno()):
         poll.register(descriptor, select.POLLIN)
-    next_look, kill_at, stopping = time.monotonic() + lookout.every_sec, math.inf, False
+    next_look, kill_at, stopping = time.monotonic() + periodic_check.every_sec, math.inf, False
     while True:
         alarm = kill_at if stopping else min(deadline, next_look)
         ready = dict(poll.poll(max(0, min(alarm - time.monotonic(), 3600)) * 1000))
         for descriptor in ready.keys() & pipes.keys():
-            if not _copy(descriptor, pipes[descriptor], brake):
+            if not _copy(descriptor, pipes[descriptor], cancel_token):
                 poll.unregister(descriptor)
         if tree.fileno() in ready:
             return stopping
         now = time.monotonic()
         if now >= deadline:
-            brake.pull("timed_out")
-        if brake.halt is None and now >= next_look:
-            lookout.look(tree)
-            next_look = time.monotonic() + lookout.every_sec
-        if brake.halt is not None and not stopping:
-            poll.unregister(brake.fileno())
+            cancel_token.cancel("timed_out")
+        if cancel_token.halt is None and now >= next_look:
+            periodic_check.look(tree)
+            next_look = time.monotonic() + periodic_check.every_sec
+        if cancel_token.halt is not None and not stopping:
+            poll.unregister(cancel_token.fileno())
             stopping, kill_at = True, now  # a job that tripped a wire gets no time to tidy up
-            if brake.halt != "remediated":
+            if cancel_token.halt != "remediated":
                 tree.terminate()
                 kill_at += TERM_GRACE_SEC
         if now >= kill_at:
@@ -83,16 +87,16 @@ def see_out(
             kill_at = math.inf
 
 
-def drain(pipes: Mapping[int, StreamWriter], brake: Brake) -> None:
+def drain(pipes: Mapping[int, StreamWriter], cancel_token: CancelToken) -> None:
     """Take what the dead tree left in its pipes."""
     for descriptor, writer in pipes.items():
         os.set_blocking(descriptor, False)
         for _ in range(_MOST_LEFTOVER_READS):
-            if not _copy(descriptor, writer, brake):
+            if not _copy(descriptor, writer, cancel_token):
                 break
 
 
-def _copy(descriptor: int, writer: StreamWriter, brake: Brake) -> bool:
+def _copy(descriptor: int, writer: StreamWriter, cancel_token: CancelToken) -> bool:
     try:
         data = os.read(descriptor, _READ_BYTES)
     except BlockingIOError:
@@ -100,5 +104,5 @@ def _copy(descriptor: int, writer: StreamWriter, brake: Brake) -> bool:
     try:
         writer.write(data)
     except OSError as error:
-        brake.pull("aborted", f"its output could not be stored: {error.strerror}")
+        cancel_token.cancel("aborted", f"its output could not be stored: {error.strerror}")
     return bool(data)

@@ -8,10 +8,10 @@ from homing_pigeon.config.sections import Modes
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.execution.backends.bubblewrap import bwrap_path
-from homing_pigeon.execution.builder import Site, Stage
+from homing_pigeon.execution.builder import SandboxBuilder, Workdir
 from homing_pigeon.execution.environment import Program
-from homing_pigeon.execution.executor import Execution, Plan
-from homing_pigeon.execution.lifetime import Brake, Lookout
+from homing_pigeon.execution.executor import Execution, ExecutionPlan
+from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
 from homing_pigeon.workspaces.trees import remove_tree
 
 _DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
@@ -32,26 +32,28 @@ _FIXES = {
 }
 
 
-def sandbox_fault(settings: Settings, stage: Stage | None = None) -> str | None:
+def sandbox_fault(settings: Settings, builder: SandboxBuilder | None = None) -> str | None:
     """None if a job can run in the sandbox, whether or not the settings turn it on. Otherwise the cause and the fix."""
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run the appliance image in podman or Docker instead."
     if bwrap_path() is None:
         return "bubblewrap (bwrap) is not installed. Install it: sudo apt install bubblewrap, or your system's like."
-    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=settings.base_dir if stage else None))
-    brake = Brake()
+    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=settings.base_dir if builder else None))
+    cancel_token = CancelToken()
     try:
         security = settings.security.model_copy(update={"modes": Modes(confinement="enforce")})
-        stage = stage or Stage(settings.replacing({"security": security}), folder / "stage")
-        site = Site(folder, folder / "work")
-        site.workdir.mkdir()
-        plan = Plan([Program(("sh",), b":")], (), site, stage.scene(site, {}), stage, 30, 65536)
-        run = Execution(plan, brake, Lookout()).run()
+        builder = builder or SandboxBuilder(settings.replacing({"security": security}), folder / "stage")
+        workdir = Workdir(folder, folder / "work")
+        workdir.path.mkdir()
+        plan = ExecutionPlan(
+            [Program(("sh",), b":")], (), workdir, builder.environment(workdir, {}), builder, 30, 65536
+        )
+        run = Execution(plan, cancel_token, PeriodicCheck()).run()
         said = b"".join(run.output.stream("stderr").read()).decode(errors="replace").strip()
     except PigeonError as error:
         return str(error)
     finally:
-        brake.close()
+        cancel_token.close()
         remove_tree(folder)
     if run.ending.exit_code == 0:
         return None

@@ -17,7 +17,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.extensions.manifest import MANIFEST, Manifest, read_manifest
 from homing_pigeon.extensions.manifest import ExtensionRefused as ExtensionRefused
 from homing_pigeon.extensions.review.folder import review_folder
-from homing_pigeon.extensions.supervision import Program, keep_running
+from homing_pigeon.extensions.supervision import ExtensionProgram, keep_running
 from homing_pigeon.senses.kit import RUNTIME_VARIABLE, SECRET_VARIABLE
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,9 @@ def run_extension(
     env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env |= {RUNTIME_VARIABLE: placeholders["runtime_config"]} if "runtime_config" in placeholders else {}
     env |= {SECRET_VARIABLE: secret} if secret else {}
-    keep_running(Program(extension.name, argv, env, extension.folder, secret), lambda: _prepare(extension), stop)
+    keep_running(
+        ExtensionProgram(extension.name, argv, env, extension.folder, secret), lambda: _prepare(extension), stop
+    )
 
 
 def run_sense(extension: Extension, settings: Settings, inbox: Path, stop: threading.Event) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.config.sections import MIB, Unset
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.execution.network.download import DownloadError, download
 from homing_pigeon.extensions.loading import Extension
@@ -19,7 +19,7 @@ from homing_pigeon.extensions.passages import MAX_TEXT_BYTES, best_passages, doc
 from homing_pigeon.extensions.review.folder import files_of
 from homing_pigeon.extensions.review.languages import language_of
 from homing_pigeon.protocol.fields import HttpsUrl, Id, Sha384, Word
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ MAX_SOURCES = 16
 MAX_SOURCE_BYTES = 16 * MIB
 
 
-class Source(Document, extra="forbid"):  # so that a misspelled `withhold` discloses nothing
+class ExtensionSource(Document, extra="forbid"):  # so that a misspelled `withhold` discloses nothing
     name: Id
     kind: Annotated[Literal["source", "upstream", "specification"], Word]
     url: HttpsUrl
@@ -41,7 +41,7 @@ class Source(Document, extra="forbid"):  # so that a misspelled `withhold` discl
 class Declaration(Document, extra="forbid"):
     api_version: Literal[1] = 1
     withhold_code: bool = False
-    sources: list[Source] = Field([], max_length=MAX_SOURCES)
+    sources: list[ExtensionSource] = Field([], max_length=MAX_SOURCES)
 
     @model_validator(mode="after")
     def _has_clear_names(self) -> Self:
@@ -51,11 +51,11 @@ class Declaration(Document, extra="forbid"):
 
 
 class Sources:
-    def __init__(self, box: Box, extension: Extension) -> None:
-        self._box = box
+    def __init__(self, context: AppContext, extension: Extension) -> None:
+        self._context = context
         self._extension = extension
-        self._marks = Marks(box.db, f"sources/{extension.name}/")
-        self._store = box.settings.base_dir / "extension-sources" / extension.name
+        self._kv = KeyValueStore(context.db, f"sources/{extension.name}/")
+        self._store = context.settings.base_dir / "extension-sources" / extension.name
         self.fault: str | None = None
         try:
             path = extension.folder / "sources.json"
@@ -79,7 +79,7 @@ class Sources:
                     self._fetch(source, self._pin(source))
                 except DownloadError as error:
                     log.warning("source %s of %s is refused: %s", source.name, self._extension.name, error)
-                    self._marks.set(f"error/{source.name}", str(error))
+                    self._kv.set(f"error/{source.name}", str(error))
         pins = {self._pin(source) for source in self._declared.sources}
         for path in self._store.glob("[!.]*") if not self.fault else ():
             if path.name not in pins:
@@ -88,8 +88,8 @@ class Sources:
     def withhold(self, name: str | None, withheld: bool = True) -> None:
         """With no name it covers everything, and sources that are declared later too."""
         self._find(name)
-        wishes = self._marks.get("withheld", {}) if name else {}
-        self._marks.set("withheld", wishes | {name or EVERYTHING: withheld})
+        wishes = self._kv.get("withheld", {}) if name else {}
+        self._kv.set("withheld", wishes | {name or EVERYTHING: withheld})
 
     def approve(self, name: str) -> str:
         """Fetch a source now. If its author gave no pin, what arrives becomes the pin for that URL."""
@@ -113,32 +113,32 @@ class Sources:
             if (fetched := self._content(source)) is not None:
                 yield from documents_in(source.name, fetched)
 
-    def _fetch(self, source: Source, pin: str | None) -> str:
+    def _fetch(self, source: ExtensionSource, pin: str | None) -> str:
         sink = io.BytesIO()
-        hosts = self._box.settings.allowed_download_hosts
+        hosts = self._context.settings.allowed_download_hosts
         download(source.url, sink, limit=MAX_SOURCE_BYTES, sha384=pin, allowed_hosts=hosts)
         digest = hashlib.sha384(sink.getbuffer()).hexdigest()
         if pin is None:
-            self._marks.set(f"pin/{source.url}", digest)
+            self._kv.set(f"pin/{source.url}", digest)
         self._store.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(self._store / digest, sink.getvalue())
-        self._marks.clear(f"error/{source.name}")
+        self._kv.clear(f"error/{source.name}")
         log.info("source %s of %s is fetched", source.name, self._extension.name)
         return digest
 
-    def _usable(self) -> list[Source]:
+    def _usable(self) -> list[ExtensionSource]:
         return [s for s in self._declared.sources if self._pin(s) and not self._withholder(s.name, s.withhold)]
 
-    def _find(self, name: str | None) -> Source | None:
+    def _find(self, name: str | None) -> ExtensionSource | None:
         known = {CODE: None} | {source.name: source for source in self._declared.sources}
         if name is not None and name not in known:
             raise UsageError(self.fault or f"{self._extension.name} has no source {name}. It has: {', '.join(known)}.")
         return known.get(name or CODE)
 
-    def _pin(self, source: Source) -> str | None:
-        return source.sha384 or self._marks.get(f"pin/{source.url}")
+    def _pin(self, source: ExtensionSource) -> str | None:
+        return source.sha384 or self._kv.get(f"pin/{source.url}")
 
-    def _content(self, source: Source) -> bytes | None:
+    def _content(self, source: ExtensionSource) -> bytes | None:
         """Held to its pin each time that it is read."""
         stored = self._store / str(self._pin(source))
         content = stored.read_bytes() if stored.exists() else None
@@ -147,15 +147,15 @@ class Sources:
     def _withholder(self, name: str, by_author: bool) -> str | None:
         if by_author:
             return "withheld by its author"
-        wishes = self._marks.get("withheld", {})
+        wishes = self._kv.get("withheld", {})
         return "withheld by the owner" if wishes.get(name, wishes.get(EVERYTHING)) else None
 
-    def _state(self, source: Source) -> str:
+    def _state(self, source: ExtensionSource) -> str:
         if withholder := self._withholder(source.name, source.withhold):
             return withholder
         if not self._pin(source):
             return "unpinned: waits for `pigeon extension approve`"
         if self._content(source) is not None:
             return "ready"
-        error = self._marks.get(f"error/{source.name}")
+        error = self._kv.get(f"error/{source.name}")
         return f"refused: {error}" if error else "not fetched"

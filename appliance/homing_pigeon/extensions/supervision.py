@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from homing_pigeon.errors import Unavailable
-from homing_pigeon.execution.backends.unsandboxed import start_guarded
+from homing_pigeon.execution.backends.unsandboxed import start_unsandboxed
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.text import one_line
 from homing_pigeon.threads import supervise
@@ -24,7 +24,7 @@ _READ_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
-class Program:
+class ExtensionProgram:
     name: str
     argv: Sequence[str]
     env: Mapping[str, str] = field(repr=False)
@@ -32,7 +32,7 @@ class Program:
     secret: str | None = field(repr=False)
 
 
-def keep_running(program: Program, prepare: Callable[[], object], stop: threading.Event) -> None:
+def keep_running(program: ExtensionProgram, prepare: Callable[[], object], stop: threading.Event) -> None:
     """Start it again whenever it ends, with back-off. Returns once `stop` is set and its whole tree is gone."""
     starting = threading.Lock()
     running: set[ProcessTree] = set()
@@ -45,7 +45,7 @@ def keep_running(program: Program, prepare: Callable[[], object], stop: threadin
             with starting, os.fdopen(writing, "wb"):
                 if stop.is_set():
                     return
-                running.add(tree := start_guarded(program.argv, program.env, program.folder, writing))
+                running.add(tree := start_unsandboxed(program.argv, program.env, program.folder, writing))
             log.info("extension %s started", program.name)
             output.drain(pipe)
         code = tree.wait().code
@@ -65,7 +65,7 @@ def keep_running(program: Program, prepare: Callable[[], object], stop: threadin
 
 
 class _OutputLog:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ExtensionProgram) -> None:
         self._program = program
         self._minute_ends = 0.0
         self._lines = 0

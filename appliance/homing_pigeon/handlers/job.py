@@ -8,23 +8,23 @@ from typing import Any
 
 from homing_pigeon.config.platform import platform_card
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import MessageRefused
-from homing_pigeon.execution.builder import Site, Stage
+from homing_pigeon.execution.builder import SandboxBuilder, Workdir
 from homing_pigeon.execution.run import ENDED_BY_RUNNER
 from homing_pigeon.handlers.refusals import Refusals
-from homing_pigeon.jobs.queue import Scheduler
+from homing_pigeon.jobs.queue import JobQueue
 from homing_pigeon.jobs.replies import Replies, result_header
-from homing_pigeon.jobs.spec import Order, read_order
+from homing_pigeon.jobs.spec import JobSpec, resolve
 from homing_pigeon.protocol import admission
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import Job
-from homing_pigeon.runner.intake import Request
+from homing_pigeon.runner.intake import VerifiedRequest
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.pause import is_paused
-from homing_pigeon.store.rollback import Horizon
+from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.workspaces.trees import disk_is_full
 
@@ -44,16 +44,16 @@ _ABANDONED = {
 }
 
 
-def admit(request: Request, box: Box) -> Order:
+def admit(request: VerifiedRequest, context: AppContext) -> JobSpec:
     """The checks that depend on the message and the settings alone. Raises Rejection."""
-    settings, opened = box.settings, request.opened
+    settings, opened = context.settings, request.opened
     request.check_header()
     if settings.security.modes.audience == "audit" and admission.audience(opened) != settings.runner_id:
         log.warning(
             "job %s is not addressed to %s; audience `enforce` would reject it", request.job_id, settings.runner_id
         )
     settings.policy_for(opened.key).check_kind(opened.payload.get("kind"))
-    order = read_order(admission.read_shape(Job, opened.payload), opened.key, settings)
+    order = resolve(admission.read_shape(Job, opened.payload), opened.key, settings)
     if order.job.kind != "ping":
         order.check_programs(order.written_programs())
     return order
@@ -62,22 +62,22 @@ def admit(request: Request, box: Box) -> Order:
 class Admissions:
     def __init__(
         self,
-        box: Box,
-        stage: Stage,
-        horizon: Horizon,
+        context: AppContext,
+        builder: SandboxBuilder,
+        rollback_guard: RollbackGuard,
         replies: Replies,
-        scheduler: Scheduler,
+        scheduler: JobQueue,
         senses: Senses,
         refusals: Refusals,
     ) -> None:
-        self._box, self._stage, self._horizon, self._replies = box, stage, horizon, replies
+        self._context, self._builder, self._rollback_guard, self._replies = context, builder, rollback_guard, replies
         self._scheduler, self._senses, self._refusals = scheduler, senses, refusals
-        self._ledger, self._answered = Ledger(box.db), Answered(box.db)
+        self._ledger, self._answered = Ledger(context.db), Answered(context.db)
 
-    def take(self, request: Request) -> Receipt:
+    def take(self, request: VerifiedRequest) -> Receipt:
         if request.opened.payload.get("kind") == "sensor_alert":
             return self._take_alert(request)
-        if request.claim and admission.audience(request.opened) not in (None, self._box.settings.runner_id):
+        if request.claim and admission.audience(request.opened) not in (None, self._context.settings.runner_id):
             return Receipt.NOT_OURS
         if not request.opened.sealed and not self._takes_cleartext(request):
             return Receipt.RECORDED
@@ -87,11 +87,11 @@ class Admissions:
         if custody == "taken":
             return Receipt.NOT_OURS
         try:
-            verdict: Order | Rejection = admit(request, self._box)
+            verdict: JobSpec | Rejection = admit(request, self._context)
         except Rejection as rejection:
             verdict = rejection
         # One transaction from the look-up to the insert, so that the same job over two transports is recorded once.
-        with self._box.db.transaction():
+        with self._context.db.transaction():
             if known := self._ledger.find(request.job_id):
                 self._repeat(request, known)
             elif custody == "abandoned":
@@ -105,13 +105,13 @@ class Admissions:
 
     def together(self, jobs: int) -> AbstractContextManager[None]:
         """One commit for the next few jobs. They count as queued only after it, so there must be room for them all."""
-        return self._box.db.transaction() if jobs <= self._room(self._box.settings) else nullcontext()
+        return self._context.db.transaction() if jobs <= self._room(self._context.settings) else nullcontext()
 
     def _room(self, settings: Settings) -> int:
         return settings.max_queued_jobs - self._scheduler.queued - self._ledger.count("held")
 
-    def _first_sight(self, request: Request, verdict: Order | Rejection) -> None:
-        record = self._record(request, verdict if isinstance(verdict, Order) else None)
+    def _first_sight(self, request: VerifiedRequest, verdict: JobSpec | Rejection) -> None:
+        record = self._record(request, verdict if isinstance(verdict, JobSpec) else None)
         try:
             if isinstance(verdict, Rejection):
                 raise verdict
@@ -121,30 +121,30 @@ class Admissions:
                 self._replies.reject_cancelled(record)
             else:
                 self._check_room(request)
-                self._box.db.after_commit(lambda: self._enqueue(record))
+                self._context.db.after_commit(lambda: self._enqueue(record))
         except Rejection as rejection:
             refused = MessageRefused(rejection.reason, request.origin.transport, signed=True)
-            self._box.db.after_commit(lambda: self._box.events.publish(refused))
+            self._context.db.after_commit(lambda: self._context.events.publish(refused))
             self._replies.reject(record, str(rejection))
 
     def _enqueue(self, record: JobRecord) -> None:
         log.info("job %s received by %s from the key %s", record.job_id, record.origin.transport, record.key_name)
         self._scheduler.submit(record)
 
-    def _check_room(self, request: Request) -> None:
-        settings = self._box.settings
-        if self._horizon.hides(request.issued_at):
+    def _check_room(self, request: VerifiedRequest) -> None:
+        settings = self._context.settings
+        if self._rollback_guard.hides(request.issued_at):
             raise Rejection(
                 "this box no longer knows whether it ran a job this old; send it with a new id and time", "expired"
             )
-        if is_paused(self._box.db):
+        if is_paused(self._context.db):
             raise Rejection(PAUSED, "paused")
         if self._room(settings) <= 0:
             raise Rejection(f"max_queued_jobs ({settings.max_queued_jobs}) are waiting; send it again later", "quota")
         if disk_is_full(settings.base_dir):
             raise Rejection(DISK_FULL, "quota")
 
-    def _repeat(self, request: Request, known: JobRecord) -> None:
+    def _repeat(self, request: VerifiedRequest, known: JobRecord) -> None:
         if (known.digest, known.key) != (request.opened.digest, request.origin.key):
             self._reject_aside(request, Rejection("another job has used this job_id; pick a new one", "reused_id"))
         elif known.state != "finished":
@@ -155,7 +155,7 @@ class Admissions:
             origin = replace(request.origin, sealed=known.origin.sealed or request.origin.sealed)
             self._replies.send(request.subject.reply, result, origin)
 
-    def _takes_cleartext(self, request: Request) -> bool:
+    def _takes_cleartext(self, request: VerifiedRequest) -> bool:
         """A refusal for this does not use up the id: the same job may come again, sealed."""
         try:
             if not request.rules.allow_cleartext:
@@ -164,18 +164,18 @@ class Admissions:
             self._reject_aside(request, rejection)
         return request.rules.allow_cleartext and f"{request.origin.key} {request.opened.digest}" not in self._answered
 
-    def _reject_aside(self, request: Request, rejection: Rejection) -> None:
+    def _reject_aside(self, request: VerifiedRequest, rejection: Rejection) -> None:
         """Answer once, with no row in the ledger."""
         digest, origin = request.opened.digest, request.origin
-        with self._box.db.transaction():
+        with self._context.db.transaction():
             if self._answered.add(f"{origin.key} {digest}", request.forget_at):
                 result = result_header(request.job_id, _kind(request), digest)
                 self._replies.send(
                     request.subject.reply, result | self._replies.rejection(str(rejection), digest), origin
                 )
-                self._box.db.after_commit(lambda: self._note(request, rejection))
+                self._context.db.after_commit(lambda: self._note(request, rejection))
 
-    def _take_alert(self, request: Request) -> Receipt:
+    def _take_alert(self, request: VerifiedRequest) -> Receipt:
         try:
             request.check_header()
         except Rejection as rejection:
@@ -184,10 +184,10 @@ class Admissions:
         self._senses.accept(request.opened, request.origin.transport)
         return Receipt.RECORDED
 
-    def _note(self, request: Request, rejection: Rejection) -> None:
+    def _note(self, request: VerifiedRequest, rejection: Rejection) -> None:
         self._refusals.note(request.origin.transport, rejection.reason, request.job_id, str(rejection), signed=True)
 
-    def _record(self, request: Request, order: Order | None) -> JobRecord:
+    def _record(self, request: VerifiedRequest, order: JobSpec | None) -> JobRecord:
         opened = request.opened
         about = (opened.payload.get(member) for member in ("recipe", "script_url", "script"))
         title = next(filter(None, about), " / ".join(step.name for step in order.steps) if order else "")
@@ -204,13 +204,13 @@ class Admissions:
         )
 
     def _pong(self) -> dict[str, Any]:
-        settings = self._box.settings
-        scene = self._stage.scene(Site(settings.base_dir, settings.base_dir / "jobs"), {})
+        settings = self._context.settings
+        environment = self._builder.environment(Workdir(settings.base_dir, settings.base_dir / "jobs"), {})
         members: dict[str, Any] = {"exit_code": 0, "timed_out": False, "duration_sec": 0.0, "view": "full"}
         members |= {"stdout": "pong", "stderr": "", "stdout_truncated": False, "stderr_truncated": False}
         members["output_digest"] = hashlib.sha384(b"pong").hexdigest()
-        return members | {"platform": platform_card(settings.pong_platform, settings, scene.which)}
+        return members | {"platform": platform_card(settings.pong_platform, settings, environment.which)}
 
 
-def _kind(request: Request) -> str:
+def _kind(request: VerifiedRequest) -> str:
     return str(request.opened.payload.get("kind", ""))[:40]

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import MessageRefused
 from homing_pigeon.store import audit
 
@@ -14,19 +14,19 @@ RECORDED_PER_MINUTE = 30
 
 
 class Refusals:
-    def __init__(self, box: Box) -> None:
-        self._box = box
+    def __init__(self, context: AppContext) -> None:
+        self._context = context
         self._lock = threading.Lock()
         self._minute, self._count = 0, 0
 
     def note(self, transport: str, reason: str, ident: str, detail: str, *, signed: bool = False) -> None:
-        self._box.events.publish(MessageRefused(reason, transport, signed))
+        self._context.events.publish(MessageRefused(reason, transport, signed))
         with self._lock:
             minute = int(time.monotonic() // 60)
             self._minute, self._count = minute, self._count + 1 if minute == self._minute else 1
             count = self._count
         if count <= RECORDED_PER_MINUTE:
             log.warning("refused %s from %s: %s", ident or "a message", transport, detail)
-            audit.record(self._box.db, reason, ident, detail, keep=self._box.settings.security.audit_max_lines)
+            audit.record(self._context.db, reason, ident, detail, keep=self._context.settings.security.audit_max_lines)
         elif count == RECORDED_PER_MINUTE + 1:
             log.warning("over %d refusals in a minute; the rest of this minute's are only counted", RECORDED_PER_MINUTE)

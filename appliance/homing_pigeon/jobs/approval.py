@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.events import JobHeld
@@ -25,7 +25,7 @@ class NotWaiting(PigeonError):
 
 
 @dataclass(frozen=True)
-class Request:
+class PendingApproval:
     """A question to the owner that is still open."""
 
     job_id: str
@@ -47,10 +47,10 @@ class Card(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, box: Box) -> None:
-        self._box = box
-        self._db = box.db
-        self._ledger = Ledger(box.db)
+    def __init__(self, context: AppContext) -> None:
+        self._context = context
+        self._db = context.db
+        self._ledger = Ledger(context.db)
 
     def gate(self, record: JobRecord, case: Case) -> bool:
         """True if the owner approved exactly this. Otherwise the job is put on hold, and the owner is asked."""
@@ -58,7 +58,7 @@ class Approvals:
         approved = self._db.value("SELECT digest FROM approvals WHERE seq = ? AND decision = 'approved'", (record.seq,))
         if approved == digest:
             return True
-        settings, changed = self._box.settings, approved is not None
+        settings, changed = self._context.settings, approved is not None
         whole = case.card(record, changed=changed)
         redacted = case.card(record, changed=changed, conceal=redactor_for(settings).text)
         expires_at = time.time() + settings.approval_timeout_sec
@@ -70,7 +70,7 @@ class Approvals:
                 (record.seq, digest, secrets.token_hex(16), expires_at),
             )
             self._db.execute("REPLACE INTO cards VALUES (?, ?, ?)", (record.seq, whole, redacted))
-        self._box.events.publish(JobHeld(record.job_id))
+        self._context.events.publish(JobHeld(record.job_id))
         return False
 
     def due(self, now: float) -> list[tuple[JobRecord, str | None]]:
@@ -88,13 +88,13 @@ class Approvals:
         """A finished job can never start, so its approval means nothing at any age. The audit list keeps the story."""
         self._db.execute("DELETE FROM approvals WHERE (SELECT state FROM jobs WHERE seq = approvals.seq) = 'finished'")
 
-    def waiting(self) -> list[Request]:
+    def waiting(self) -> list[PendingApproval]:
         return self._open("1")
 
-    def for_token(self, token: str) -> Request | None:
+    def for_token(self, token: str) -> PendingApproval | None:
         return next(iter(self._open("token = ?", token)), None)
 
-    def for_job(self, job_id: str) -> Request:
+    def for_job(self, job_id: str) -> PendingApproval:
         """Raises NotWaiting, with the reason."""
         if found := self._open("job_id = ?", job_id):
             return found[0]
@@ -105,29 +105,29 @@ class Approvals:
         why = f"was already {decision}" if decision else states.get(record.state, "has finished")
         raise NotWaiting(f"Job {job_id} is not waiting for approval: it {why}.")
 
-    def card(self, request: Request) -> Card:
+    def card(self, request: PendingApproval) -> Card:
         sql = "SELECT whole, redacted FROM cards JOIN approvals USING (seq) WHERE token = ?"
         return Card(*self._db.row(sql, (request.token,)) or ("", ""))
 
-    def decide(self, token: str, decision: Decision, by: str) -> Request:
+    def decide(self, token: str, decision: Decision, by: str) -> PendingApproval:
         """Raises NotWaiting for a token that is unknown, used, replaced or expired."""
-        settings = self._box.settings
+        settings = self._context.settings
         with self._db.transaction():
             if (request := self.for_token(token)) is None:
                 raise NotWaiting("That request was already decided, or has expired. Nothing was changed.")
             self._db.execute("UPDATE approvals SET decision = ? WHERE token = ?", (decision, token))
             detail = f"from {by}, digest {request.digest}"
             audit.record(self._db, decision, request.job_id, detail, keep=settings.security.audit_max_lines)
-        wakeup.ring(settings.base_dir)
+        wakeup.wake_runner(settings.base_dir)
         return request
 
     def take_unasked(self) -> list[str]:
         """Tokens of the requests that have no card yet. Call it in the transaction that queues the cards."""
         return [row[0] for row in self._db.rows("UPDATE approvals SET asked = 1 WHERE NOT asked RETURNING token")]
 
-    def _open(self, clause: str, *parameters: object) -> list[Request]:
+    def _open(self, clause: str, *parameters: object) -> list[PendingApproval]:
         sql = (
             f"SELECT job_id, key_name, title, approvals.digest, token, expires_at {_HELD}"
             f" AND decision IS NULL AND expires_at > ? AND {clause} ORDER BY seq"
         )
-        return [Request(*row) for row in self._db.rows(sql, (time.time(), *parameters))]
+        return [PendingApproval(*row) for row in self._db.rows(sql, (time.time(), *parameters))]

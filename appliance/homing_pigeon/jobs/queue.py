@@ -4,19 +4,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from homing_pigeon.context import Box
-from homing_pigeon.execution.lifetime import Brake
+from homing_pigeon.context import AppContext
+from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Halt
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.workspaces.catalog import lane
 
 
-class Scheduler:
-    def __init__(self, box: Box, work: Callable[[JobRecord, Brake], None]) -> None:
-        self._box, self._work = box, work
+class JobQueue:
+    def __init__(self, context: AppContext, work: Callable[[JobRecord, CancelToken], None]) -> None:
+        self._context, self._work = context, work
         self._changed = threading.Condition()
         self._queue: dict[int, tuple[JobRecord, str | None]] = {}
-        self._active: dict[int, tuple[Brake, str | None]] = {}
+        self._active: dict[int, tuple[CancelToken, str | None]] = {}
         self._threads = 0
 
     @property
@@ -24,25 +24,25 @@ class Scheduler:
         return len(self._queue)
 
     def submit(self, record: JobRecord) -> None:
-        settings = self._box.settings
+        settings = self._context.settings
         with self._changed:
             self._queue[record.seq] = record, lane(record.key, record.workspace, settings)
             while self._threads < min(settings.workers, len(self._queue) + len(self._active)):
                 self._threads += 1
-                self._box.spawn(f"worker {self._threads}", self._keep_working)
+                self._context.spawn(f"worker {self._threads}", self._keep_working)
             self._changed.notify_all()
 
     def halt(self, record: JobRecord, halt: Halt) -> None:
         with self._changed:
             self._queue.pop(record.seq, None)
             if record.seq in self._active:
-                self._active[record.seq][0].pull(halt)
+                self._active[record.seq][0].cancel(halt)
             self._changed.notify_all()
 
     def halt_all(self, halt: Halt, detail: str) -> None:
         with self._changed:
-            for brake, _ in self._active.values():
-                brake.pull(halt, detail)
+            for cancel_token, _ in self._active.values():
+                cancel_token.cancel(halt, detail)
 
     def wait_for_worker(self, timeout: float) -> bool:
         with self._changed:
@@ -52,32 +52,32 @@ class Scheduler:
         """Once the box is stopping, queued jobs do not count: they stay in the ledger for the next start."""
         with self._changed:
             return self._changed.wait_for(
-                lambda: not self._active and (not self._queue or self._box.stopping.is_set()), timeout
+                lambda: not self._active and (not self._queue or self._context.stopping.is_set()), timeout
             )
 
     def _keep_working(self) -> None:
         while True:
-            with self._turn() as (record, brake):
-                self._work(record, brake)
+            with self._turn() as (record, cancel_token):
+                self._work(record, cancel_token)
 
     @contextmanager
-    def _turn(self) -> Iterator[tuple[JobRecord, Brake]]:
-        with closing(Brake()) as brake:
+    def _turn(self) -> Iterator[tuple[JobRecord, CancelToken]]:
+        with closing(CancelToken()) as cancel_token:
             with self._changed:
                 while (seq := self._next()) is None or not self._has_room():
                     self._changed.wait()
                 record, its_lane = self._queue.pop(seq)
-                self._active[seq] = brake, its_lane
+                self._active[seq] = cancel_token, its_lane
                 self._changed.notify_all()
             try:
-                yield record, brake
+                yield record, cancel_token
             finally:
                 with self._changed:
                     del self._active[seq]
                     self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        return not self._box.stopping.is_set() and len(self._active) < self._box.settings.workers
+        return not self._context.stopping.is_set() and len(self._active) < self._context.settings.workers
 
     def _next(self) -> int | None:
         busy = {its_lane for _, its_lane in self._active.values()} - {None}

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.events import JobFinished, Outcome
@@ -19,7 +19,7 @@ from homing_pigeon.protocol.keys import Key
 from homing_pigeon.protocol.sealing import open_message, seal
 from homing_pigeon.protocol.signing import sign
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
-from homing_pigeon.store.outbox import Outbox, Parcel
+from homing_pigeon.store.outbox import Outbox, QueuedReply
 from homing_pigeon.store.revocations import is_revoked
 
 log = logging.getLogger(__name__)
@@ -29,9 +29,9 @@ _BULKY = ("stdout", "stderr", "outputs", "answers", "steps", "tail", "attestatio
 
 
 class Replies:
-    def __init__(self, box: Box, disclosure: Disclosure) -> None:
-        self._box, self._disclosure = box, disclosure
-        self._ledger, self._outbox = Ledger(box.db), Outbox(box.db)
+    def __init__(self, context: AppContext, disclosure: Disclosure) -> None:
+        self._context, self._disclosure = context, disclosure
+        self._ledger, self._outbox = Ledger(context.db), Outbox(context.db)
         self.waiting: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # set for a transport's courier
 
     def finish(
@@ -45,12 +45,12 @@ class Replies:
         def announce() -> None:
             summary = reason or f"exit code {result['exit_code']} after {result['duration_sec']} s"
             log.info("job %s %s: %s", record.job_id, outcome.replace("_", " "), summary)
-            self._box.events.publish(JobFinished(record.job_id, record.kind, outcome, result["duration_sec"]))
+            self._context.events.publish(JobFinished(record.job_id, record.kind, outcome, result["duration_sec"]))
 
-        with self._box.db.transaction():
+        with self._context.db.transaction():
             if not self._ledger.finish(record, outcome, reason, result, kept):
                 return False
-            self._box.db.after_commit(announce)
+            self._context.db.after_commit(announce)
             self._queue(subject, body, record.origin, record.received_at)
         return True
 
@@ -67,26 +67,26 @@ class Replies:
 
     def send(self, subject: Subject, payload: Mapping[str, Any], origin: Origin) -> None:
         body = self._body(subject, payload, origin)
-        with self._box.db.transaction():
+        with self._context.db.transaction():
             self._queue(subject, body, origin, None)
 
-    def shortened(self, parcel: Parcel, why: str) -> str | None:
+    def shortened(self, reply: QueuedReply, why: str) -> str | None:
         """A small reply to send in place of one that its transport will not carry."""
-        settings = self._box.settings
-        if (key := self._key(parcel.origin, settings)) is None:
+        settings = self._context.settings
+        if (key := self._key(reply.origin, settings)) is None:
             return None
-        payload = open_message(parcel.body, parcel.subject.ident, settings.keyring).payload
-        return _wrap(parcel.subject, _without_bulk(payload, why), parcel.origin, key, settings)
+        payload = open_message(reply.body, reply.subject.ident, settings.keyring).payload
+        return _wrap(reply.subject, _without_bulk(payload, why), reply.origin, key, settings)
 
     def _queue(self, subject: Subject, body: str | None, origin: Origin, arrived_at: float | None) -> None:
         if body is None:
             log.warning("%s %s is not sent: its key was removed or revoked", subject.verb, subject.ident)
         else:
             self._outbox.add(subject, body, origin, arrived_at)
-            self._box.db.after_commit(self.waiting[origin.transport].set)
+            self._context.db.after_commit(self.waiting[origin.transport].set)
 
     def _body(self, subject: Subject, payload: Mapping[str, Any], origin: Origin) -> str | None:
-        settings = self._box.settings
+        settings = self._context.settings
         if (key := self._key(origin, settings)) is None:
             return None
         body = _wrap(subject, payload, origin, key, settings)
@@ -97,7 +97,7 @@ class Replies:
 
     def _key(self, origin: Origin, settings: Settings) -> Key | None:
         key = settings.keyring.find(origin.key)
-        return None if key is None or is_revoked(self._box.db, key) else key
+        return None if key is None or is_revoked(self._context.db, key) else key
 
 
 def result_header(job_id: str, kind: str, digest: str) -> dict[str, Any]:

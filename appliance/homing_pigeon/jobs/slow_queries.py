@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 MAX_WAITING = 32
 
 
-class Desk:
+class SlowQueryPool:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._tasks: set[str] = set()

@@ -14,7 +14,7 @@ from homing_pigeon.protocol.policy import KeyPolicy, matches_whole
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     job: Job
     policy: KeyPolicy
     recipe: Recipe | None
@@ -55,7 +55,7 @@ class Order:
                 self.policy.check_interpreter(program.interpreter, self.default_interpreter)
 
 
-def read_order(job: Job, key: Key, settings: Settings) -> Order:
+def resolve(job: Job, key: Key, settings: Settings) -> JobSpec:
     """Raises Rejection."""
     policy = settings.policy_for(key)
     policy.check(job, settings.interpreter)
@@ -69,7 +69,7 @@ def read_order(job: Job, key: Key, settings: Settings) -> Order:
     limits = (wanted or settings.default_timeout_sec, recipes_limit, policy.max_timeout_sec, settings.max_timeout_sec)
     default = tuple(settings.interpreter)
     timeout_sec = min(filter(None, limits))
-    return Order(
+    return JobSpec(
         job,
         policy,
         recipe,

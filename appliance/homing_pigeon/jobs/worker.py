@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.events import Outcome
-from homing_pigeon.execution.backends.pool import Spare
-from homing_pigeon.execution.builder import Stage
-from homing_pigeon.execution.executor import Execution, Plan
+from homing_pigeon.execution.backends.pool import SandboxPool
+from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.executor import Execution, ExecutionPlan
 from homing_pigeon.execution.files import collect_outputs, place_inputs
-from homing_pigeon.execution.lifetime import Brake, Lookout
+from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
 from homing_pigeon.execution.output import Output
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.quota import Quota
@@ -25,8 +25,8 @@ from homing_pigeon.handlers.job import PAUSED
 from homing_pigeon.jobs.approval import Approvals, Case
 from homing_pigeon.jobs.preparation import Prepared, prepare
 from homing_pigeon.jobs.replies import Replies
-from homing_pigeon.jobs.slow_queries import Desk
-from homing_pigeon.jobs.spec import read_order
+from homing_pigeon.jobs.slow_queries import SlowQueryPool
+from homing_pigeon.jobs.spec import resolve
 from homing_pigeon.oracle.review import Review, Reviewer
 from homing_pigeon.oracle.watch import Watch
 from homing_pigeon.protocol.errors import Rejection
@@ -35,8 +35,8 @@ from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.pause import is_paused
 from homing_pigeon.store.revocations import is_revoked
-from homing_pigeon.store.rollback import Horizon
-from homing_pigeon.workspaces.catalog import prepare_site
+from homing_pigeon.store.rollback import RollbackGuard
+from homing_pigeon.workspaces.catalog import prepare_workdir
 from homing_pigeon.workspaces.trees import disk_is_full, remove_tree
 
 log = logging.getLogger(__name__)
@@ -46,24 +46,24 @@ _STORE_RETRY_SEC = 2
 
 @dataclass(frozen=True)
 class Worker:
-    box: Box
+    context: AppContext
     ledger: Ledger
-    horizon: Horizon
-    stage: Stage
-    spare: Spare
+    rollback_guard: RollbackGuard
+    builder: SandboxBuilder
+    pool: SandboxPool
     reviewer: Reviewer
     approvals: Approvals
     watch: Watch
     disclosure: Disclosure
     replies: Replies
-    desk: Desk
+    slow_queries: SlowQueryPool
 
-    def work(self, record: JobRecord, brake: Brake) -> None:
+    def work(self, record: JobRecord, cancel_token: CancelToken) -> None:
         """However it goes, the job ends up answered, held, or still `received` for the next start."""
         try:
-            self._take_through(record, brake)
+            self._take_through(record, cancel_token)
         except Rejection as rejection:
-            if brake.halt != "interrupted":
+            if cancel_token.halt != "interrupted":
                 self._persist(partial(self.replies.reject, record, str(rejection)))
         except Exception as error:
             expected = isinstance(error, OSError | StoreError)
@@ -84,20 +84,22 @@ class Worker:
         self._disclose(current, job, Run(ending, Output(self.ledger.folder(current))), Findings())
         self._tidy(current)
 
-    def _take_through(self, record: JobRecord, brake: Brake) -> None:
-        settings = self.box.settings
+    def _take_through(self, record: JobRecord, cancel_token: CancelToken) -> None:
+        settings = self.context.settings
         key = settings.keyring.find(record.key)
-        if key is None or is_revoked(self.box.db, key):
+        if key is None or is_revoked(self.context.db, key):
             raise Rejection("its key has been removed or revoked")
         # Read anew, since the owner may have tightened something while it waited.
-        order = read_order(Job.model_validate(self.ledger.request(record)), key, settings)
-        prepared = prepare(order, record.key, self.ledger.folder(record), self.stage, settings, brake)
-        review = self.reviewer.review(record, order.job, prepared.programs, prepared.scene, order.check_programs)
+        order = resolve(Job.model_validate(self.ledger.request(record)), key, settings)
+        prepared = prepare(order, record.key, self.ledger.folder(record), self.builder, settings, cancel_token)
+        review = self.reviewer.review(record, order.job, prepared.programs, prepared.environment, order.check_programs)
         if review.blocked:
             reason = "the judge objects: " + "; ".join(review.findings.objections or ())
             self._persist(lambda: self.replies.reject(record, reason, review.findings, order.job.result_policy.view))
-        elif self._is_approved(record, prepared, review, settings) and self._start(record, prepared, review, brake):
-            run, findings = self._execute(record, prepared, review, settings, brake)
+        elif self._is_approved(record, prepared, review, settings) and self._start(
+            record, prepared, review, cancel_token
+        ):
+            run, findings = self._execute(record, prepared, review, settings, cancel_token)
             self._conclude(record, order.job, run, findings)
 
     def _is_approved(self, record: JobRecord, prepared: Prepared, review: Review, settings: Settings) -> bool:
@@ -117,50 +119,52 @@ class Worker:
         )
         return self.approvals.gate(record, case)
 
-    def _start(self, record: JobRecord, prepared: Prepared, review: Review, brake: Brake) -> bool:
-        if is_paused(self.box.db):
+    def _start(self, record: JobRecord, prepared: Prepared, review: Review, cancel_token: CancelToken) -> bool:
+        if is_paused(self.context.db):
             raise Rejection(PAUSED)
-        if brake.halt is not None or self.box.stopping.is_set():
+        if cancel_token.halt is not None or self.context.stopping.is_set():
             return False
-        prepare_site(prepared.site)
-        place_inputs(prepared.inputs, prepared.site)
-        with self.box.db.transaction():
+        prepare_workdir(prepared.workdir)
+        place_inputs(prepared.inputs, prepared.workdir)
+        with self.context.db.transaction():
             if not self.ledger.start(record):
                 return False  # cancelled in this instant
             self.reviewer.freeze(record, review)
-            self.horizon.note_start(record.issued_at)
-        log.info("job %s started%s", record.job_id, "" if prepared.scene.sandboxed else ", unsandboxed")
+            self.rollback_guard.note_start(record.issued_at)
+        log.info("job %s started%s", record.job_id, "" if prepared.environment.sandboxed else ", unsandboxed")
         return True
 
     def _execute(
-        self, record: JobRecord, prepared: Prepared, review: Review, settings: Settings, brake: Brake
+        self, record: JobRecord, prepared: Prepared, review: Review, settings: Settings, cancel_token: CancelToken
     ) -> tuple[Run, Findings]:
-        order, site, scene = prepared.order, prepared.site, prepared.scene
-        plan = Plan(
+        order, workdir, environment = prepared.order, prepared.workdir, prepared.environment
+        plan = ExecutionPlan(
             review.programs,
             order.steps,
-            site,
-            scene,
-            self.stage,
+            workdir,
+            environment,
+            self.builder,
             order.timeout_sec,
             settings.max_retained_bytes,
-            self.spare,
+            self.pool,
         )
-        egress = None
-        if scene.network == "allow-list":
-            from homing_pigeon.execution.network.proxy import Egress
+        proxy = None
+        if environment.network == "allow-list":
+            from homing_pigeon.execution.network.proxy import JobProxy
 
-            egress = Egress(record.job_id, scene.allowed_hosts, (settings.metrics.port, settings.local_signal_port))
-        quota = Quota(site, settings, brake)
-        with self.watch.over(record, plan, prepared.inputs, order.env, brake) as vigil:
+            proxy = JobProxy(
+                record.job_id, environment.allowed_hosts, (settings.metrics.port, settings.local_signal_port)
+            )
+        quota = Quota(workdir, settings, cancel_token)
+        with self.watch.over(record, plan, prepared.inputs, order.env, cancel_token) as monitor:
 
             def look(tree: ProcessTree) -> None:
-                vigil.look(tree)
+                monitor.look(tree)
                 quota.look()
 
-            run = Execution(plan, brake, Lookout(settings.remediation_sample_sec, look), egress).run()
-            run = replace(run, files=tuple(collect_outputs(order.job.outputs, site, settings.max_output_file_bytes)))
-            report = vigil.conclude(run)
+            run = Execution(plan, cancel_token, PeriodicCheck(settings.remediation_sample_sec, look), proxy).run()
+            run = replace(run, files=tuple(collect_outputs(order.job.outputs, workdir, settings.max_output_file_bytes)))
+            report = monitor.conclude(run)
         if disk_is_full(settings.base_dir):
             self._tidy(record)  # the result needs the room
         return quota.settle(run), replace(review.findings, watch=report)
@@ -169,7 +173,9 @@ class Worker:
         self._persist(lambda: self.reviewer.score(record, run))
         disclose = partial(self._disclose, record, job, run, findings)
         slow = self.disclosure.may_wait(job.result_policy.queries, findings)
-        if not (slow and self.desk.hand(f"job {record.job_id}", lambda: self._persist(partial(disclose, wait=True)))):
+        if not (
+            slow and self.slow_queries.hand(f"job {record.job_id}", lambda: self._persist(partial(disclose, wait=True)))
+        ):
             self._persist(disclose)
 
     def _disclose(self, record: JobRecord, job: Job, run: Run, findings: Findings, *, wait: bool = False) -> None:

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import ConfigError, Unavailable
 
@@ -36,7 +36,7 @@ class ModelError(Unavailable):
         self.reason = reason
 
 
-class Endpoint(NamedTuple):
+class ModelEndpoint(NamedTuple):
     tls: bool
     name: str
     addresses: tuple[str, ...]
@@ -44,7 +44,7 @@ class Endpoint(NamedTuple):
     path: str
 
     @classmethod
-    def parse(cls, url: str) -> "Endpoint":
+    def parse(cls, url: str) -> "ModelEndpoint":
         """No name is ever looked up, so neither DNS nor /etc/hosts can send a job's output elsewhere."""
         with suppress(ValueError):
             parts = urlsplit(url)
@@ -61,20 +61,20 @@ class Endpoint(NamedTuple):
 
 
 class LocalModel:
-    def __init__(self, box: Box) -> None:
-        self._box = box
+    def __init__(self, context: AppContext) -> None:
+        self._context = context
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
-        if url := box.settings.inference.endpoint:
-            Endpoint.parse(url)
+        if url := context.settings.inference.endpoint:
+            ModelEndpoint.parse(url)
 
     @property
     def available(self) -> bool:
-        settings = self._box.settings
+        settings = self._context.settings
         return settings.oracle_mode == "llm" and settings.inference.endpoint is not None
 
     @property
     def name(self) -> str:
-        return self._box.settings.inference.model or "local"
+        return self._context.settings.inference.model or "local"
 
     def answer(
         self,
@@ -87,7 +87,7 @@ class LocalModel:
         timeout: float | None = None,
     ) -> str:
         """`history` is earlier (question, answer) pairs. `timeout` covers the wait for a turn too."""
-        settings = self._box.settings
+        settings = self._context.settings
         self._endpoint()
         redactor = redactor_for(settings)
         limit = min(max_chars or settings.inference.max_answer_chars, settings.inference.max_answer_chars)
@@ -110,13 +110,13 @@ class LocalModel:
             raise ModelError("sanitization", "its answer still held a secret after redaction")
         return answer
 
-    def _endpoint(self) -> Endpoint:
+    def _endpoint(self) -> ModelEndpoint:
         """Checked for each call, because the settings can change while the runner runs."""
-        settings = self._box.settings
+        settings = self._context.settings
         if settings.oracle_mode != "llm" or settings.inference.endpoint is None:
             raise ModelError("inference_unconfigured", "set inference.endpoint, and oracle_mode to llm")
         try:
-            return Endpoint.parse(settings.inference.endpoint)
+            return ModelEndpoint.parse(settings.inference.endpoint)
         except ConfigError as error:
             log.error("%s", error)
             raise ModelError("inference_unconfigured", "inference.endpoint is not on loopback") from None
@@ -145,7 +145,7 @@ def _messages(instructions: str, data: str, question: str, history: Sequence[tup
     return [{"role": role, "content": content} for role, content in turns]
 
 
-def _post(endpoint: Endpoint, body: bytes, deadline: float) -> bytes:
+def _post(endpoint: ModelEndpoint, body: bytes, deadline: float) -> bytes:
     """Through http.client, which knows nothing of proxies or redirects."""
     import http.client
 
@@ -172,7 +172,7 @@ def _post(endpoint: Endpoint, body: bytes, deadline: float) -> bytes:
     return reply
 
 
-def _connect(endpoint: Endpoint, timeout: float) -> socket.socket:
+def _connect(endpoint: ModelEndpoint, timeout: float) -> socket.socket:
     try:
         line = socket.create_connection((endpoint.addresses[0], endpoint.port), timeout)
     except ConnectionRefusedError:

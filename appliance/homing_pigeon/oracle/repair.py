@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from homing_pigeon.execution.environment import Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.syntax.invocation import shebang
 from homing_pigeon.oracle.syntax.parser import decode
 from homing_pigeon.oracle.syntax.portability import is_portable
@@ -25,14 +25,14 @@ class Repair:
     note: str
 
 
-def repair(program: Program, scene: Scene) -> Repair | None:
+def repair(program: Program, environment: JobEnvironment) -> Repair | None:
     absent, *flags = program.interpreter
-    if posixpath.basename(absent) == "env" and flags and scene.which(absent):
+    if posixpath.basename(absent) == "env" and flags and environment.which(absent):
         absent, *flags = flags
-    if scene.which(absent) or absent.removeprefix("./") in scene.staged:
+    if environment.which(absent) or absent.removeprefix("./") in environment.staged:
         return None
     try:
-        name = next(filter(scene.which, _equivalents(absent, flags, program, scene)), None)
+        name = next(filter(environment.which, _equivalents(absent, flags, program, environment)), None)
     except (TooComplex, SyntaxError, RecursionError):
         return None
     if name is None:
@@ -41,14 +41,14 @@ def repair(program: Program, scene: Scene) -> Repair | None:
     return Repair(replace(program, interpreter=(name, *flags)), note)
 
 
-def _equivalents(absent: str, flags: list[str], program: Program, scene: Scene) -> Iterator[str]:
+def _equivalents(absent: str, flags: list[str], program: Program, environment: JobEnvironment) -> Iterator[str]:
     folder, name = posixpath.split(absent)
     if name in ("bash", "dash", "sh"):
         yield name
     if len(program.script) > _MOST_SCRIPT or b"\0" in program.script:
         return
     text = decode(program.script)
-    if name == "bash" and all(map(_COMMON_FLAGS.fullmatch, flags)) and is_portable(text, program.args, scene.env):
+    if name == "bash" and all(map(_COMMON_FLAGS.fullmatch, flags)) and is_portable(text, program.args, environment.env):
         yield "sh"
     if name in ("python", "python3") and _suits_python3(text, own_packages=folder not in _SYSTEM_FOLDERS):
         yield "python3"

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.errors import UsageError
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.owner import memory
-from homing_pigeon.owner.memory import Entry, Memory, Search
+from homing_pigeon.owner.memory import Memory, MemoryEntry, Search
 from homing_pigeon.owner.questions import read_question, refers_back, search_words, words_in
 from homing_pigeon.owner.tails import output_tail
 from homing_pigeon.owner.wording import shareable, shorten
 from homing_pigeon.store import pause
 from homing_pigeon.store.jobs import Ledger
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 
 MOST_ENTRIES = 8
 _FACTS_CHARS = 3200  # so that an answer is one Telegram message, and a small model can hold it
@@ -62,8 +62,8 @@ def command_in(text: str) -> tuple[str | None, str]:
 
 
 class Oracle:
-    def __init__(self, box: Box, model: LocalModel) -> None:
-        self._box = box
+    def __init__(self, context: AppContext, model: LocalModel) -> None:
+        self._context = context
         self._model = model
 
     def answer(self, question: str, history: Sequence[Exchange] = (), preamble: str = "") -> Answer:
@@ -74,34 +74,34 @@ class Oracle:
             answer = self._gather(question, history)
             if self._model.available:
                 answer = self._narrate(answer, f"{preamble}\n{question}".strip(), history)
-        return replace(answer, text=shareable(self._box.settings, answer.text))
+        return replace(answer, text=shareable(self._context.settings, answer.text))
 
     def _obey(self, command: str, rest: str) -> Answer:
         if command == "status":
             return Answer(self._status())
         if command == "note":
             try:
-                return Answer(f"Kept as note {memory.add_note(self._box.db, rest)}.")
+                return Answer(f"Kept as note {memory.add_note(self._context.db, rest)}.")
             except UsageError as error:
                 return Answer(str(error))
         if command == "job" and rest:
-            return self._facts(Memory(self._box).jobs_named(rest.split()[:1]))
+            return self._facts(Memory(self._context).jobs_named(rest.split()[:1]))
         if command == "search" and (search := search_words(rest)).phrases:
-            return self._look_up(Memory(self._box), search)
+            return self._look_up(Memory(self._context), search)
         if command in _LISTS:
-            return self._look_up(Memory(self._box), Search(kinds=(_LISTS[command],)))
+            return self._look_up(Memory(self._context), Search(kinds=(_LISTS[command],)))
         return Answer(_REPLIES.get(command, HELP))
 
     def _status(self) -> str:
-        ledger, waiting = Ledger(self._box.db), Approvals(self._box).waiting()
-        state = "paused" if pause.is_paused(self._box.db) else "not paused"
+        ledger, waiting = Ledger(self._context.db), Approvals(self._context).waiting()
+        state = "paused" if pause.is_paused(self._context.db) else "not paused"
         counts = f"Running: {ledger.count('started')}. Queued: {ledger.count('received')}. Held: {len(waiting)}."
         held = "".join(f"\nJob {request.job_id} waits for your approval." for request in waiting[:MOST_ENTRIES])
         return f"The box is {state}. {counts}{held}"
 
     def _gather(self, question: str, history: Sequence[Exchange]) -> Answer:
         """The facts: the same with a model and without."""
-        known, search = Memory(self._box), read_question(question, time.time())
+        known, search = Memory(self._context), read_question(question, time.time())
         earlier = known.recall(history[-1].answer.cited) if history else []
         if named := known.jobs_named([word for word in words_in(question) if not word.isalpha()]):
             return self._facts(named[:MOST_ENTRIES])
@@ -120,11 +120,11 @@ class Oracle:
         more = known.count(search) - len(facts.cited)
         return replace(facts, text=f"{facts.text}\n\nAnd {more} more.") if more else facts
 
-    def _facts(self, entries: Sequence[Entry]) -> Answer:
+    def _facts(self, entries: Sequence[MemoryEntry]) -> Answer:
         if not entries:
             return Answer(_NOTHING)
         jobs = [entry for entry in entries if entry.kind == "job"][:_MOST_TAILS]
-        tails = {entry.id: tail for entry in jobs if (tail := output_tail(self._box, entry.ref))}
+        tails = {entry.id: tail for entry in jobs if (tail := output_tail(self._context, entry.ref))}
         room = (_FACTS_CHARS - sum(map(len, tails.values()))) // len(entries)
         texts = [
             f"{_clock(entry.at)} {shorten(entry.text.rstrip(), room)}{tails.get(entry.id, '')}".replace("\n", "\n  ")
@@ -133,7 +133,7 @@ class Oracle:
         return Answer("\n\n".join(texts), tuple(entry.name for entry in entries), bool(tails))
 
     def _narrate(self, facts: Answer, question: str, history: Sequence[Exchange]) -> Answer:
-        settings = self._box.settings
+        settings = self._context.settings
         if not self._spend_model_call(settings.inference.max_calls_per_day):
             return replace(facts, text=f"Today's model calls are used up, so here are the records.\n\n{facts.text}")
         data = f"It is now {_clock(time.time())}. {self._status()}\n\n{facts.text}"
@@ -147,13 +147,13 @@ class Oracle:
         return Answer(words + basis, facts.cited, facts.has_output or any(turn.answer.has_output for turn in history))
 
     def _spend_model_call(self, allowed: int) -> bool:
-        marks, today = Marks(self._box.db, "chat."), time.strftime("%Y-%m-%d")
-        with self._box.db.transaction():
-            spent = marks.get("model_calls", {}).get(today, 0)
+        kv, today = KeyValueStore(self._context.db, "chat."), time.strftime("%Y-%m-%d")
+        with self._context.db.transaction():
+            spent = kv.get("model_calls", {}).get(today, 0)
             if spent < allowed:
-                marks.set("model_calls", {today: spent + 1})
+                kv.set("model_calls", {today: spent + 1})
                 return True
-        self._box.events.publish(BudgetSpent("model_calls"))
+        self._context.events.publish(BudgetSpent("model_calls"))
         return False
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from homing_pigeon.config.sections import Paging
 from homing_pigeon.errors import ConfigError
-from homing_pigeon.owner.notifications import Letter, Send
+from homing_pigeon.owner.notifications import Notification, Send
 from homing_pigeon.transports.interface import TransportError
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ def url_channels(dri: Paging) -> dict[str, Send]:
     return channels
 
 
-def _notify(service: "Apprise", letter: Letter) -> None:
-    title, _, body = letter.text.partition("\n\n")
+def _notify(service: "Apprise", notification: Notification) -> None:
+    title, _, body = notification.text.partition("\n\n")
     if not service.notify(title=title, body=body, body_format="text"):
         raise TransportError("the service is unreachable or refused the page. Check its URL in dri.urls")
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import notifications
 from homing_pigeon.owner.answers import Answer, Exchange, Oracle, command_in
-from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter
-from homing_pigeon.periodic import Chore
+from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
+from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.store import pause
 from homing_pigeon.store.database import Database
 
@@ -40,13 +40,13 @@ def sweep(db: Database, now: float, before: float) -> None:
     db.execute("DELETE FROM turns WHERE asked_at < ?", (min(before, now - DAY_SEC),))
 
 
-class Conversations(Chore):
-    def __init__(self, box: Box, model: LocalModel, couriers: Mapping[str, Courier]) -> None:
+class Conversations(PeriodicTask):
+    def __init__(self, context: AppContext, model: LocalModel, deliveries: Mapping[str, NotificationDelivery]) -> None:
         super().__init__("answers", self.answer_next)
-        self._box = box
-        self._db = box.db
-        self._oracle = Oracle(box, model)
-        self._couriers = couriers
+        self._context = context
+        self._db = context.db
+        self._oracle = Oracle(context, model)
+        self._deliveries = deliveries
 
     def hear(self, question: Question) -> None:
         """/stop acts here, so that it never waits behind a slow model."""
@@ -54,7 +54,7 @@ class Conversations(Chore):
             return
         at_once = _TOO_LONG if len(question.text) > MOST_QUESTION_CHARS else None
         if command_in(question.text)[0] == "stop":
-            pause.pause(self._box, question.channel)
+            pause.pause(self._context, question.channel)
             at_once = _STOPPED
         elif self._db.value("SELECT count(*) FROM turns WHERE answer IS NULL") >= MOST_PENDING:
             at_once = _TOO_MANY
@@ -62,7 +62,7 @@ class Conversations(Chore):
             number = self._record(question)
             if at_once:
                 self._settle(number, Answer(at_once))
-        self._couriers[question.channel].wake()
+        self._deliveries[question.channel].wake()
         self.wake()
 
     def answer_next(self, now: float) -> float | None:
@@ -70,7 +70,7 @@ class Conversations(Chore):
             log.warning("dropped %d of the owner's questions that had waited for over a day", lost)
         turn = self._db.row(
             "SELECT * FROM turns WHERE answer IS NULL AND channel IN (SELECT value FROM json_each(?)) ORDER BY id",
-            (json.dumps(list(self._couriers)),),
+            (json.dumps(list(self._deliveries)),),
         )
         if turn is None:
             return None
@@ -78,7 +78,7 @@ class Conversations(Chore):
         answer = self._oracle.answer(turn["question"], history, turn["preamble"])
         with self._db.transaction():
             self._settle(turn["id"], answer)
-        self._couriers[turn["channel"]].wake()
+        self._deliveries[turn["channel"]].wake()
         return now
 
     def ask(self, question: Question) -> Answer:
@@ -107,15 +107,15 @@ class Conversations(Chore):
     def _settle(self, number: int, answer: Answer) -> None:
         self._keep(number, answer)
         for turn in self._db.rows("SELECT channel, route, asked_at FROM turns WHERE id = ?", (number,)):
-            letter = Letter("answer", answer.text, json.loads(turn["route"]))
-            notifications.queue(self._db, turn["channel"], letter, time.time(), turn["asked_at"] + DAY_SEC)
+            notification = Notification("answer", answer.text, json.loads(turn["route"]))
+            notifications.queue(self._db, turn["channel"], notification, time.time(), turn["asked_at"] + DAY_SEC)
 
     def _history(self, channel: str, conversation: str) -> list[Exchange]:
         """Once output is turned off, the model does not get to repeat what it said of it before."""
         rows = self._db.rows(
             "SELECT question, answer, cited, had_output FROM turns WHERE channel = ? AND conversation = ?"
             " AND answer IS NOT NULL AND had_output <= ? ORDER BY id DESC LIMIT ?",
-            (channel, conversation, self._box.settings.chat.include_output, _REMEMBERED_TURNS),
+            (channel, conversation, self._context.settings.chat.include_output, _REMEMBERED_TURNS),
         )
         return [
             Exchange(question, Answer(text, tuple(json.loads(cited)), bool(had_output)))

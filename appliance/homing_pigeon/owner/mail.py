@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.owner.conversation import Question
-from homing_pigeon.owner.notifications import Courier, Letter
+from homing_pigeon.owner.notifications import Notification, NotificationDelivery
 
 if TYPE_CHECKING:
     from homing_pigeon.transports.email.conversation import OwnerMail
@@ -19,12 +19,14 @@ class Mailbox(Protocol):
     def answer_owner(self, to: str, subject: str, text: str, thread: Mapping[str, str]) -> None: ...
 
 
-def chat_by_mail(box: Box, mailbox: Mailbox, hear: Callable[[Question], None]) -> Courier:
-    def send(letter: Letter) -> None:
-        mailbox.answer_owner(letter.route["to"], letter.route["subject"], letter.text, letter.route["thread"])
+def chat_by_mail(context: AppContext, mailbox: Mailbox, hear: Callable[[Question], None]) -> NotificationDelivery:
+    def send(notification: Notification) -> None:
+        mailbox.answer_owner(
+            notification.route["to"], notification.route["subject"], notification.text, notification.route["thread"]
+        )
 
     mailbox.listen_to_owner(lambda mail: hear(_question(mail)))
-    return Courier(box, EMAIL, send)
+    return NotificationDelivery(context, EMAIL, send)
 
 
 def _question(mail: "OwnerMail") -> Question:

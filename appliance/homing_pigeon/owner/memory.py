@@ -10,12 +10,12 @@ from typing import Any
 
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.errors import UsageError
 from homing_pigeon.owner.records import SOURCES
 from homing_pigeon.owner.wording import shareable, shorten
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 
 MOST_NOTE_CHARS = 4000
 _ENTRY_CHARS = 8000
@@ -24,7 +24,7 @@ _ENTRIES = "SELECT id, kind, ref, at, text FROM memory_entries JOIN memory ON me
 
 
 @dataclass(frozen=True)
-class Entry:
+class MemoryEntry:
     id: int
     kind: str
     ref: str
@@ -73,18 +73,18 @@ def forget_expired(db: Database) -> None:
 class Memory:
     """Up to date as of the moment that it is made."""
 
-    def __init__(self, box: Box) -> None:
-        self._db = box.db
-        settings = box.settings
-        marks, redaction = Marks(box.db, "memory."), _redaction_stamp(settings)
-        if marks.get("redaction") != redaction:
+    def __init__(self, context: AppContext) -> None:
+        self._db = context.db
+        settings = context.settings
+        kv, redaction = KeyValueStore(context.db, "memory."), _redaction_stamp(settings)
+        if kv.get("redaction") != redaction:
             self._db.execute("DELETE FROM memory_entries")
-            marks.set("redaction", redaction)
-        forget_expired(box.db)
+            kv.set("redaction", redaction)
+        forget_expired(context.db)
         for kind in SOURCES:
             self._catch_up(kind, settings)
 
-    def find(self, search: Search, limit: int) -> list[Entry]:
+    def find(self, search: Search, limit: int) -> list[MemoryEntry]:
         where, values = _conditions(search)
         order = "rank, at DESC" if search.phrases else "at DESC, id DESC"
         return self._select(f"{where} ORDER BY {order} LIMIT ?", *values, limit)
@@ -93,16 +93,16 @@ class Memory:
         where, values = _conditions(search)
         return int(self._db.value(f"SELECT count(*) FROM ({_ENTRIES} WHERE {where})", values))
 
-    def jobs_named(self, job_ids: Sequence[str]) -> list[Entry]:
+    def jobs_named(self, job_ids: Sequence[str]) -> list[MemoryEntry]:
         return self._select("kind = 'job' AND ref IN (SELECT value FROM json_each(?))", json.dumps(job_ids))
 
-    def recall(self, names: Sequence[str]) -> list[Entry]:
+    def recall(self, names: Sequence[str]) -> list[MemoryEntry]:
         return self._select(
             "kind || ' ' || ref IN (SELECT value FROM json_each(?)) ORDER BY at DESC", json.dumps(names)
         )
 
-    def _select(self, clause: str, *values: object) -> list[Entry]:
-        return [Entry(*row) for row in self._db.rows(f"{_ENTRIES} WHERE {clause}", values)]
+    def _select(self, clause: str, *values: object) -> list[MemoryEntry]:
+        return [MemoryEntry(*row) for row in self._db.rows(f"{_ENTRIES} WHERE {clause}", values)]
 
     def _catch_up(self, kind: str, settings: Settings) -> None:
         source = SOURCES[kind]

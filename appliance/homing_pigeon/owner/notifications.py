@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import PageSent
-from homing_pigeon.periodic import Chore
+from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.store.database import Database
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
@@ -22,20 +22,20 @@ Kind = Literal["page", "answer", "card"]
 
 
 @dataclass(frozen=True)
-class Letter:
+class Notification:
     kind: Kind
     text: str  # already redacted
     route: Mapping[str, Any]
 
 
 # Raises TransportError if the channel is down, and Undeliverable if it refuses this one letter.
-Send = Callable[[Letter], object]
+Send = Callable[[Notification], object]
 
 
-def queue(db: Database, channel: str, letter: Letter, now: float, give_up_at: float) -> None:
+def queue(db: Database, channel: str, notification: Notification, now: float, give_up_at: float) -> None:
     db.execute(
         "INSERT INTO letters (channel, kind, route, queued_at, due_at, give_up_at, text) VALUES (?, ?, ?, ?, 0, ?, ?)",
-        (channel, letter.kind, json.dumps(letter.route), now, give_up_at, letter.text),
+        (channel, notification.kind, json.dumps(notification.route), now, give_up_at, notification.text),
     )
 
 
@@ -52,12 +52,12 @@ def sweep(db: Database, now: float, before: float) -> None:
     db.execute("DELETE FROM letters WHERE queued_at < ? AND (due_at IS NULL OR give_up_at <= ?)", (before, now))
 
 
-class Courier(Chore):
+class NotificationDelivery(PeriodicTask):
     """Delivers one channel's letters, so that a channel that is down holds up no other."""
 
-    def __init__(self, box: Box, channel: str, send: Send) -> None:
+    def __init__(self, context: AppContext, channel: str, send: Send) -> None:
         super().__init__(f"letters by {channel}", self.deliver_next)
-        self._box = box
+        self._context = context
         self._channel = channel
         self._send = send
         self._retry_sec = FIRST_RETRY_SEC
@@ -66,7 +66,7 @@ class Courier(Chore):
     def deliver_next(self, now: float) -> float | None:
         if now < self._resting_until:
             return self._resting_until
-        row = self._box.db.row(  # a flood of cards must not hold up a page or an answer
+        row = self._context.db.row(  # a flood of cards must not hold up a page or an answer
             "SELECT * FROM letters WHERE channel = ? AND due_at IS NOT NULL"
             " ORDER BY max(due_at, ?), kind = 'card', id LIMIT 1",
             (self._channel, now),
@@ -77,24 +77,24 @@ class Courier(Chore):
             return float(row["due_at"])
         if row["give_up_at"] <= now:
             log.error("gave up on a %s by %s: %s", row["kind"], self._channel, row["last_error"] or "it is too old")
-            self._box.db.execute("UPDATE letters SET due_at = NULL WHERE id = ?", (row["id"],))
+            self._context.db.execute("UPDATE letters SET due_at = NULL WHERE id = ?", (row["id"],))
         else:
-            delivered = self._attempt(row["id"], Letter(row["kind"], row["text"], json.loads(row["route"])), now)
+            delivered = self._attempt(row["id"], Notification(row["kind"], row["text"], json.loads(row["route"])), now)
             if row["kind"] == "page":
-                self._box.events.publish(PageSent(delivered))
+                self._context.events.publish(PageSent(delivered))
         return now
 
-    def _attempt(self, number: int, letter: Letter, now: float) -> bool:
+    def _attempt(self, number: int, notification: Notification, now: float) -> bool:
         try:
-            self._send(letter)
+            self._send(notification)
         except TransportError as error:
-            log.warning("could not send a %s by %s, and will try again: %s", letter.kind, self._channel, error)
+            log.warning("could not send a %s by %s, and will try again: %s", notification.kind, self._channel, error)
             due_at = now + LONGEST_RETRY_SEC if isinstance(error, Undeliverable) else self._rest(now)
             sql = "UPDATE letters SET due_at = ?, last_error = ? WHERE id = ?"
-            self._box.db.execute(sql, (due_at, str(error), number))
+            self._context.db.execute(sql, (due_at, str(error), number))
             return False
         self._retry_sec = FIRST_RETRY_SEC
-        self._box.db.execute("UPDATE letters SET due_at = NULL, sent_at = ? WHERE id = ?", (now, number))
+        self._context.db.execute("UPDATE letters SET due_at = NULL, sent_at = ? WHERE id = ?", (now, number))
         return True
 
     def _rest(self, now: float) -> float:

@@ -7,12 +7,12 @@ import sqlite3
 from collections.abc import Mapping
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.owner import notifications
-from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter
+from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
 from homing_pigeon.owner.wording import shareable, shorten
-from homing_pigeon.periodic import Chore
+from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -28,12 +28,12 @@ def heading(settings: Settings) -> str:
     return f"Homing Pigeon on {settings.runner_id or socket.gethostname()}"
 
 
-class Pager(Chore):
-    def __init__(self, box: Box, couriers: Mapping[str, Courier]) -> None:
+class Pager(PeriodicTask):
+    def __init__(self, context: AppContext, deliveries: Mapping[str, NotificationDelivery]) -> None:
         super().__init__("pager", self.page_what_is_due)
-        self._box = box
-        self._db = box.db
-        self._couriers = couriers
+        self._context = context
+        self._db = context.db
+        self._deliveries = deliveries
 
     def report(self, topic: str, detail: str) -> None:
         """Runs in a job's thread, so it costs one unsynced write, and never fails the job."""
@@ -53,7 +53,7 @@ class Pager(Chore):
     def page_what_is_due(self, now: float) -> float | None:
         if not self._db.value("SELECT 1 FROM incidents WHERE count"):
             return None
-        settings = self._box.settings
+        settings = self._context.settings
         redactor_for(settings)  # built here, since that is too slow for a transaction
         with self._db.transaction(synced=False):
             self._db.execute("UPDATE incidents SET paged_at = :now WHERE paged_at > :now", {"now": now})  # clock reset
@@ -63,15 +63,15 @@ class Pager(Chore):
             due = [row for due_at, row in waiting if due_at <= now]
             if not due:
                 return min((due_at for due_at, _ in waiting), default=None)
-            page = Letter("page", _compose(due, settings), {})
-            for channel in self._couriers:
+            page = Notification("page", _compose(due, settings), {})
+            for channel in self._deliveries:
                 notifications.queue(self._db, channel, page, now, now + _KEEP_TRYING_SEC)
             for row in due:
                 sql = "UPDATE incidents SET count = 0, details = '[]', paged_at = ? WHERE topic = ?"
                 self._db.execute(sql, (now, row["topic"]))
         log.info("paging the owner: %s", ", ".join(row["topic"] for row in due))
-        for courier in self._couriers.values():
-            courier.wake()
+        for delivery in self._deliveries.values():
+            delivery.wake()
         return now
 
 

@@ -19,7 +19,7 @@ _STATES = {
 _DEEPEST = 8
 
 
-class Source(NamedTuple):
+class RecordSource(NamedTuple):
     listing: str  # SQL that gives the `ref`, `state` and `at` of each record that has not expired
     tell: Callable[[Database, str], str | None]  # None if it has gone meanwhile
 
@@ -86,19 +86,21 @@ def _column(sql: str) -> Callable[[Database, str], str | None]:
 
 
 SOURCES = {
-    "job": Source(
+    "job": RecordSource(
         "SELECT job_id AS ref, coalesce(outcome, state) AS state, coalesce(started_at, received_at) AS at"
         " FROM jobs WHERE NOT swept AND kind != 'ping'",
         _tell_job,
     ),
-    "alert": Source("SELECT id AS ref, '' AS state, received_at AS at FROM alerts", _tell_alert),
-    "brief": Source(
+    "alert": RecordSource("SELECT id AS ref, '' AS state, received_at AS at FROM alerts", _tell_alert),
+    "brief": RecordSource(
         "SELECT alert_id AS ref, '' AS state, written_at AS at FROM briefs WHERE written_at",
         _column("SELECT text FROM briefs WHERE alert_id = ?"),
     ),
-    "lesson": Source(  # named after the job that taught it
+    "lesson": RecordSource(  # named after the job that taught it
         "SELECT job_id AS ref, group_concat(status) AS state, max(updated_at) AS at FROM lessons GROUP BY job_id",
         _column("SELECT group_concat(text || ' (' || status || ')', char(10)) FROM lessons WHERE job_id = ?"),
     ),
-    "note": Source("SELECT id AS ref, '' AS state, at FROM notes", _column("SELECT text FROM notes WHERE id = ?")),
+    "note": RecordSource(
+        "SELECT id AS ref, '' AS state, at FROM notes", _column("SELECT text FROM notes WHERE id = ?")
+    ),
 }

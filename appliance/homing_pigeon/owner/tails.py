@@ -1,8 +1,8 @@
 """The one place where a job's output can enter an answer to the owner."""
 
-from homing_pigeon.context import Box
-from homing_pigeon.disclosure.reading import Reader
-from homing_pigeon.disclosure.views import Scanner
+from homing_pigeon.context import AppContext
+from homing_pigeon.disclosure.reading import StreamReader
+from homing_pigeon.disclosure.views import RedactingFilter
 from homing_pigeon.execution.output import Output
 from homing_pigeon.store.jobs import Ledger
 
@@ -10,16 +10,16 @@ _LINES = 10
 _CHARS = 400  # of each stream
 
 
-def output_tail(box: Box, job_id: str) -> str:
+def output_tail(context: AppContext, job_id: str) -> str:
     """Redacted. Empty unless the owner turned output on, and the watch has let the job finish in peace."""
-    settings, ledger = box.settings, Ledger(box.db)
+    settings, ledger = context.settings, Ledger(context.db)
     job = ledger.find(job_id) if settings.chat.include_output else None
     if job is None or job.outcome in (None, "remediated"):
         return ""
-    if box.db.value("SELECT state != 'recorded' FROM quarantine WHERE seq = ?", (job.seq,)):
+    if context.db.value("SELECT state != 'recorded' FROM quarantine WHERE seq = ?", (job.seq,)):
         return ""  # the runner died between the trip and the result
     output, tail = Output(ledger.folder(job)), ""
     for name in ("stdout", "stderr"):
-        if lines := Reader(output.stream(name), Scanner(settings)).last_lines(_LINES):
+        if lines := StreamReader(output.stream(name), RedactingFilter(settings)).last_lines(_LINES):
             tail += f"\nEnd of {name}:\n" + "\n".join(lines)[-_CHARS:]
     return tail

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.jobs.approval import Approvals, Decision, NotWaiting
 from homing_pigeon.owner import notifications
 from homing_pigeon.owner.bot import Bot, fits
 from homing_pigeon.owner.channels import TELEGRAM
 from homing_pigeon.owner.conversation import Question
-from homing_pigeon.owner.notifications import DAY_SEC, Courier, Letter
+from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
 from homing_pigeon.owner.wording import shareable
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.transports.interface import TransportError
 
 log = logging.getLogger(__name__)
@@ -23,42 +23,42 @@ _DECISIONS: dict[str, Decision] = {"approve": "approved", "deny": "denied"}
 
 
 class TelegramChat:
-    def __init__(self, box: Box, bot: Bot, hear: Callable[[Question], object]) -> None:
-        self._box = box
+    def __init__(self, context: AppContext, bot: Bot, hear: Callable[[Question], object]) -> None:
+        self._context = context
         self._bot = bot
         self._hear = hear
-        self._approvals = Approvals(box)
-        self._marks = Marks(box.db, f"telegram.{bot.id}.")
-        settings = box.settings
+        self._approvals = Approvals(context)
+        self._kv = KeyValueStore(context.db, f"telegram.{bot.id}.")
+        settings = context.settings
         # A private chat's id is its user's. A group's is negative, so there it matches nobody.
         self._user_id = settings.dri.telegram_user_id or bot.chat_id
         self.listens = settings.chat.telegram and self._user_id.isdecimal()
         if settings.chat.telegram and not self.listens:
             log.warning("Telegram is not a private chat, so nobody is heard there until dri.telegram_user_id is set")
-        self.courier = Courier(box, TELEGRAM, self._send)
+        self.delivery = NotificationDelivery(context, TELEGRAM, self._send)
 
     def queue_cards(self) -> None:
         now = time.time()
-        with self._box.db.transaction(synced=False):
+        with self._context.db.transaction(synced=False):
             for token in self._approvals.take_unasked():
                 if request := self._approvals.for_token(token):
                     notifications.queue(
-                        self._box.db, TELEGRAM, Letter("card", "", {"token": token}), now, request.expires_at
+                        self._context.db, TELEGRAM, Notification("card", "", {"token": token}), now, request.expires_at
                     )
-        self.courier.wake()
+        self.delivery.wake()
 
     def listen(self, stop: threading.Event) -> None:
         """An update is acknowledged only after its effect is on disk, and has no further effect if it comes again."""
         while not stop.is_set():
-            offset = self._marks.get("offset")
+            offset = self._kv.get("offset")
             updates = self._bot.updates(offset)
             if offset and not updates and not stop.is_set():
-                self._marks.clear("offset")  # after a quiet week Telegram numbers afresh, perhaps lower
+                self._kv.clear("offset")  # after a quiet week Telegram numbers afresh, perhaps lower
             for update in updates:
                 if stop.is_set():
                     return
                 self._take(update)
-                self._marks.set("offset", update["update_id"] + 1)
+                self._kv.set("offset", update["update_id"] + 1)
 
     def _take(self, update: dict[str, Any]) -> None:
         press = update.get("callback_query")
@@ -79,19 +79,19 @@ class TelegramChat:
             notice = f"Job {self._approvals.decide(token, decision, TELEGRAM).job_id} is {decision}."
         except NotWaiting as error:
             notice = str(error)
-        notice, now = shareable(self._box.settings, notice), time.time()
-        notifications.queue(self._box.db, TELEGRAM, Letter("answer", notice, {}), now, now + DAY_SEC)
-        self.courier.wake()
+        notice, now = shareable(self._context.settings, notice), time.time()
+        notifications.queue(self._context.db, TELEGRAM, Notification("answer", notice, {}), now, now + DAY_SEC)
+        self.delivery.wake()
         try:
             self._bot.close_buttons(press_id, message_id, notice)
         except TransportError as error:  # a tap made while the runner was down is too old to answer
             log.info("could not take the buttons off a card: %s", error)
 
-    def _send(self, letter: Letter) -> None:
-        if letter.kind != "card":
-            self._bot.say(letter.text)
+    def _send(self, notification: Notification) -> None:
+        if notification.kind != "card":
+            self._bot.say(notification.text)
             return
-        if (request := self._approvals.for_token(letter.route["token"])) is None:
+        if (request := self._approvals.for_token(notification.route["token"])) is None:
             return  # decided on the box, cancelled or expired meanwhile
         card = self._approvals.card(request)
         shown = card.redacted

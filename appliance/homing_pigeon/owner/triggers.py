@@ -9,7 +9,7 @@ from homing_pigeon.config.sections import Triggers
 from homing_pigeon.senses.resources import SENSOR as RESOURCE_SENSOR
 
 
-class Lookout:
+class PageTriggers:
     """Calls `report(topic, detail)` from the publisher's thread. Each topic has its own cooldown."""
 
     def __init__(self, triggers: Triggers, report: Callable[[str, str], object]) -> None:

@@ -5,10 +5,10 @@ import math
 import threading
 import time
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import OwnerNeeded, ResultDelivered
 from homing_pigeon.jobs.replies import Replies
-from homing_pigeon.store.outbox import Outbox, Parcel
+from homing_pigeon.store.outbox import Outbox, QueuedReply
 from homing_pigeon.transports.interface import Outgoing, Transport, TransportError, Undeliverable
 
 log = logging.getLogger(__name__)
@@ -18,12 +18,12 @@ LONGEST_BACKOFF_SEC = 3600
 _LEAST_ATTEMPTS = 3
 
 
-class Courier:
-    def __init__(self, box: Box, name: str, transport: Transport, replies: Replies) -> None:
-        self._box, self._name, self._transport, self._replies = box, name, transport, replies
-        self._outbox = Outbox(box.db)
+class Delivery:
+    def __init__(self, context: AppContext, name: str, transport: Transport, replies: Replies) -> None:
+        self._context, self._name, self._transport, self._replies = context, name, transport, replies
+        self._outbox = Outbox(context.db)
         self._waiting = replies.waiting[name]
-        self._sent: Parcel | None = None  # and not yet struck off, as on a full disk
+        self._sent: QueuedReply | None = None  # and not yet struck off, as on a full disk
 
     def work(self, stop: threading.Event) -> None:
         """Until `stop` is set and `wake` is called; it then sends what is due one last time."""
@@ -35,8 +35,8 @@ class Courier:
             offset, offset_before = time.time() - time.monotonic(), offset
             if offset < offset_before - 1:  # at the start, and when the clock is set back: due times mean nothing then
                 self._outbox.hasten(self._name)
-            while parcel := self._outbox.next_due(self._name, time.time()):
-                self._deliver(parcel)
+            while reply := self._outbox.next_due(self._name, time.time()):
+                self._deliver(reply)
             if last_round:
                 return
             due_at = self._outbox.next_due_at(self._name)
@@ -50,44 +50,44 @@ class Courier:
         self._outbox.hasten(self._name)
         self.wake()
 
-    def _deliver(self, parcel: Parcel) -> None:
-        what = f"{parcel.subject.verb} {parcel.subject.ident}"
+    def _deliver(self, reply: QueuedReply) -> None:
+        what = f"{reply.subject.verb} {reply.subject.ident}"
         try:
-            self._transport.send(Outgoing(parcel.subject, parcel.body, parcel.origin.route, parcel.origin.reply_to))
+            self._transport.send(Outgoing(reply.subject, reply.body, reply.origin.route, reply.origin.reply_to))
         except Undeliverable as error:
-            if not parcel.shortened and (body := self._replies.shortened(parcel, str(error))):
+            if not reply.shortened and (body := self._replies.shortened(reply, str(error))):
                 log.warning("%s was refused for good (%s); sending a short one in its place", what, error)
-                self._outbox.shorten(parcel, body)
+                self._outbox.shorten(reply, body)
             else:
-                self._give_up(parcel, what, str(error))
+                self._give_up(reply, what, str(error))
         except Exception as error:  # one reply that a library chokes on must not hold up those behind it
             if not isinstance(error, TransportError):
                 log.exception("%s: unexpected fault while sending", what)
-            self._try_later(parcel, what, str(error))
+            self._try_later(reply, what, str(error))
         else:
-            self._sent = parcel
+            self._sent = reply
             self._strike_off()
             log.info("%s sent by %s", what, self._name)
-            if parcel.arrived_at is not None:
-                self._box.events.publish(ResultDelivered(self._name, max(0, time.time() - parcel.arrived_at)))
+            if reply.arrived_at is not None:
+                self._context.events.publish(ResultDelivered(self._name, max(0, time.time() - reply.arrived_at)))
 
     def _strike_off(self) -> None:
         if self._sent:
             self._outbox.remove(self._sent)
             self._sent = None
 
-    def _try_later(self, parcel: Parcel, what: str, error: str) -> None:
-        settings, now = self._box.settings, time.time()
-        if now - parcel.queued_at >= settings.result_stash_retention_sec and parcel.attempts + 1 >= _LEAST_ATTEMPTS:
-            self._give_up(parcel, what, error)
+    def _try_later(self, reply: QueuedReply, what: str, error: str) -> None:
+        settings, now = self._context.settings, time.time()
+        if now - reply.queued_at >= settings.result_stash_retention_sec and reply.attempts + 1 >= _LEAST_ATTEMPTS:
+            self._give_up(reply, what, error)
             return
         first = settings.result_resend_backoff_sec
-        pause = min(first * 2 ** min(parcel.attempts, 20), max(LONGEST_BACKOFF_SEC, first))
+        pause = min(first * 2 ** min(reply.attempts, 20), max(LONGEST_BACKOFF_SEC, first))
         log.warning("%s not sent: %s (trying again in %g s)", what, error, pause)
-        self._outbox.postpone(parcel, error, now + pause)
+        self._outbox.postpone(reply, error, now + pause)
 
-    def _give_up(self, parcel: Parcel, what: str, error: str) -> None:
+    def _give_up(self, reply: QueuedReply, what: str, error: str) -> None:
         advice = f"{what} was given up: {error}. See `pigeon inspect outbox`, which can also retry it."
         log.error("%s", advice)
-        self._outbox.postpone(parcel, error, None)
-        self._box.events.publish(OwnerNeeded("outbox", advice))
+        self._outbox.postpone(reply, error, None)
+        self._context.events.publish(OwnerNeeded("outbox", advice))

@@ -3,11 +3,11 @@
 import logging
 from dataclasses import dataclass
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.handlers.job import admit
 from homing_pigeon.protocol.errors import Rejection, Unverified
-from homing_pigeon.runner.intake import Request, open_request
-from homing_pigeon.runner.startup import open_stage
+from homing_pigeon.runner.intake import VerifiedRequest, open_request
+from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.transports.interface import Incoming, Receipt
 from homing_pigeon.transports.registry import open_transport
@@ -15,39 +15,39 @@ from homing_pigeon.transports.registry import open_transport
 log = logging.getLogger(__name__)
 
 
-def rehearse(box: Box, *, allow_cleartext: bool) -> None:
-    open_stage(box)
-    for name in box.settings.transports:
-        transport = open_transport(name, box.settings, box.db, box.events, box.config.loaded.files)
+def report_waiting(context: AppContext, *, allow_cleartext: bool) -> None:
+    open_sandbox_builder(context)
+    for name in context.settings.transports:
+        transport = open_transport(name, context.settings, context.db, context.events, context.config.loaded.files)
         try:
-            transport.drain(_Onlooker(box, name, allow_cleartext), consume=False)
+            transport.drain(_DryRunIntake(context, name, allow_cleartext), consume=False)
         finally:
             transport.close()
     log.info("dry run done; nothing was run, sent or changed")
 
 
 @dataclass(frozen=True)
-class _Onlooker:
-    box: Box
+class _DryRunIntake:
+    context: AppContext
     transport: str
     allow_cleartext: bool
 
     def accept(self, message: Incoming) -> Receipt:
         try:
-            request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+            request = open_request(self.context, self.transport, message, allow_cleartext=self.allow_cleartext)
             log.info("%s %s %s", request.subject.verb, request.subject.ident, self._fate(request))
         except Unverified as error:
             self.refuse(error.reason, str(error))
         return Receipt.NOT_OURS
 
-    def _fate(self, request: Request) -> str:
+    def _fate(self, request: VerifiedRequest) -> str:
         try:
             if request.subject.verb != "job" or request.opened.payload.get("kind") == "sensor_alert":
                 request.check_header()
-            elif Ledger(self.box.db).find(request.job_id):
+            elif Ledger(self.context.db).find(request.job_id):
                 return "has an id that is already used, and would not run"
             else:
-                admit(request, self.box)
+                admit(request, self.context)
         except Rejection as rejection:
             return f"would be rejected: {rejection}"
         return "would be accepted"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from prometheus_client import MetricsHandler
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def start_exporter(box: Box, health: Health) -> None:
+def start_exporter(context: AppContext, health: Health) -> None:
     """Call it before the first event is published: counters start here, at zero."""
-    metrics = box.settings.metrics
+    metrics = context.settings.metrics
     try:
-        server = _Server(box, health)
+        server = _Server(context, health)
     except OSError as error:
         raise Unavailable(
             f"The exporter cannot listen on {metrics.bind}:{metrics.port}: {error.strerror}."
@@ -29,10 +29,10 @@ def start_exporter(box: Box, health: Health) -> None:
         ) from None
 
     def serve() -> None:
-        while not box.stopping.is_set():
+        while not context.stopping.is_set():
             server.handle_request()  # blocks, where `serve_forever` would poll
 
-    box.spawn("exporter", serve)
+    context.spawn("exporter", serve)
     log.info("metrics at http://%s:%d/metrics", metrics.bind, metrics.port)
 
 
@@ -40,10 +40,10 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, box: Box, health: Health) -> None:
-        settings = box.settings
+    def __init__(self, context: AppContext, health: Health) -> None:
+        settings = context.settings
         self._network_is_open = settings.sandboxed and settings.security.confinement.network == "open"
-        handler = type("Handler", (MetricsHandler,), {"registry": build_registry(box, health), "timeout": 10})
+        handler = type("Handler", (MetricsHandler,), {"registry": build_registry(context, health), "timeout": 10})
         super().__init__((settings.metrics.bind, settings.metrics.port or 0), handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:

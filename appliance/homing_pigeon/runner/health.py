@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.store.database import Database, StoreError
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.text import one_line
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ SAVE_EVERY_SEC = 60
 SILENT_AFTER_SEC = 15 * 60  # a working transport reports at least every 5 minutes
 
 
-class Pulse(NamedTuple):
+class TransportStatus(NamedTuple):
     """What was last heard from one transport."""
 
     alive_at: float | None = None
@@ -38,36 +38,36 @@ class Pulse(NamedTuple):
 class Health:
     """Building one forgets what an earlier runner reported."""
 
-    def __init__(self, box: Box, names: Sequence[str]) -> None:
-        self._marks = Marks(box.db)
+    def __init__(self, context: AppContext, names: Sequence[str]) -> None:
+        self._kv = KeyValueStore(context.db)
         self._lock = threading.Lock()
-        self._pulses = dict.fromkeys(names, Pulse())
+        self._statuses = dict.fromkeys(names, TransportStatus())
         self._save_due = 0.0
-        self._marks.set(MARK, self._pulses)
+        self._kv.set(MARK, self._statuses)
 
     def alive(self, name: str) -> None:
-        self._note(name, Pulse(time.time()))
+        self._note(name, TransportStatus(time.time()))
 
     def failed(self, name: str, error: str) -> None:
-        self._note(name, Pulse(self._pulses[name].alive_at, one_line(error, 500)))
+        self._note(name, TransportStatus(self._statuses[name].alive_at, one_line(error, 500)))
 
-    def pulses(self) -> dict[str, Pulse]:
-        return dict(self._pulses)
+    def statuses(self) -> dict[str, TransportStatus]:
+        return dict(self._statuses)
 
-    def _note(self, name: str, pulse: Pulse) -> None:
+    def _note(self, name: str, status: TransportStatus) -> None:
         with self._lock:
-            before, self._pulses[name] = self._pulses[name], pulse
-            if before.error != pulse.error or before.alive_at is None or time.monotonic() >= self._save_due:
+            before, self._statuses[name] = self._statuses[name], status
+            if before.error != status.error or before.alive_at is None or time.monotonic() >= self._save_due:
                 self._save()
 
     def _save(self) -> None:
         try:
-            self._marks.set(MARK, self._pulses)
+            self._kv.set(MARK, self._statuses)
             self._save_due = time.monotonic() + SAVE_EVERY_SEC
         except StoreError as error:  # must not end the transport's thread; `pigeon health` meets the same fault
             self._save_due = 0
             log.warning("health not recorded: %s", error)
 
 
-def saved_pulses(db: Database) -> dict[str, Pulse]:
-    return {name: Pulse(*pulse) for name, pulse in Marks(db).get(MARK, {}).items()}
+def saved_statuses(db: Database) -> dict[str, TransportStatus]:
+    return {name: TransportStatus(*status) for name, status in KeyValueStore(db).get(MARK, {}).items()}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.handlers.refusals import Refusals
 from homing_pigeon.protocol import admission
 from homing_pigeon.protocol.errors import UNSIGNED, Unverified
@@ -20,7 +20,7 @@ from homing_pigeon.transports.interface import Claim, Incoming, Preview, Receipt
 
 
 @dataclass(frozen=True)
-class Request:
+class VerifiedRequest:
     """A message that verified and deserves an answer."""
 
     subject: Subject
@@ -50,13 +50,13 @@ class Request:
         admission.check_header(self.opened, self.subject, self.rules, time.time())
 
 
-def open_request(box: Box, transport: str, message: Incoming, *, allow_cleartext: bool) -> Request:
+def open_request(context: AppContext, transport: str, message: Incoming, *, allow_cleartext: bool) -> VerifiedRequest:
     """Raises Unverified."""
-    settings = box.settings
+    settings = context.settings
     if (subject := parse_subject(message.subject)) is None or not subject.is_request:
         raise Unverified("bad_subject", "its subject is not `[HOMING-PIGEON] job <id>` or another request")
-    opened = _open_any(box, message, subject)
-    if is_revoked(box.db, opened.key):
+    opened = _open_any(context, message, subject)
+    if is_revoked(context.db, opened.key):
         raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
     audience = settings.runner_id if settings.security.modes.audience == "enforce" else None
     rules = admission.Rules(allow_cleartext, settings.max_job_age_sec, audience)
@@ -64,11 +64,11 @@ def open_request(box: Box, transport: str, message: Incoming, *, allow_cleartext
     reply_to = opened.payload.get("reply_to")
     reply_to = reply_to if is_address(reply_to) else None
     origin = Origin(transport, opened.key.fingerprint, opened.key_id, opened.sealed, dict(message.route), reply_to)
-    return Request(subject, opened, origin, rules, message.claim)
+    return VerifiedRequest(subject, opened, origin, rules, message.claim)
 
 
-def _open_any(box: Box, message: Incoming, subject: Subject) -> Opened:
-    settings, failure = box.settings, UNSIGNED
+def _open_any(context: AppContext, message: Incoming, subject: Subject) -> Opened:
+    settings, failure = context.settings, UNSIGNED
     for body in message.bodies:
         try:
             if (len(body) if body.isascii() else len(body.encode(errors="replace"))) > settings.max_job_bytes:
@@ -80,14 +80,14 @@ def _open_any(box: Box, message: Incoming, subject: Subject) -> Opened:
 
 
 @dataclass(frozen=True)
-class Door:
+class TransportIntake:
     """The runner as one transport sees it."""
 
-    box: Box
+    context: AppContext
     transport: str
     allow_cleartext: bool
     refusals: Refusals
-    answer: Callable[[Request], Receipt]
+    answer: Callable[[VerifiedRequest], Receipt]
     alive: Callable[[], None]
     wait_for_worker: Callable[[float], bool]
     retry_replies: Callable[[], None]
@@ -107,7 +107,7 @@ class Door:
 
     def preview(self, message: Incoming) -> Preview | None:
         try:
-            request = open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+            request = open_request(self.context, self.transport, message, allow_cleartext=self.allow_cleartext)
         except Unverified:
             return None
         audience = str(admission.audience(request.opened) or "")
@@ -116,9 +116,9 @@ class Door:
     def refuse(self, reason: Literal["too_large", "untrusted_sender", "unreadable"], detail: str) -> None:
         self.refusals.note(self.transport, reason, "", detail)
 
-    def _open(self, message: Incoming) -> Request | None:
+    def _open(self, message: Incoming) -> VerifiedRequest | None:
         try:
-            return open_request(self.box, self.transport, message, allow_cleartext=self.allow_cleartext)
+            return open_request(self.context, self.transport, message, allow_cleartext=self.allow_cleartext)
         except Unverified as error:
             subject = parse_subject(message.subject)
             self.refusals.note(self.transport, error.reason, subject.ident if subject else "", str(error))

@@ -15,7 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from homing_pigeon import __version__, events
 from homing_pigeon.config.sections import Severity
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.protocol.errors import Silence
 from homing_pigeon.runner.health import Health
 from homing_pigeon.store.database import StoreError
@@ -49,16 +49,16 @@ _STORED = {
 }
 
 
-def build_registry(box: Box, health: Health) -> CollectorRegistry:
+def build_registry(context: AppContext, health: Health) -> CollectorRegistry:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    build = {"version": __version__, "python": platform.python_version(), "profile": box.settings.profile or ""}
+    build = {"version": __version__, "python": platform.python_version(), "profile": context.settings.profile or ""}
     Info("pigeon_build", "What is running.", registry=registry).info(build)
-    registry.register(_Gauges(box, health))
-    _count_jobs(registry, box.events)
-    _count_oracle(registry, box.events)
-    _count_guards(registry, box.events, list(health.pulses()))
+    registry.register(_Gauges(context, health))
+    _count_jobs(registry, context.events)
+    _count_oracle(registry, context.events)
+    _count_guards(registry, context.events, list(health.statuses()))
     return registry
 
 
@@ -144,8 +144,8 @@ def _count_guards(registry: CollectorRegistry, bus: events.Events, transports: l
 
 
 class _Gauges:
-    def __init__(self, box: Box, health: Health) -> None:
-        self._box = box
+    def __init__(self, context: AppContext, health: Health) -> None:
+        self._context = context
         self._health = health
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -153,7 +153,7 @@ class _Gauges:
         yield from self._transports(now)
         try:
             for name, (meaning, query) in _STORED.items():
-                yield GaugeMetricFamily(f"pigeon_{name}", meaning, self._box.db.value(query, {"now": now}) or 0)
+                yield GaugeMetricFamily(f"pigeon_{name}", meaning, self._context.db.value(query, {"now": now}) or 0)
         except StoreError as error:
             log.warning("some metrics are missing: %s", error)
 
@@ -164,8 +164,8 @@ class _Gauges:
             "When it last connected, polled or renewed. Absent until it has.",
             labels=["transport"],
         )
-        for name, pulse in self._health.pulses().items():
-            up.add_metric([name], pulse.fault(self._box.settings, now) is None)
-            if pulse.alive_at is not None:
-                last.add_metric([name], pulse.alive_at)
+        for name, status in self._health.statuses().items():
+            up.add_metric([name], status.fault(self._context.settings, now) is None)
+            if status.alive_at is not None:
+                last.add_metric([name], status.alive_at)
         yield from (up, last)

@@ -9,36 +9,36 @@ from functools import partial
 from typing import Any
 
 from homing_pigeon import __version__
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.events import JobHeld
 from homing_pigeon.execution.backends.bubblewrap import kill_strays
-from homing_pigeon.execution.backends.pool import Spare
+from homing_pigeon.execution.backends.pool import SandboxPool
 from homing_pigeon.handlers.job import PAUSED, Admissions
 from homing_pigeon.handlers.query import Questions
 from homing_pigeon.handlers.refusals import Refusals
 from homing_pigeon.jobs.approval import Approvals
-from homing_pigeon.jobs.queue import Scheduler
+from homing_pigeon.jobs.queue import JobQueue
 from homing_pigeon.jobs.replies import Replies
-from homing_pigeon.jobs.slow_queries import Desk
+from homing_pigeon.jobs.slow_queries import SlowQueryPool
 from homing_pigeon.jobs.worker import Worker
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.oracle.watch import Watch
-from homing_pigeon.owner.service import OwnerLine
-from homing_pigeon.runner.delivery import Courier
+from homing_pigeon.owner.service import OwnerService
+from homing_pigeon.runner.delivery import Delivery
 from homing_pigeon.runner.health import Health
-from homing_pigeon.runner.intake import Door, Request
-from homing_pigeon.runner.startup import open_stage
+from homing_pigeon.runner.intake import TransportIntake, VerifiedRequest
+from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.runner.sweep import Sweeper
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.store.pause import is_paused
 from homing_pigeon.store.revocations import revoked_keys
-from homing_pigeon.store.rollback import Horizon
+from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.store.salvage import check_readable
-from homing_pigeon.store.wakeup import Doorbell, ring
+from homing_pigeon.store.wakeup import WakeupPipe, wake_runner
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.transports.registry import open_transport
@@ -51,67 +51,78 @@ _LAST_WORDS_SEC = 4  # for each of: ended jobs to be answered, and answers to be
 class Runner:
     """Build it while holding the state folder's lock."""
 
-    def __init__(self, box: Box, *, allow_cleartext: bool) -> None:
-        settings, names = box.settings, list(dict.fromkeys(box.settings.transports))
-        self._box, self._allow_cleartext, self._ledger = box, allow_cleartext, Ledger(box.db)
+    def __init__(self, context: AppContext, *, allow_cleartext: bool) -> None:
+        settings, names = context.settings, list(dict.fromkeys(context.settings.transports))
+        self._context, self._allow_cleartext, self._ledger = context, allow_cleartext, Ledger(context.db)
         self._ledger.check()
-        check_readable(box.db)
-        self._health = Health(box, names)
+        check_readable(context.db)
+        self._health = Health(context, names)
         self._transports = {
-            name: open_transport(name, settings, box.db, box.events, box.config.loaded.files) for name in names
+            name: open_transport(name, settings, context.db, context.events, context.config.loaded.files)
+            for name in names
         }
-        stage, model, horizon = open_stage(box), LocalModel(box), Horizon(box.db)
-        horizon.check_ledger()
-        self._senses, self._approvals = Senses(box, model), Approvals(box)
+        builder, model, rollback_guard = open_sandbox_builder(context), LocalModel(context), RollbackGuard(context.db)
+        rollback_guard.check_ledger()
+        self._senses, self._approvals = Senses(context, model), Approvals(context)
         mail: Any = self._transports.get("email")
-        self._owner = OwnerLine(box, model, mail)
+        self._owner = OwnerService(context, model, mail)
         disclosure, reviewer, watch = (
-            Disclosure(box, model, self._senses.query),
-            Reviewer(box, model),
-            Watch(box, model),
+            Disclosure(context, model, self._senses.query),
+            Reviewer(context, model),
+            Watch(context, model),
         )
-        self._replies, self._refusals, self._desk = Replies(box, disclosure), Refusals(box), Desk()
+        self._replies, self._refusals, self._slow_queries = (
+            Replies(context, disclosure),
+            Refusals(context),
+            SlowQueryPool(),
+        )
         self._worker = Worker(
-            box,
+            context,
             self._ledger,
-            horizon,
-            stage,
-            Spare(stage),
+            rollback_guard,
+            builder,
+            SandboxPool(builder),
             reviewer,
             self._approvals,
             watch,
             disclosure,
             self._replies,
-            self._desk,
+            self._slow_queries,
         )
-        self._scheduler = Scheduler(box, self._worker.work)
-        self._admissions = Admissions(box, stage, horizon, self._replies, self._scheduler, self._senses, self._refusals)
-        self._questions = Questions(box, disclosure, self._replies, self._scheduler, self._desk, self._refusals)
-        self._couriers = {name: Courier(box, name, pipe, self._replies) for name, pipe in self._transports.items()}
+        self._scheduler = JobQueue(context, self._worker.work)
+        self._admissions = Admissions(
+            context, builder, rollback_guard, self._replies, self._scheduler, self._senses, self._refusals
+        )
+        self._questions = Questions(
+            context, disclosure, self._replies, self._scheduler, self._slow_queries, self._refusals
+        )
+        self._deliveries = {
+            name: Delivery(context, name, pipe, self._replies) for name, pipe in self._transports.items()
+        }
         sweeping = (disclosure, reviewer, watch, self._senses, self._approvals, self._owner)
-        self._sweeper = Sweeper(box, horizon, [part.sweep for part in sweeping])
-        self._doorbell = Doorbell(settings.base_dir)
+        self._sweeper = Sweeper(context, rollback_guard, [part.sweep for part in sweeping])
+        self._wakeup = WakeupPipe(settings.base_dir)
         self._sent_all = threading.Event()
         self._sending: list[threading.Thread] = []
         self._hurried = False
 
     def serve(self) -> None:
-        box = self._box
-        if box.settings.metrics.port:
+        context = self._context
+        if context.settings.metrics.port:
             from homing_pigeon.runner.exporter import start_exporter
 
-            start_exporter(box, self._health)
+            start_exporter(context, self._health)
         self._begin()
         self._senses.start()
         for name, transport in self._transports.items():
-            receive = partial(transport.receive, self._door(name), box.stopping)
-            supervise(name, receive, box.stopping, partial(self._note_failure, name))
-        box.spawn("spare sandbox", partial(self._worker.spare.keep_ready, lambda: self._scheduler.queued))
-        box.spawn("sweep", self._sweeper.keep_sweeping)
-        sandbox = "sandboxed" if box.settings.sandboxed else "NOT sandboxed"
+            receive = partial(transport.receive, self._door(name), context.stopping)
+            supervise(name, receive, context.stopping, partial(self._note_failure, name))
+        context.spawn("spare sandbox", partial(self._worker.pool.keep_ready, lambda: self._scheduler.queued))
+        context.spawn("sweep", self._sweeper.keep_sweeping)
+        sandbox = "sandboxed" if context.settings.sandboxed else "NOT sandboxed"
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
-        while not box.stopping.is_set():
-            self._doorbell.wait(self._heed_owner())
+        while not context.stopping.is_set():
+            self._wakeup.wait(self._heed_owner())
         self._end()
 
     def serve_once(self) -> None:
@@ -123,24 +134,26 @@ class Runner:
                 transport.drain(self._door(name), consume=True)
             self._sweeper.sweep(self._sweeper.believed_time())
         finally:
-            while not (self._scheduler.wait_until_idle(0.2) or self._box.stopping.is_set()):
+            while not (self._scheduler.wait_until_idle(0.2) or self._context.stopping.is_set()):
                 self._heed_owner()
-            self._desk.wait_until_clear(None)
-            self._end(patient=not self._box.stopping.is_set())
+            self._slow_queries.wait_until_clear(None)
+            self._end(patient=not self._context.stopping.is_set())
 
     def _begin(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        signal.set_wakeup_fd(self._doorbell.descriptor, warn_on_full_buffer=False)
-        self._box.events.subscribe(JobHeld, lambda _held: ring(self._box.settings.base_dir))
+        signal.set_wakeup_fd(self._wakeup.descriptor, warn_on_full_buffer=False)
+        self._context.events.subscribe(JobHeld, lambda _held: wake_runner(self._context.settings.base_dir))
         self._owner.start()
         self._recover()
-        for name, courier in self._couriers.items():
-            self._sending.append(supervise(f"sending by {name}", partial(courier.work, self._sent_all), self._sent_all))
+        for name, delivery in self._deliveries.items():
+            self._sending.append(
+                supervise(f"sending by {name}", partial(delivery.work, self._sent_all), self._sent_all)
+            )
 
     def _recover(self) -> None:
         if started := self._ledger.in_state("started"):
-            kill_strays(self._worker.stage.folder)
+            kill_strays(self._worker.builder.folder)
         for record in started:
             self._worker.give_up(record, "the runner died while it ran; it is not run again")
         for record in self._ledger.in_state("received"):
@@ -154,9 +167,9 @@ class Runner:
                     self._replies.reject(record, refusal)
                 elif self._ledger.release(record):
                     self._scheduler.submit(record)
-            if is_paused(self._box.db):
+            if is_paused(self._context.db):
                 self._stop_jobs_for_pause()
-            revoked = revoked_keys(self._box.db)
+            revoked = revoked_keys(self._context.db)
             for record in self._ledger.in_state("started"):
                 if record.key in revoked:
                     self._scheduler.halt(record, "cancelled")
@@ -164,12 +177,12 @@ class Runner:
         except StoreError as error:
             log.error("%s", error)
             return 30
-        for courier in self._couriers.values():
-            courier.wake()
+        for delivery in self._deliveries.values():
+            delivery.wake()
         return 3600 if expiry is None else min(3600, expiry - time.time() + 0.01)
 
     def _stop_jobs_for_pause(self) -> None:
-        with self._box.db.transaction():
+        with self._context.db.transaction():
             waiting = [*self._ledger.in_state("received"), *self._ledger.in_state("held")]
             for record in waiting:
                 self._replies.reject(record, PAUSED)
@@ -178,21 +191,21 @@ class Runner:
             self._scheduler.halt(record, "cancelled")
 
     def _end(self, *, patient: bool = False) -> None:
-        self._box.stopping.set()
+        self._context.stopping.set()
         log.info("stopping: no more jobs are taken")
         for transport in self._transports.values():
             transport.wake()
         self._senses.stop()
-        deadline = time.monotonic() + self._box.settings.shutdown_grace_sec
+        deadline = time.monotonic() + self._context.settings.shutdown_grace_sec
         while not self._scheduler.wait_until_idle(0.1) and time.monotonic() < deadline and not self._hurried:
             continue
         self._scheduler.halt_all("interrupted", "the runner was stopped while it ran")
         deadline = time.monotonic() + _LAST_WORDS_SEC
         self._scheduler.wait_until_idle(_LAST_WORDS_SEC)
-        self._desk.wait_until_clear(max(0, deadline - time.monotonic()))
+        self._slow_queries.wait_until_clear(max(0, deadline - time.monotonic()))
         self._sent_all.set()
-        for courier in self._couriers.values():
-            courier.wake()
+        for delivery in self._deliveries.values():
+            delivery.wake()
         deadline = time.monotonic() + (3600 if patient else _LAST_WORDS_SEC)
         for thread in self._sending:
             thread.join(max(0, deadline - time.monotonic()))
@@ -204,21 +217,23 @@ class Runner:
 
     def _on_signal(self, *_: object) -> None:
         """The first gives running jobs their grace period, and a second ends them at once."""
-        self._hurried = self._box.stopping.is_set()
-        self._box.stopping.set()
+        self._hurried = self._context.stopping.is_set()
+        self._context.stopping.set()
 
-    def _door(self, name: str) -> Door:
-        alive, hasten = partial(self._health.alive, name), self._couriers[name].hasten
+    def _door(self, name: str) -> TransportIntake:
+        alive, hasten = partial(self._health.alive, name), self._deliveries[name].hasten
         wait, together = self._wait_for_worker, self._admissions.together
-        return Door(self._box, name, self._allow_cleartext, self._refusals, self._answer, alive, wait, hasten, together)
+        return TransportIntake(
+            self._context, name, self._allow_cleartext, self._refusals, self._answer, alive, wait, hasten, together
+        )
 
     def _wait_for_worker(self, timeout: float) -> bool:
-        if is_paused(self._box.db):  # it would only reject what the rest of its fleet could run
-            self._box.stopping.wait(timeout)
+        if is_paused(self._context.db):  # it would only reject what the rest of its fleet could run
+            self._context.stopping.wait(timeout)
             return False
         return self._scheduler.wait_for_worker(timeout)
 
-    def _answer(self, request: Request) -> Receipt:
+    def _answer(self, request: VerifiedRequest) -> Receipt:
         return (self._admissions if request.subject.verb == "job" else self._questions).take(request)
 
     def _note_failure(self, name: str, error: Exception) -> None:

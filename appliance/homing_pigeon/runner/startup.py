@@ -3,21 +3,21 @@
 import logging
 import os
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.errors import Unavailable
-from homing_pigeon.execution.builder import Stage
+from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.trial import sandbox_fault
 
 log = logging.getLogger(__name__)
 
 
-def open_stage(box: Box) -> Stage:
+def open_sandbox_builder(context: AppContext) -> SandboxBuilder:
     """Raises unless the sandbox, if it is asked for, has run a trial job."""
-    settings, loaded = box.settings, box.config.loaded
+    settings, loaded = context.settings, context.config.loaded
     folders = filter(None, (settings.transport_file.inbox_dir, settings.transport_file.outbox_dir))
     private = [*loaded.files, *folders, settings.extensions_folder]
-    stage = Stage(settings, settings.base_dir.resolve() / "sandbox", private)
-    if settings.sandboxed and (fault := sandbox_fault(settings, stage)):
+    builder = SandboxBuilder(settings, settings.base_dir.resolve() / "sandbox", private)
+    if settings.sandboxed and (fault := sandbox_fault(settings, builder)):
         raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
     if settings.sandboxed and os.geteuid() == 0:
         log.warning("running as root weakens the sandbox; use an ordinary user (docs/security.md)")
@@ -25,4 +25,4 @@ def open_stage(box: Box) -> Stage:
         log.warning(
             "confinement is `audit`: %s", sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"
         )
-    return stage
+    return builder

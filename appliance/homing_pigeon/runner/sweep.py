@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import JobFinished
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
 from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import JobRecord, Ledger
-from homing_pigeon.store.kv import Marks
-from homing_pigeon.store.rollback import Horizon
+from homing_pigeon.store.kv import KeyValueStore
+from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.workspaces.catalog import list_workspaces
 from homing_pigeon.workspaces.trees import remove_tree
 
@@ -30,12 +30,14 @@ _JOBS_SHARE = 0.6
 
 
 class Sweeper:
-    def __init__(self, box: Box, horizon: Horizon, others: Sequence[Callable[[float], object]]) -> None:
-        self._box, self._horizon, self._others = box, horizon, others
-        self._ledger = Ledger(box.db)
+    def __init__(
+        self, context: AppContext, rollback_guard: RollbackGuard, others: Sequence[Callable[[float], object]]
+    ) -> None:
+        self._context, self._rollback_guard, self._others = context, rollback_guard, others
+        self._ledger = Ledger(context.db)
         self._crowded = threading.Event()
         self._grown_bytes = 0
-        box.events.subscribe(JobFinished, self._note_growth)
+        context.events.subscribe(JobFinished, self._note_growth)
 
     def keep_sweeping(self) -> None:
         """Hourly, and whenever jobs have added a tenth of the cap."""
@@ -47,8 +49,8 @@ class Sweeper:
 
     def believed_time(self) -> float:
         """A clock that leaps ahead must hold for a day before anything is deleted on its word."""
-        marks, now = Marks(self._box.db, "sweep."), time.time()
-        believed, leapt_to = marks.get("clock", (now, None))
+        kv, now = KeyValueStore(self._context.db, "sweep."), time.time()
+        believed, leapt_to = kv.get("clock", (now, None))
         if now - believed <= DAY_SEC or (leapt_to is not None and now - leapt_to >= DAY_SEC):
             believed, leapt_to = now, None
         elif leapt_to is None or now < leapt_to:
@@ -57,22 +59,22 @@ class Sweeper:
                 "the clock is %.0f days past the last sweep; nothing expires for a day, in case it is wrong", days
             )
         with suppress(StoreError):  # on a full disk, the sweep is what makes room
-            marks.set("clock", (believed, leapt_to))
+            kv.set("clock", (believed, leapt_to))
         return float(believed)
 
     def _note_growth(self, finished: JobFinished) -> None:
-        stored = self._box.db.value("SELECT stored_bytes FROM jobs WHERE job_id = ?", (finished.job_id,))
+        stored = self._context.db.value("SELECT stored_bytes FROM jobs WHERE job_id = ?", (finished.job_id,))
         self._grown_bytes += _OVERHEAD_BYTES + (stored or 0)
-        if self._grown_bytes > self._box.settings.max_state_bytes / 10:
+        if self._grown_bytes > self._context.settings.max_state_bytes / 10:
             self._crowded.set()
 
     def sweep(self, now: float) -> None:
-        db = self._box.db
+        db = self._context.db
         self._sweep_jobs(now)
         self._forget_ids(now)
         self._expire_workspaces(now)
         for folder in self._ledger.orphaned_folders():
-            if folder.stat().st_mtime < now - self._box.settings.output_retention_days * DAY_SEC:
+            if folder.stat().st_mtime < now - self._context.settings.output_retention_days * DAY_SEC:
                 remove_tree(folder)
         Answered(db).sweep(now)
         db.execute("DELETE FROM outbox WHERE due_at IS NULL AND queued_at < ?", (now - GIVEN_UP_KEPT_SEC,))
@@ -82,11 +84,11 @@ class Sweeper:
 
     def _sweep_jobs(self, now: float) -> None:
         """Oldest first: all that are past their time, and then as many as the cap asks for."""
-        settings = self._box.settings
+        settings = self._context.settings
         sql = "SELECT total(stored_bytes + ?) FROM jobs WHERE swept = 0"
-        excess = self._box.db.value(sql, (_OVERHEAD_BYTES,)) - settings.max_state_bytes * _JOBS_SHARE
+        excess = self._context.db.value(sql, (_OVERHEAD_BYTES,)) - settings.max_state_bytes * _JOBS_SHARE
         cutoff, count = now - settings.output_retention_days * DAY_SEC, 0
-        while not self._box.stopping.is_set():
+        while not self._context.stopping.is_set():
             batch = []
             for record in self._ledger.oldest_kept(_BATCH):
                 if excess > 0 or (record.finished_at or now) < cutoff:
@@ -102,21 +104,21 @@ class Sweeper:
     def _drop_contents(self, records: Sequence[JobRecord]) -> None:
         for record in records:
             remove_tree(self._ledger.folder(record))
-        with self._box.db.transaction():
+        with self._context.db.transaction():
             for record in records:
                 self._ledger.drop_contents(record)
 
     def _forget_ids(self, now: float) -> None:
         """An id goes only once its message is too old to pass, and the horizon keeps it so if the clock goes back."""
-        cutoff = now - max(ANSWER_WITHIN_SEC, self._box.settings.max_job_age_sec)
-        with self._box.db.transaction():
+        cutoff = now - max(ANSWER_WITHIN_SEC, self._context.settings.max_job_age_sec)
+        with self._context.db.transaction():
             if newest := self._ledger.forget_issued_before(cutoff):
-                self._horizon.forget_until(newest)
+                self._rollback_guard.forget_until(newest)
 
     def _expire_workspaces(self, now: float) -> None:
-        settings = self._box.settings
+        settings = self._context.settings
         for workspace in list_workspaces(settings):
-            with self._box.db.transaction():  # no job can be admitted for it meanwhile
+            with self._context.db.transaction():  # no job can be admitted for it meanwhile
                 unused = workspace.used_at < now - settings.workspace_retention_days * DAY_SEC
                 if unused and not self._ledger.uses_workspace(workspace.key, workspace.name):
                     log.info("workspace %s has expired", workspace.name)

@@ -36,7 +36,7 @@ class File(BaseModel):
     content_b64: str | None = Field(None, description="For bytes that are not text.")
 
 
-class Step(BaseModel):
+class RunbookStep(BaseModel):
     name: str
     run: str = Field(description="A script.")
     check: str | None = Field(None, description="A script that exits with 0 if the step worked.")
@@ -67,7 +67,7 @@ class Tools:
 
     def run_runbook(
         self,
-        steps: list[Step],
+        steps: list[RunbookStep],
         files: list[File] | None = None,
         outputs: Outputs = None,
         workspace: Workspace = None,

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import BriefWritten
 from homing_pigeon.llm.client import LocalModel, ModelError
@@ -28,11 +28,11 @@ INSTRUCTIONS = (
 QUESTION = "In at most five plain sentences: what happened, what probably caused it, and what should the owner check?"
 
 
-def write_owed_briefs(box: Box, model: LocalModel, background: Background) -> None:
-    while not box.stopping.is_set() and (alert := records.next_owed(box.db)):
-        redact = redactor_for(box.settings).text
+def write_owed_briefs(context: AppContext, model: LocalModel, background: Background) -> None:
+    while not context.stopping.is_set() and (alert := records.next_owed(context.db)):
+        redact = redactor_for(context.settings).text
         # Redacted before it is cut, since half of a secret is not recognized.
-        headline, *facts = (one_line(redact(line), 600) for line in _facts(box, alert))
+        headline, *facts = (one_line(redact(line), 600) for line in _facts(context, alert))
         author, lines = "records", [headline, *facts]
         if model.available:
             try:
@@ -42,13 +42,13 @@ def write_owed_briefs(box: Box, model: LocalModel, background: Background) -> No
             except (ModelError, OSError) as error:
                 log.warning("the brief about %s is from the records alone: %s", alert["sensor"], error)
         text = "\n".join(lines)
-        records.save_brief(box.db, alert["id"], author, text, time.time())
+        records.save_brief(context.db, alert["id"], author, text, time.time())
         log.info("brief written about %s", alert["sensor"])
-        box.events.publish(BriefWritten(alert["sensor"], text))
+        context.events.publish(BriefWritten(alert["sensor"], text))
 
 
-def _facts(box: Box, alert: dict[str, Any]) -> Iterator[str]:
-    window_sec = box.settings.dri.triggers.sensor_fused_score.window_sec
+def _facts(context: AppContext, alert: dict[str, Any]) -> Iterator[str]:
+    window_sec = context.settings.dri.triggers.sensor_fused_score.window_sec
     yield f"{alert['severity'].capitalize()} alert from {alert['sensor']}: {alert['title']}"
     yield f"Observed at {format_time(alert['observed_at'])}."
     if alert["signal"]:
@@ -56,9 +56,9 @@ def _facts(box: Box, alert: dict[str, Any]) -> Iterator[str]:
     if alert["detail"]:
         yield f"Detail: {json.dumps(alert['detail'], ensure_ascii=False)}"
     yield f"Score {alert['score']:g}; fused with the {window_sec:g} s before it, {alert['fused_score']:g}."
-    for other in records.alerts_before(box.db, alert, window_sec, MAX_RELATED):
+    for other in records.alerts_before(context.db, alert, window_sec, MAX_RELATED):
         yield f"Shortly before, {other['severity']} from {other['sensor']}: {other['title']}"
-    jobs = [job for job_id in alert["jobs"] if (job := Ledger(box.db).find(job_id))]
+    jobs = [job for job_id in alert["jobs"] if (job := Ledger(context.db).find(job_id))]
     for job in jobs:
         ending = f"{job.outcome}, exit code {job.exit_code}" if job.outcome else "not finished"
         yield f"Job at the time: {job.job_id}, from the key {job.key_name} ({ending})."

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from homing_pigeon.config.sections import Sensor, SensorProfile
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import AlertFiled, MessageRefused
 from homing_pigeon.protocol.admission import Rules, check_header, read_shape
 from homing_pigeon.protocol.errors import Rejection, Unverified
@@ -26,20 +26,20 @@ Declared = Mapping[str, Mapping[str, str] | None]
 _TOO_LARGE = f"an alert is at most {MAX_ALERT_BYTES // 1024} KiB"
 
 
-class Intake:
-    def __init__(self, box: Box, declared: Declared, wake_oracle: Callable[[], object]) -> None:
-        self._box = box
+class AlertIntake:
+    def __init__(self, context: AppContext, declared: Declared, wake_oracle: Callable[[], object]) -> None:
+        self._context = context
         self._declared = declared
         self._wake_oracle = wake_oracle
 
-    def take_local(self, content: bytes, door: str) -> bool:
+    def take_local(self, content: bytes, listener: str) -> bool:
         """Admit the bare signed text that came through a local door. False if it was refused."""
         try:
             opened = self._open_local(content)
         except (Unverified, Rejection) as refusal:
-            self._refuse(refusal, "", door)
+            self._refuse(refusal, "", listener)
             return False
-        return self.take(opened, door)
+        return self.take(opened, listener)
 
     def take(self, opened: Opened, transport: str) -> bool:
         """False if it was refused. One that a floor, a cooldown or a cap drops counts as taken."""
@@ -55,7 +55,7 @@ class Intake:
         return True
 
     def file(self, alert: Alert, profile: SensorProfile, weight: float, description: str | None) -> None:
-        db, settings, now = self._box.db, self._box.settings, time.time()
+        db, settings, now = self._context.db, self._context.settings, time.time()
         with db.transaction():
             if isinstance(alert, SignedAlert) and not records.is_first_sight(
                 db, alert.sensor, alert.job_id, alert.issued_at
@@ -71,7 +71,7 @@ class Intake:
                 db, filed, settings.local_wake_cooldown_sec
             )
         log.info("alert from %s: %s, fused score %g", alert.sensor, alert.severity, filed["fused_score"])
-        self._box.events.publish(
+        self._context.events.publish(
             AlertFiled(alert.sensor, alert.severity, alert.title, filed["fused_score"], tuple(filed["jobs"]))
         )
         if wakes:
@@ -80,9 +80,9 @@ class Intake:
     def _open_local(self, content: bytes) -> Opened:
         if len(content) > MAX_ALERT_BYTES:
             raise Unverified("too_large", _TOO_LARGE)
-        settings = self._box.settings
+        settings = self._context.settings
         opened = open_message(content.decode(errors="replace"), "", settings.keyring)
-        if is_revoked(self._box.db, opened.key):
+        if is_revoked(self._context.db, opened.key):
             raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
         if opened.payload.get("kind") != "sensor_alert":
             raise Rejection("this door takes alerts only", "policy")
@@ -92,7 +92,7 @@ class Intake:
         return opened
 
     def _sensor_of(self, alert: Alert, key: Key) -> Sensor:
-        sensor = self._box.settings.sensors.get(alert.sensor)
+        sensor = self._context.settings.sensors.get(alert.sensor)
         if sensor is None or not sensor.enabled:
             raise Rejection(f"the sensor {alert.sensor} is not enabled in `sensors`", "policy")
         if not key.answers_to(sensor.key_id):
@@ -112,16 +112,16 @@ class Intake:
         """The setting that drops it, if any does."""
         if SCORES[alert.severity] < SCORES[profile.severity_floor]:
             return "severity_floor"
-        if profile.cooldown_sec and records.signalled_since(self._box.db, alert, now - profile.cooldown_sec):
+        if profile.cooldown_sec and records.signalled_since(self._context.db, alert, now - profile.cooldown_sec):
             return "cooldown_sec"
-        if 0 < profile.max_per_hour <= records.count_since(self._box.db, alert.sensor, now - 3600):
+        if 0 < profile.max_per_hour <= records.count_since(self._context.db, alert.sensor, now - 3600):
             return "max_per_hour"
         return None
 
     def _refuse(self, refusal: Unverified | Rejection, key_name: str, transport: str) -> None:
         self._note("alert_rejected", key_name or transport, str(refusal), logging.WARNING)
-        self._box.events.publish(MessageRefused(refusal.reason, transport, isinstance(refusal, Rejection)))
+        self._context.events.publish(MessageRefused(refusal.reason, transport, isinstance(refusal, Rejection)))
 
     def _note(self, event: str, ident: str, detail: str, level: int) -> None:
         log.log(level, "%s (%s): %s", event.replace("_", " "), ident, one_line(detail, 300))
-        audit.record(self._box.db, event, ident, detail, keep=self._box.settings.security.audit_max_lines)
+        audit.record(self._context.db, event, ident, detail, keep=self._context.settings.security.audit_max_lines)

@@ -23,7 +23,7 @@ MAX_CONNECTIONS = 64
 CONNECTION_SEC = 10
 
 
-class InboxDoor:
+class InboxListener:
     """A file is removed once it is recorded, and kept in `refused/` if it was refused."""
 
     name = "local-inbox"
@@ -71,7 +71,7 @@ def _read_plain_file(path: Path) -> bytes:
         return file.read(MAX_ALERT_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
 
 
-class SocketDoor:
+class SocketListener:
     """One alert for each connection, ended by EOF. One thread serves all, so a silent client delays nobody."""
 
     name = "local-socket"

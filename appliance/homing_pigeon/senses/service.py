@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from homing_pigeon.config.sections import SensorProfile
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import format_time
@@ -18,7 +18,7 @@ from homing_pigeon.protocol.sealing import Opened
 from homing_pigeon.protocol.signing import compact
 from homing_pigeon.senses import records, resources
 from homing_pigeon.senses.alerts import MAX_ALERT_BYTES, Alert, AlertFilter
-from homing_pigeon.senses.intake import Intake
+from homing_pigeon.senses.intake import AlertIntake
 from homing_pigeon.store import audit
 
 if TYPE_CHECKING:
@@ -36,32 +36,32 @@ _ANSWERED = ("sensor", "severity", "title", "detail", "signal", "signal_descript
 
 
 class Senses:
-    def __init__(self, box: Box, model: "LocalModel") -> None:
-        self._box = box
+    def __init__(self, context: AppContext, model: "LocalModel") -> None:
+        self._context = context
         self._model = model
         self._stop = threading.Event()
         self._closers: list[Callable[[], object]] = []
         self._threads: list[threading.Thread] = []
         self._extensions: dict[str, Extension] = {}
         self._declared: dict[str, Mapping[str, str] | None] = {}
-        self._intake = Intake(box, self._declared, self._wake_oracle)
+        self._intake = AlertIntake(context, self._declared, self._wake_oracle)
         self._briefing, self._fetching = threading.Lock(), threading.Lock()
         self._briefs_owed = threading.Event()
         # Not left to `start`: a transport may bring an alert before then, and it must meet its manifest.
-        for name in (name for name, sensor in box.settings.sensors.items() if sensor.enabled):
+        for name in (name for name, sensor in context.settings.sensors.items() if sensor.enabled):
             self._load_extension(name)
 
     def start(self) -> None:
-        settings = self._box.settings
+        settings = self._context.settings
         if settings.local_signals:
             (settings.base_dir / INBOX).mkdir(mode=0o700, exist_ok=True)
         if settings.local_signals and settings.sensors:
-            self._open_doors()
-        self._box.spawn("resource sense", self._watch_resources)
+            self._open_listeners()
+        self._context.spawn("resource sense", self._watch_resources)
         for extension in self._extensions.values():
             self._start_extension(extension)
         self._fetch_sources()
-        if records.next_owed(self._box.db):
+        if records.next_owed(self._context.db):
             self._wake_oracle()
 
     def stop(self) -> None:
@@ -85,7 +85,7 @@ class Senses:
             raise Rejection(f"{invalid.errors()[0]['loc'][0]} is not valid") from None
         wanted = wanted.model_copy(update={"limit": min(wanted.limit, MAX_ANSWERED)})
         answers, room = [], MAX_ALERT_BYTES
-        for alert in records.list_alerts(self._box.db, wanted, by_score=True):
+        for alert in records.list_alerts(self._context.db, wanted, by_score=True):
             answer = {name: alert[name] for name in _ANSWERED}
             answer |= {name: format_time(alert[name]) for name in ("observed_at", "received_at")}
             detail = compact(alert["detail"])
@@ -96,32 +96,34 @@ class Senses:
         return answers
 
     def sweep(self, now: float) -> None:
-        settings = self._box.settings
+        settings = self._context.settings
         oldest = now - settings.output_retention_days * 86_400
         # The hourly cap and the cooldowns are counted from the alerts themselves.
         pauses = [sensor.profile.cooldown_sec for sensor in settings.sensors.values()]
         counted = now - max(3600, settings.local_wake_cooldown_sec, settings.resources.cooldown_sec, *pauses)
-        records.expire(self._box.db, min(oldest, counted), now - max(ANSWER_WITHIN_SEC, settings.max_job_age_sec))
+        records.expire(self._context.db, min(oldest, counted), now - max(ANSWER_WITHIN_SEC, settings.max_job_age_sec))
         for path in (settings.base_dir / INBOX / "refused").glob("*"):
             if path.is_file() and path.stat().st_ctime < oldest:
                 path.unlink(missing_ok=True)
         self._fetch_sources()
 
-    def _open_doors(self) -> None:
-        from homing_pigeon.senses.listeners import InboxDoor, SocketDoor
+    def _open_listeners(self) -> None:
+        from homing_pigeon.senses.listeners import InboxListener, SocketListener
 
-        settings = self._box.settings
-        doors: list[InboxDoor | SocketDoor] = [InboxDoor(settings.base_dir / INBOX, self._intake.take_local)]
+        settings = self._context.settings
+        listeners: list[InboxListener | SocketListener] = [
+            InboxListener(settings.base_dir / INBOX, self._intake.take_local)
+        ]
         if settings.local_signal_port and any(sensor.enabled for sensor in settings.sensors.values()):
-            doors.append(SocketDoor(settings.local_signal_port, self._intake.take_local))
-        for door in doors:
-            self._closers.append(door.close)
-            self._threads.append(self._box.spawn(door.name, door.serve))
+            listeners.append(SocketListener(settings.local_signal_port, self._intake.take_local))
+        for listener in listeners:
+            self._closers.append(listener.close)
+            self._threads.append(self._context.spawn(listener.name, listener.serve))
 
     def _watch_resources(self) -> None:
-        gauges = resources.Gauges(self._box.settings.base_dir)
+        gauges = resources.Gauges(self._context.settings.base_dir)
         while not self._stop.is_set():
-            limits = self._box.settings.resources
+            limits = self._context.settings.resources
             for signal, share in gauges.read().items() if limits.enabled else ():
                 if share >= limits.threshold:
                     severity, description = resources.SIGNALS[signal]
@@ -136,25 +138,27 @@ class Senses:
         from homing_pigeon.extensions.loading import files_behind, find_folder, load_extension
         from homing_pigeon.extensions.manifest import ExtensionRefused
 
-        settings, config_files = self._box.settings, files_behind(self._box.config.loaded)
+        settings, config_files = self._context.settings, files_behind(self._context.config.loaded)
         try:
             if find_folder(name, settings):
                 self._extensions[name] = extension = load_extension(name, settings, "sense", config_files)
                 self._declared[name] = {signal.name: signal.description for signal in extension.manifest.signals}
         except ExtensionRefused as refusal:
             log.error("%s", refusal)
-            audit.record(self._box.db, "extension_refused", name, str(refusal), keep=settings.security.audit_max_lines)
+            audit.record(
+                self._context.db, "extension_refused", name, str(refusal), keep=settings.security.audit_max_lines
+            )
             self._declared[name] = None
 
     def _start_extension(self, extension: "Extension") -> None:
         from homing_pigeon.extensions.loading import run_sense
 
-        settings = self._box.settings
+        settings = self._context.settings
         if extension.manifest.entry and not settings.local_signals:
             log.error("the extension %s is not started: it needs local_signals to be true", extension.name)
         elif extension.manifest.entry:
             work = partial(run_sense, extension, settings, settings.base_dir / INBOX, self._stop)
-            self._threads.append(self._box.spawn(f"extension {extension.name}", work))
+            self._threads.append(self._context.spawn(f"extension {extension.name}", work))
 
     def _fetch_sources(self) -> None:
         def fetch() -> None:
@@ -162,26 +166,26 @@ class Senses:
 
             with self._fetching:
                 for extension in self._extensions.values():
-                    Sources(self._box, extension).fetch_missing()
+                    Sources(self._context, extension).fetch_missing()
 
-        wish = self._box.settings.extension_sources
+        wish = self._context.settings.extension_sources
         if self._extensions and (self._model.available if wish == "auto" else wish) and not self._fetching.locked():
-            self._box.spawn("extension sources", fetch)
+            self._context.spawn("extension sources", fetch)
 
     def _wake_oracle(self) -> None:
         self._briefs_owed.set()
         if self._briefing.acquire(blocking=False):  # never released: the first grave alert starts the one writer
-            self._box.spawn("briefs", self._write_briefs)
+            self._context.spawn("briefs", self._write_briefs)
 
     def _write_briefs(self) -> None:
         from homing_pigeon.senses.briefs import write_owed_briefs
 
         while not self._stop.is_set():
             self._briefs_owed.clear()
-            write_owed_briefs(self._box, self._model, self._background)
+            write_owed_briefs(self._context, self._model, self._background)
             self._briefs_owed.wait()
 
     def _background(self, sensor: str, words: str) -> str:
         from homing_pigeon.extensions.sources import Sources
 
-        return Sources(self._box, self._extensions[sensor]).passages(words) if sensor in self._extensions else ""
+        return Sources(self._context, self._extensions[sensor]).passages(words) if sensor in self._extensions else ""

@@ -6,7 +6,7 @@ from typing import Any
 from homing_pigeon.store.database import Database
 
 
-class Marks:
+class KeyValueStore:
     def __init__(self, db: Database, prefix: str = "") -> None:
         self._db = db
         self._prefix = prefix

@@ -10,7 +10,7 @@ from homing_pigeon.store.jobs import Origin
 
 
 @dataclass(frozen=True)
-class Parcel:
+class QueuedReply:
     id: int
     subject: Subject
     body: str
@@ -32,29 +32,29 @@ class Outbox:
             (origin.transport, subject.verb, subject.ident, origin.dump(), arrived_at, time.time(), body),
         )
 
-    def next_due(self, transport: str, now: float) -> Parcel | None:
+    def next_due(self, transport: str, now: float) -> QueuedReply | None:
         sql = "SELECT * FROM outbox WHERE transport = ? AND due_at <= ? ORDER BY due_at, id LIMIT 1"
         if (row := self._db.row(sql, (transport, now))) is None:
             return None
         subject, origin = Subject(row["verb"], row["ident"]), Origin.load(row["origin"])
         history = (row["arrived_at"], row["queued_at"], row["attempts"], bool(row["shortened"]))
-        return Parcel(row["id"], subject, row["body"], origin, *history)
+        return QueuedReply(row["id"], subject, row["body"], origin, *history)
 
     def next_due_at(self, transport: str) -> float | None:
         due_at: float | None = self._db.value("SELECT min(due_at) FROM outbox WHERE transport = ?", (transport,))
         return due_at
 
-    def remove(self, parcel: Parcel) -> None:
+    def remove(self, reply: QueuedReply) -> None:
         with self._db.transaction(synced=False):  # losing this only sends the reply again
-            self._db.execute("DELETE FROM outbox WHERE id = ?", (parcel.id,))
+            self._db.execute("DELETE FROM outbox WHERE id = ?", (reply.id,))
 
-    def postpone(self, parcel: Parcel, error: str, due_at: float | None) -> None:
+    def postpone(self, reply: QueuedReply, error: str, due_at: float | None) -> None:
         """With no `due_at` it is given up, and waits for the owner."""
         sql = "UPDATE outbox SET attempts = attempts + 1, last_error = ?, due_at = ? WHERE id = ?"
-        self._db.execute(sql, (error, due_at, parcel.id))
+        self._db.execute(sql, (error, due_at, reply.id))
 
-    def shorten(self, parcel: Parcel, body: str) -> None:
-        self._db.execute("UPDATE outbox SET body = ?, shortened = 1 WHERE id = ?", (body, parcel.id))
+    def shorten(self, reply: QueuedReply, body: str) -> None:
+        self._db.execute("UPDATE outbox SET body = ?, shortened = 1 WHERE id = ?", (body, reply.id))
 
     def hasten(self, transport: str) -> None:
         """Make all that is waiting for its next try due now."""

@@ -2,33 +2,33 @@
 
 import time
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.store import audit, wakeup
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 
 _MARK = "paused_at"
 
 
 def is_paused(db: Database) -> bool:
-    return Marks(db).get(_MARK) is not None
+    return KeyValueStore(db).get(_MARK) is not None
 
 
-def pause(box: Box, by: str) -> None:
-    settings = box.settings
-    with box.db.transaction():
-        Marks(box.db).set(_MARK, time.time())
-        audit.record(box.db, "paused", "", f"from {by}", keep=settings.security.audit_max_lines)
-    wakeup.ring(settings.base_dir)
+def pause(context: AppContext, by: str) -> None:
+    settings = context.settings
+    with context.db.transaction():
+        KeyValueStore(context.db).set(_MARK, time.time())
+        audit.record(context.db, "paused", "", f"from {by}", keep=settings.security.audit_max_lines)
+    wakeup.wake_runner(settings.base_dir)
 
 
-def resume(box: Box) -> bool:
+def resume(context: AppContext) -> bool:
     """Whether the box was paused."""
-    settings = box.settings
-    with box.db.transaction():
-        if not is_paused(box.db):
+    settings = context.settings
+    with context.db.transaction():
+        if not is_paused(context.db):
             return False
-        Marks(box.db).clear(_MARK)
-        audit.record(box.db, "resumed", "", "from the terminal", keep=settings.security.audit_max_lines)
-    wakeup.ring(settings.base_dir)
+        KeyValueStore(context.db).clear(_MARK)
+        audit.record(context.db, "resumed", "", "from the terminal", keep=settings.security.audit_max_lines)
+    wakeup.wake_runner(settings.base_dir)
     return True

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.store.database import Database, StoreError
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +45,10 @@ def read_tally(base_dir: Path) -> Tally | None:
     raise StoreError(f"{file} is damaged. Run `pigeon recover`.")
 
 
-class Horizon:
+class RollbackGuard:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._marks = Marks(db, "ledger.")
+        self._kv = KeyValueStore(db, "ledger.")
         self._file = db.path.with_name(FILE_NAME)
         self._lock = threading.Lock()
         self._written = read_tally(db.path.parent) or Tally()
@@ -70,24 +70,24 @@ class Horizon:
                 (tally.newest,),
             )
             self.forget_until(tally.newest)
-            self._marks.set("tally", tally)
+            self._kv.set("tally", tally)
 
     def hides(self, issued_at: float) -> bool:
-        return bool(issued_at <= self._marks.get("horizon", 0))
+        return bool(issued_at <= self._kv.get("horizon", 0))
 
     def forget_until(self, issued_at: float) -> None:
-        self._marks.set("horizon", max(issued_at, self._marks.get("horizon", 0)))
+        self._kv.set("horizon", max(issued_at, self._kv.get("horizon", 0)))
 
     def note_start(self, issued_at: float) -> None:
         """Call in the transaction that marks the job as started."""
         with self._db.transaction():
             before = self._recorded()
             tally = Tally(before.starts + 1, max(before.newest, issued_at))
-            self._marks.set("tally", tally)
+            self._kv.set("tally", tally)
             self._db.after_commit(lambda: self._write(tally))
 
     def _recorded(self) -> Tally:
-        return Tally(*self._marks.get("tally", ()))
+        return Tally(*self._kv.get("tally", ()))
 
     def _write(self, tally: Tally) -> None:
         """In place, which needs no room on the disk. Only a newer time is synced, so that a burst shares one sync."""

@@ -44,7 +44,7 @@ def salvage(base_dir: Path) -> Salvage:
         for table in _JSON_COLUMNS:
             db.execute(f"DELETE FROM {table} WHERE {_garbled(table)}")
         db.execute("DELETE FROM jobs WHERE state != 'finished' AND seq NOT IN (SELECT seq FROM requests)")
-        rollback.Horizon(db).distrust_ledger(tally)
+        rollback.RollbackGuard(db).distrust_ledger(tally)
         return Salvage(aside, db.value("SELECT count(*) FROM jobs"), tally.newest)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 _NAME = "doorbell"
 
 
-def ring(base_dir: Path) -> None:
+def wake_runner(base_dir: Path) -> None:
     with suppress(OSError):  # no runner is listening, or it has rings enough waiting
         descriptor = os.open(base_dir / _NAME, os.O_WRONLY | os.O_NONBLOCK)
         try:
@@ -17,7 +17,7 @@ def ring(base_dir: Path) -> None:
             os.close(descriptor)
 
 
-class Doorbell:
+class WakeupPipe:
     def __init__(self, base_dir: Path) -> None:
         (base_dir / _NAME).unlink(missing_ok=True)
         os.mkfifo(base_dir / _NAME, 0o600)

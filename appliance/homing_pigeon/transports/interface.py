@@ -12,7 +12,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.events import Events
 from homing_pigeon.protocol.framing import Subject, split_text
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 
 
 class TransportError(Unavailable):
@@ -97,11 +97,11 @@ class BulkIntake(Protocol):
 
 
 @dataclass(frozen=True)
-class Context:
+class TransportContext:
     """What a transport is built from."""
 
     settings: Settings  # without the signing keys
-    marks: Marks  # its own durable values
+    kv: KeyValueStore  # its own durable values
     events: Events
     # For each key, 32 bytes derived from it for the named purpose. They cannot sign or open a message.
     derive: Callable[[str], list[bytes]]

@@ -13,9 +13,9 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.events import Events
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.revocations import is_revoked
-from homing_pigeon.transports.interface import Channel, Context, Transport
+from homing_pigeon.transports.interface import Channel, Transport, TransportContext
 
 # Each package has `transport.open_transport(name, context)` and `channel.open_channel(name, settings, derive)`.
 _PACKAGES = {"email": "email", "file": "folder", "nats": "nats", "dtls": "dtls", "queues": "queue"}
@@ -27,7 +27,9 @@ def open_transport(
     def derive(purpose: str) -> list[bytes]:
         return [_derived(key, purpose) for key in settings.keyring if not is_revoked(db, key)]
 
-    context = Context(settings.without_keys(), Marks(db, f"transport.{name}."), events, derive, config_files)
+    context = TransportContext(
+        settings.without_keys(), KeyValueStore(db, f"transport.{name}."), events, derive, config_files
+    )
     transport: Transport = _module(name, "transport").open_transport(name, context)
     return transport
 

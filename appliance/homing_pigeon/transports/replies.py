@@ -12,7 +12,7 @@ MAX_BODIES = 16
 LOOK_AGAIN_SEC = 1
 
 
-class Replies:
+class ReplyBuffer:
     """Keeps only what is expected. Past its limits it forgets the oldest subjects."""
 
     def __init__(self) -> None:

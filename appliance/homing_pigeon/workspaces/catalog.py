@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.builder import Site, Stage
+from homing_pigeon.execution.builder import SandboxBuilder, Workdir
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.workspaces.trees import tree_bytes
 
@@ -44,9 +44,11 @@ def lane(key: str, workspace: str | None, settings: Settings) -> str | None:
     return workspace if workspace in settings.folders else f"{key}/{workspace}"
 
 
-def choose_site(job_folder: Path, key: str, workspace: str | None, settings: Settings, stage: Stage) -> Site:
+def choose_workdir(
+    job_folder: Path, key: str, workspace: str | None, settings: Settings, builder: SandboxBuilder
+) -> Workdir:
     if workspace is None:
-        return Site(job_folder, job_folder / "work")
+        return Workdir(job_folder, job_folder / "work")
     if offer := settings.folders.get(workspace):
         root = offer.path.resolve()
         if not root.is_dir():
@@ -56,25 +58,29 @@ def choose_site(job_folder: Path, key: str, workspace: str | None, settings: Set
         if offer.writable and any(path.is_relative_to(root) and path not in named for path in real):
             # A job could delete the link, and the next one read what it led to.
             raise Rejection(f"a hidden path in {workspace} goes through a link; the owner must hide its target too")
-        hidden = (*named, *real, *stage.private_within(root))
-        return Site(job_folder, root, lasting=True, offered=True, writable=offer.writable, hidden=hidden)
+        hidden = (*named, *real, *builder.private_within(root))
+        return Workdir(job_folder, root, lasting=True, offered=True, writable=offer.writable, hidden=hidden)
     home = _root(settings) / key / workspace
     if not home.exists() and len(list(home.parent.glob("*"))) >= settings.max_workspaces:
         names = ", ".join(sorted(other.name for other in home.parent.glob("*")))
         raise Rejection(
             f"this key already has max_workspaces ({settings.max_workspaces}); reuse one of: {names}", "quota"
         )
-    return Site(job_folder, home / "files", lasting=True)
+    return Workdir(job_folder, home / "files", lasting=True)
 
 
-def prepare_site(site: Site) -> None:
+def prepare_workdir(workdir: Workdir) -> None:
     """A job's own working folder is left to whoever first needs it, since a spare sandbox brings one."""
-    for folder in (site.job_folder, *site.scratch.values(), *([site.script_folder] if site.lasting else ())):
+    for folder in (
+        workdir.job_folder,
+        *workdir.scratch.values(),
+        *([workdir.script_folder] if workdir.lasting else ()),
+    ):
         folder.mkdir(parents=True, exist_ok=True)
-    if site.lasting and not site.offered:
-        site.workdir.mkdir(parents=True, exist_ok=True)
-        site.workdir.chmod(0o755)  # in case an earlier job locked itself out
-        os.utime(site.workdir.parent)
+    if workdir.lasting and not workdir.offered:
+        workdir.path.mkdir(parents=True, exist_ok=True)
+        workdir.path.chmod(0o755)  # in case an earlier job locked itself out
+        os.utime(workdir.path.parent)
 
 
 def _root(settings: Settings) -> Path:

@@ -17,7 +17,7 @@ class NotAPlainFile(OSError):
 
 
 @contextmanager
-def open_beneath(root: Path, name: str) -> Iterator[BinaryIO]:
+def open_nofollow(root: Path, name: str) -> Iterator[BinaryIO]:
     """Raises OSError unless `name` is a regular file that has no other name."""
     with _parent(root, name, create=False) as (folder, leaf):
         # Looked at first, since merely opening a device can act on it; and again, since it may be swapped.
@@ -28,7 +28,7 @@ def open_beneath(root: Path, name: str) -> Iterator[BinaryIO]:
         yield file
 
 
-def write_beneath(root: Path, name: str, content: BinaryIO) -> None:
+def write_nofollow(root: Path, name: str, content: BinaryIO) -> None:
     """Replaces whatever has that name, never writing through it. A replaced file keeps its permissions."""
     with _parent(root, name, create=True) as (folder, leaf):
         mode = 0o644

@@ -20,7 +20,7 @@ from pigeon_deploy.providers.rest import Api, Json, Refused
 from pigeon_deploy.providers.target import (
     EXPORTER_PORT,
     LABEL,
-    Health,
+    HealthReport,
     ReplyLost,
     Resource,
     Survey,
@@ -238,17 +238,17 @@ class Fly(Target):
         if not poll(lambda: self._check(machine).ok, tries=45):
             raise Unhealthy(f"The runner did not become healthy: {self._check(machine).report}")
 
-    def _check(self, machine: Json) -> Health:
+    def _check(self, machine: Json) -> HealthReport:
         try:
             done = self._api.post(f"{self._path(machine)}/exec", {"command": ["pigeon", "health"], "timeout": 30})
         except (Refused, ReplyLost) as error:
-            return Health(False, str(error))
+            return HealthReport(False, str(error))
         report = ((done.get("stdout") or "") + (done.get("stderr") or "")).strip()
-        return Health(not done.get("exit_code") and not done.get("exit_signal") and bool(report), report)
+        return HealthReport(not done.get("exit_code") and not done.get("exit_signal") and bool(report), report)
 
-    def health(self) -> Health:
+    def health(self) -> HealthReport:
         machine = self._find("machines")
-        return self._check(machine) if machine else Health(False, "there is no machine")
+        return self._check(machine) if machine else HealthReport(False, "there is no machine")
 
     def resources(self) -> list[Resource]:
         if not (app := self._find_app()):

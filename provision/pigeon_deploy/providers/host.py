@@ -5,7 +5,7 @@ from pathlib import Path
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy import programs
 from pigeon_deploy.images import Image
-from pigeon_deploy.providers.target import EXPORTER_PORT, Health, Resource, Survey, Target, Unhealthy
+from pigeon_deploy.providers.target import EXPORTER_PORT, HealthReport, Resource, Survey, Target, Unhealthy
 from pigeon_deploy.recipes import hardening, layout, service
 from pigeon_deploy.recipes.session import RecipeFailed, connect
 from pigeon_deploy.record import Config
@@ -56,9 +56,9 @@ class Host(Target):
                 raise Unhealthy(str(failure)) from failure
         return image
 
-    def health(self) -> Health:
+    def health(self) -> HealthReport:
         with connect(self.login) as session:
-            return Health(*session.shell(layout.HEALTH_COMMAND))
+            return HealthReport(*session.shell(layout.HEALTH_COMMAND))
 
     def resources(self) -> list[Resource]:
         self._pin()

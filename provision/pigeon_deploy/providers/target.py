@@ -11,7 +11,7 @@ from typing import ClassVar, TypeVar
 from homing_pigeon.errors import PigeonError, Unavailable, UsageError
 from pigeon_deploy import console
 from pigeon_deploy.images import Architecture, Image
-from pigeon_deploy.record import Config, Record
+from pigeon_deploy.record import Config, DeploymentRecord
 
 T = TypeVar("T")
 LABEL = "pigeon-deploy"
@@ -57,7 +57,7 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class Health:
+class HealthReport:
     ok: bool
     report: str
 
@@ -68,7 +68,7 @@ class Target(ABC):
     needs_archive: ClassVar[bool] = True  # otherwise it pulls from a registry
     is_rented: ClassVar[bool] = True
 
-    def __init__(self, record: Record, wishes: Wishes) -> None:
+    def __init__(self, record: DeploymentRecord, wishes: Wishes) -> None:
         self.record, self.wishes = record, wishes
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Target(ABC):
         """Have the box run `image` with `config`, and wait until it is healthy. Returns the image as deployed."""
 
     @abstractmethod
-    def health(self) -> Health: ...
+    def health(self) -> HealthReport: ...
 
     @abstractmethod
     def resources(self) -> list[Resource]:

@@ -36,7 +36,7 @@ def install() -> None:
             raise UsageError(f"The inventory gives {host.name} no {' and no '.join(missing)}.")
         config = box_config.fit(box_config.read(Path(data.pigeon_config).expanduser()))
         root = data.get("pigeon_trusted_root")
-        source = releases.Source.parse(data.pigeon_releases, data.get("pigeon_mirror"), root and Path(root))
+        source = releases.ReleaseSource.parse(data.pigeon_releases, data.get("pigeon_mirror"), root and Path(root))
         release = _fetch_once(source, data.get("pigeon_version"), offline=data.get("pigeon_offline") is True)
         name = checked_name(data.get("pigeon_name", DEFAULT_NAME))
         machine = layout.inspect(host, name)

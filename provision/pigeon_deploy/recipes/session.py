@@ -30,7 +30,7 @@ class RecipeFailed(PigeonError):
     pass
 
 
-class Session:
+class HostSession:
     def __init__(self, state: State, host: Host) -> None:
         self._state, self._host = state, host
 
@@ -63,7 +63,7 @@ class Session:
 
 
 @contextmanager
-def connect(login: Login) -> Iterator[Session]:
+def connect(login: Login) -> Iterator[HostSession]:
     os.environ["PYINFRA_PROGRESS"] = "off"
     for chatty in ("pyinfra", "paramiko"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
@@ -81,7 +81,7 @@ def connect(login: Login) -> Iterator[Session]:
         try:
             with ctx_state.use(state), ctx_host.use(host), _logged_in(host, login):
                 state.activate_host(host)
-                yield _as_root(Session(state, host), state.config, login)
+                yield _as_root(HostSession(state, host), state.config, login)
         except (PyinfraError, SSHException, EOFError, ConnectionError) as error:
             raise Unavailable(f"Lost touch with {login}: {error}. Run the command again to resume.") from error
 
@@ -103,7 +103,7 @@ def _logged_in(host: Host, login: Login) -> Iterator[None]:
             connector.client.close()
 
 
-def _as_root(session: Session, config: Config, login: Login) -> Session:
+def _as_root(session: HostSession, config: Config, login: Login) -> HostSession:
     if session.shell('[ "$(id -u)" = 0 ]')[0]:
         return session
     if session.shell("command -v sudo && ! sudo -n true 2>/dev/null")[0]:

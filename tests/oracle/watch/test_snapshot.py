@@ -1,6 +1,6 @@
 import pytest
 
-from homing_pigeon.execution.environment import Scene
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.oracle.watch import snapshot
 from tests.support.boxes import make_box, wait_for
 from tests.support.runners import SANDBOX
@@ -67,5 +67,5 @@ def test_snapshot_stops_at_its_limit_and_says_so(yard, tmp_path_factory, monkeyp
     for number in range(9):
         (yard / str(number)).touch()
     box = make_box(tmp_path_factory.mktemp("box"), workspace_root=str(yard / "workspace"))
-    taken = snapshot.Snapshot(box.settings, box.config.loaded, Scene({}, "/", (), False, "open"))
+    taken = snapshot.Snapshot(box.settings, box.config.loaded, JobEnvironment({}, "/", (), False, "open"))
     assert (taken.changes(), taken.partial) == ([], True)

@@ -47,7 +47,7 @@ def scripted(script, monkeypatch, **settings):
 
 
 def look_and_wait(mailbox, timeout):
-    with closing(imap.Session(mailbox)) as session:
+    with closing(imap.ImapSession(mailbox)) as session:
         session.select(imap.INBOX, readonly=False)
         session.newer_than(1)
         session.await_mail(timeout)
@@ -105,7 +105,7 @@ def test_an_endless_answer_is_cut_off(monkeypatch):
 @pytest.mark.parametrize(
     ("script", "use", "said"),
     [
-        (IMAP, imap.Session, ["CAPABILITY"]),
+        (IMAP, imap.ImapSession, ["CAPABILITY"]),
         (
             {"": "220 hello\r\n", "EHLO": "250-hello\r\n250 AUTH PLAIN\r\n"},
             lambda mailbox: Smtp(mailbox).check(),
@@ -126,4 +126,4 @@ def test_a_server_with_no_tls_gets_no_password(script, use, said, monkeypatch):
 def test_a_password_that_the_server_repeats_is_not_shown(monkeypatch):
     script = IMAP | {"LOGIN": "{tag} BAD what is LOGIN box latch\r\n"}
     with scripted(script, monkeypatch) as (mailbox, _), pytest.raises(TransportError, match=r"box \*\*\*"):
-        imap.Session(mailbox)
+        imap.ImapSession(mailbox)

@@ -127,14 +127,14 @@ def test_bad_mail_blocks_nothing(mail, make_end):
 
 
 def test_a_message_that_the_server_withholds_is_passed_over_in_the_end(mail, make_end, monkeypatch):
-    fetch = imap.Session.messages
+    fetch = imap.ImapSession.messages
 
     def all_but_the_first(session, uids):
         if 1 in uids:
             raise imap.Withheld("no")
         return fetch(session, uids)
 
-    monkeypatch.setattr(imap.Session, "messages", all_but_the_first)
+    monkeypatch.setattr(imap.ImapSession, "messages", all_but_the_first)
     monkeypatch.setattr("homing_pigeon.threads.FIRST_PAUSE_SEC", 0.001)
     mail.deliver(job("corrupt"))
     mail.deliver(job("good"))
@@ -150,8 +150,8 @@ def test_a_full_mailbox_goes_newest_first_in_batches_and_no_other_body_is_fetche
         (mail.maildir / "new" / f"{2_000_000_000 + number}.junk").write_text(f"Subject: Offer {number}\n\nBuy\n")
     unread(mail)
     mail.deliver(job("newest"))
-    fetch, asked = imap.Session._fetch, []
-    monkeypatch.setattr(imap.Session, "_fetch", lambda *call: asked.append((len(call[1]), call[2])) or fetch(*call))
+    fetch, asked = imap.ImapSession._fetch, []
+    monkeypatch.setattr(imap.ImapSession, "_fetch", lambda *call: asked.append((len(call[1]), call[2])) or fetch(*call))
     assert make_end().drain() == ["newest", "oldest"]
     assert max(count for count, _ in asked) == imap.BATCH
     assert sum(count for count, section in asked if "HEADER" not in section) == 2

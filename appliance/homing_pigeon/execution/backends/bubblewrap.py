@@ -14,7 +14,7 @@ from pathlib import Path
 
 from homing_pigeon.config.sections import Confinement
 from homing_pigeon.execution.backends.seccomp import seccomp_program
-from homing_pigeon.execution.environment import Mount, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Mount
 from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
 
@@ -31,13 +31,13 @@ def bwrap_path() -> str | None:
     return shutil.which("bwrap")
 
 
-class Sandboxed(ProcessTree):
+class SandboxedProcess(ProcessTree):
     """Make it in a thread that will outlast it: the kernel kills the sandbox when the thread that made it ends."""
 
     def __init__(
         self,
         argv: Sequence[str],
-        scene: Scene | bytes,
+        environment: JobEnvironment | bytes,
         limits: Confinement,
         streams: Sequence[int],
         label: Path,
@@ -52,7 +52,9 @@ class Sandboxed(ProcessTree):
             blocked, self._release = os.pipe()
             seccomp = _memory_file(seccomp_program())
             # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
-            options = _memory_file(scene if isinstance(scene, bytes) else bwrap_options(scene, limits))
+            options = _memory_file(
+                environment if isinstance(environment, bytes) else bwrap_options(environment, limits)
+            )
             for descriptor in (status, blocked, seccomp, options):
                 passed.callback(os.close, descriptor)
             wiring = {"--args": options, "--seccomp": seccomp, "--json-status-fd": status, "--block-fd": blocked}
@@ -175,23 +177,23 @@ def _within_our_own(kind: int, wanted: int) -> int:
     return wanted if ours == resource.RLIM_INFINITY else min(wanted, ours)
 
 
-def bwrap_options(scene: Scene, limits: Confinement) -> bytes:
-    return os.fsencode("\0".join((*_options(scene, limits), "")))
+def bwrap_options(environment: JobEnvironment, limits: Confinement) -> bytes:
+    return os.fsencode("\0".join((*_options(environment, limits), "")))
 
 
-def _options(scene: Scene, limits: Confinement) -> Iterator[str]:
+def _options(environment: JobEnvironment, limits: Confinement) -> Iterator[str]:
     yield from _ISOLATION
-    if scene.network != "open":
+    if environment.network != "open":
         yield "--unshare-net"
-    for mount in scene.mounts:
+    for mount in environment.mounts:
         yield from _mount_options(mount, limits)
     # Last, because mount points have to be made in these first. /proc is among them: when the runner is root, so is
     # the job as far as file ownership goes, and it could otherwise write to the kernel's settings.
-    for mount in scene.mounts:
+    for mount in environment.mounts:
         if mount.source is None and not mount.writable:
             yield from ("--remount-ro", mount.target)
-    yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", scene.cwd, "--clearenv")
-    for name, value in scene.env.items():
+    yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", environment.cwd, "--clearenv")
+    for name, value in environment.env.items():
         yield from ("--setenv", name, value)
 
 

@@ -10,10 +10,10 @@ from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
-from homing_pigeon.execution.backends.bubblewrap import Sandboxed, bwrap_options
-from homing_pigeon.execution.builder import WORKDIR, Site, Stage
-from homing_pigeon.execution.environment import Scene
-from homing_pigeon.execution.launch import Launch, launch
+from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess, bwrap_options
+from homing_pigeon.execution.builder import WORKDIR, SandboxBuilder, Workdir
+from homing_pigeon.execution.environment import JobEnvironment
+from homing_pigeon.execution.launch import PipedProcess, launch
 
 _ARGV = ("sh", f"{WORKDIR}/script")
 _LULL_SEC = 0.1
@@ -21,12 +21,12 @@ _MOST = 4
 _SURPLUS_KEPT_SEC = 1
 
 
-class Spare:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._likeness = _apart_from_workdir(stage.scene(Site(stage.folder, stage.folder), {}))
+class SandboxPool:
+    def __init__(self, builder: SandboxBuilder) -> None:
+        self._builder = builder
+        self._likeness = _apart_from_workdir(builder.environment(Workdir(builder.folder, builder.folder), {}))
         self._lock = threading.Lock()
-        self._made: dict[Path, Launch[Sandboxed]] = {}  # by folder, oldest first
+        self._made: dict[Path, PipedProcess[SandboxedProcess]] = {}  # by folder, oldest first
         self._asked = threading.Event()
 
     def keep_ready(self, jobs_are_waiting: Callable[[], int]) -> None:
@@ -35,7 +35,7 @@ class Spare:
         Give it a thread for as long as the runner lives: the kernel ends a sandbox with the thread that made it.
         """
         wanted = 1
-        while self._stage.shows_only_the_system:
+        while self._builder.shows_only_the_system:
             while len(self._made) < wanted:
                 self._make()
             if self._asked.wait(_SURPLUS_KEPT_SEC if len(self._made) > 1 else None):
@@ -46,16 +46,18 @@ class Spare:
                 wanted = 1
                 self._drop_surplus()
 
-    def take(self, argv: Sequence[str], scene: Scene, workdir: Path) -> Launch[Sandboxed] | None:
+    def take(
+        self, argv: Sequence[str], environment: JobEnvironment, workdir: Path
+    ) -> PipedProcess[SandboxedProcess] | None:
         """If one is what this job would have got anyway, its folder becomes `workdir`, which is absent or empty."""
-        if tuple(argv) != _ARGV or _apart_from_workdir(scene) != self._likeness:
+        if tuple(argv) != _ARGV or _apart_from_workdir(environment) != self._likeness:
             return None
         with self._lock:
             ready = self._take_oldest(workdir) if self._made else None
         self._asked.set()
         return ready
 
-    def _take_oldest(self, workdir: Path) -> Launch[Sandboxed] | None:
+    def _take_oldest(self, workdir: Path) -> PipedProcess[SandboxedProcess] | None:
         folder, oldest = next(iter(self._made.items()))
         if oldest.tree.shows(folder, at=WORKDIR):
             with suppress(OSError):  # the job's files are in there
@@ -68,16 +70,18 @@ class Spare:
     @cached_property
     def _options(self) -> dict[Path, bytes]:
         """For each of the folders that spares take turns to use."""
-        stage = self._stage
-        sites = (Site(stage.folder, stage.folder / f"spare-{number}") for number in range(_MOST))
-        return {site.workdir: bwrap_options(stage.scene(site, {}), stage.limits) for site in sites}
+        builder = self._builder
+        workdirs = (Workdir(builder.folder, builder.folder / f"spare-{number}") for number in range(_MOST))
+        return {workdir.path: bwrap_options(builder.environment(workdir, {}), builder.limits) for workdir in workdirs}
 
     def _make(self) -> None:
         with self._lock:
             folder = next(folder for folder in self._options if folder not in self._made)
         folder.mkdir(exist_ok=True)
-        stage = self._stage
-        made = launch(lambda *streams: Sandboxed(_ARGV, self._options[folder], stage.limits, streams, stage.folder))
+        builder = self._builder
+        made = launch(
+            lambda *streams: SandboxedProcess(_ARGV, self._options[folder], builder.limits, streams, builder.folder)
+        )
         with self._lock:
             self._made[folder] = made
 
@@ -88,11 +92,11 @@ class Spare:
             _discard(unused)
 
 
-def _discard(unused: Launch[Sandboxed]) -> None:
+def _discard(unused: PipedProcess[SandboxedProcess]) -> None:
     with closing(unused):
         unused.tree.kill()
         unused.tree.wait()
 
 
-def _apart_from_workdir(scene: Scene) -> object:
-    return scene.env, scene.network, [mount for mount in scene.mounts if mount.target != WORKDIR]
+def _apart_from_workdir(environment: JobEnvironment) -> object:
+    return environment.env, environment.network, [mount for mount in environment.mounts if mount.target != WORKDIR]

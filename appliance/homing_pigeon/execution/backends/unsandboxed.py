@@ -12,22 +12,22 @@ from pathlib import Path
 
 from homing_pigeon.execution.process import Exit, ProcessTree
 
-_WARDEN = Path(__file__).with_name("reaper.py")
+_REAPER = Path(__file__).with_name("reaper.py")
 
 
-def start_guarded(argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int) -> ProcessTree:
+def start_unsandboxed(argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int) -> ProcessTree:
     """Both of its streams go to `stdout`."""
-    tree = Guarded(argv, env, cwd, stdout, stdout)
+    tree = UnsandboxedProcess(argv, env, cwd, stdout, stdout)
     tree.begin()
     return tree
 
 
-class Guarded(ProcessTree):
+class UnsandboxedProcess(ProcessTree):
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int, stderr: int) -> None:
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         with theirs:
-            self._warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", _WARDEN, str(theirs.fileno())],
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _REAPER, str(theirs.fileno())],
                 cwd=cwd,
                 env={},
                 stdin=subprocess.DEVNULL,
@@ -36,28 +36,28 @@ class Guarded(ProcessTree):
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self.root_pid = self._warden.pid
+        self.root_pid = self._reaper.pid
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH", os.defpath)) or ""
-        self._order = marshal.dumps((program, list(argv), dict(env)))
+        self._command = marshal.dumps((program, list(argv), dict(env)))
 
     def begin(self) -> None:
-        self._line.sendall(len(self._order).to_bytes(4) + self._order)
+        self._socket.sendall(len(self._command).to_bytes(4) + self._command)
 
     def fileno(self) -> int:
-        return self._line.fileno()
+        return self._socket.fileno()
 
     def terminate(self) -> None:
         with suppress(OSError):  # it has ended
-            self._line.send(b"t")
+            self._socket.send(b"t")
 
     def kill(self) -> None:
         with suppress(OSError):
-            self._line.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_WR)
 
     def wait(self) -> Exit:
         report = b""
-        with self._line, suppress(ConnectionError):
-            report = self._line.recv(16)
-        wardens_own = self._warden.wait()
-        code = int(report) if report else wardens_own or 1
+        with self._socket, suppress(ConnectionError):
+            report = self._socket.recv(16)
+        reapers_code = self._reaper.wait()
+        code = int(report) if report else reapers_code or 1
         return Exit(128 - code, -code) if code < 0 else Exit(code)

@@ -35,7 +35,7 @@ except OSError as error:
 """
 
 
-class Egress:
+class JobProxy:
     """One job's proxy. `own_ports` are the runner's loopback ports, which no list can open."""
 
     def __init__(self, job_id: str, allowed_hosts: Sequence[str], own_ports: Collection[int | None]) -> None:

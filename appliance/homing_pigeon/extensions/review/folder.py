@@ -8,7 +8,7 @@ from pathlib import Path
 
 from homing_pigeon.extensions.manifest import MANIFEST, Manifest
 from homing_pigeon.extensions.review.languages import PYTHON, Language, language_of, read_code, run_by
-from homing_pigeon.extensions.review.reading import Reading, Use
+from homing_pigeon.extensions.review.reading import FileFindings, Use
 
 MAX_FILES = 2000
 MAX_FOLDER_BYTES = 64 * 1024 * 1024
@@ -117,12 +117,12 @@ class _Review:
         for line, words in reading.texts:
             yield from self._state_references(f"{name}:{line}", words)
 
-    def _read_other(self, path: Path, content: bytes, text: str) -> Reading:
+    def _read_other(self, path: Path, content: bytes, text: str) -> FileFindings:
         is_program = path == self._script or content.startswith((*_MACHINE_CODE, b"#!"))
         if is_program or path.suffix.lower() in _OPAQUE_SUFFIXES:
-            return Reading([Use(1, "code that review cannot read", ("native",))], [(1, text)])
+            return FileFindings([Use(1, "code that review cannot read", ("native",))], [(1, text)])
         is_settings = path.name.lower().endswith(_SETTINGS_SUFFIXES) and path != self._folder / MANIFEST
-        return Reading(texts=[(1, text)] if is_settings else [])
+        return FileFindings(texts=[(1, text)] if is_settings else [])
 
     def _state_references(self, place: str, text: str) -> Iterator[str]:
         for own in self._own_places if "/.." not in text else ():

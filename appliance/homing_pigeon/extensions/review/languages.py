@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from homing_pigeon.extensions.manifest import Capability
 from homing_pigeon.extensions.review.python import read_python
-from homing_pigeon.extensions.review.reading import Reading, Use
+from homing_pigeon.extensions.review.reading import FileFindings, Use
 
 CHECK_TIMEOUT_SEC = 20
 
@@ -67,7 +67,7 @@ def language_of(path: Path, content: bytes) -> Language | None:
     return (run_by(shebang[1].decode()) if shebang and by_suffix is not PYTHON else None) or by_suffix
 
 
-def read_code(path: Path, content: bytes, language: Language) -> Reading:
+def read_code(path: Path, content: bytes, language: Language) -> FileFindings:
     if language is PYTHON:
         return read_python(content, path.name)
     lines = enumerate(content.decode(errors="replace").split("\n"), 1)
@@ -78,7 +78,7 @@ def read_code(path: Path, content: bytes, language: Language) -> Reading:
         for number, line in code
         if (found := re.search(pattern, line))
     ]
-    return Reading(uses, code, _syntax_fault(path, language.checker))
+    return FileFindings(uses, code, _syntax_fault(path, language.checker))
 
 
 def _syntax_fault(path: Path, checker: tuple[str, ...]) -> str | None:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from homing_pigeon.extensions.manifest import Capability
-from homing_pigeon.extensions.review.reading import Reading, Use
+from homing_pigeon.extensions.review.reading import FileFindings, Use
 
 # A pattern covers a dotted name and all that is under it. The first that matches decides.
 _NAMES: tuple[tuple[tuple[Capability, ...], str], ...] = (
@@ -50,17 +50,17 @@ _POWERFUL = ("os", "posix", "socket", "asyncio", "builtins", "sys", "importlib",
 _BUILTINS = {name: f"builtins.{name}" for name in ("eval", "exec", "compile", "__import__")}
 
 
-def read_python(content: bytes, name: str) -> Reading:
+def read_python(content: bytes, name: str) -> FileFindings:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(content, name)
             compile(tree, name, "exec", dont_inherit=True)
         names = _Names(tree)
-        return Reading(list(names.uses()), [*_texts(tree), *names.imported])
+        return FileFindings(list(names.uses()), [*_texts(tree), *names.imported])
     except SyntaxError as error:
-        return Reading(fault=f"{error.msg}, at line {error.lineno}")
+        return FileFindings(fault=f"{error.msg}, at line {error.lineno}")
     except (ValueError, RecursionError, MemoryError):
-        return Reading(fault="it nests too deeply, or is not text")
+        return FileFindings(fault="it nests too deeply, or is not text")
 
 
 class _Names:

@@ -13,7 +13,7 @@ class Use(NamedTuple):
 
 
 @dataclass
-class Reading:
+class FileFindings:
     uses: list[Use] = field(default_factory=list)
     texts: list[tuple[int, str]] = field(default_factory=list)  # by line: what could name a path or a setting
     fault: str | None = None  # why it does not compile

@@ -1,13 +1,13 @@
 """A tripwire for plainly destructive jobs. It reads commands and their arguments, never substrings."""
 
-from homing_pigeon.execution.environment import Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.judge.walk import Walk
 from homing_pigeon.oracle.syntax.tree import TooComplex
 
 
-def judge(program: Program, scene: Scene) -> tuple[str, ...]:
+def judge(program: Program, environment: JobEnvironment) -> tuple[str, ...]:
     """The objections to a job, each a short sentence. None means that it passes."""
-    walk = Walk(program, scene)
+    walk = Walk(program, environment)
     try:
         walk.execute([*program.interpreter, program.file_name, *program.args], "")
     except TooComplex as limit:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from homing_pigeon.execution.environment import Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.judge import places, rules
 from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, Flow, blurred
 from homing_pigeon.oracle.syntax import invocation
@@ -28,22 +28,22 @@ _STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
 class Walk(Flow):
-    def __init__(self, program: Program, scene: Scene) -> None:
+    def __init__(self, program: Program, environment: JobEnvironment) -> None:
         super().__init__()
         self.objections: dict[str, None] = {}
-        self._scene = scene
+        self._environment = environment
         self._text = decode(program.script)
-        self._files = {posixpath.join(scene.cwd, program.file_name): self._text}
+        self._files = {posixpath.join(environment.cwd, program.file_name): self._text}
         self._links: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
         # The functions and scripts being followed, each with the forks and conditions around its start.
         self._active: dict[str, tuple[int, int]] = {}
         self._texts: list[tuple[str, int]] = []
-        home = places.absolute(scene.env.get("HOME", scene.cwd), "/")
+        home = places.absolute(environment.env.get("HOME", environment.cwd), "/")
         # Where a job's own folder doubles as its home, clearing that folder is ordinary.
-        self._here = rules.Standpoint(self._locate, "/home/job" if home == scene.cwd else home)
-        self.variables = {name: [value] for name, value in scene.env.items()}
-        self.variables |= {CWD: [scene.cwd], "IFS": [" \t\n"], "HOME": [self._here.home]}
+        self._here = rules.Standpoint(self._locate, "/home/job" if home == environment.cwd else home)
+        self.variables = {name: [value] for name, value in environment.env.items()}
+        self.variables |= {CWD: [environment.cwd], "IFS": [" \t\n"], "HOME": [self._here.home]}
 
     def protest(self, command: str, harm: str) -> None:
         if len(self.objections) >= _MOST_OBJECTIONS:
@@ -133,11 +133,11 @@ class Walk(Flow):
 
     def _given(self, path: str, from_disk: bool = False) -> str:
         """A file that came with the job or, if it is to be run, one that lies in the job's folder."""
-        name = path.removeprefix(f"{self._scene.cwd}/")
-        if (content := self._scene.staged.get(name)) is not None:
+        name = path.removeprefix(f"{self._environment.cwd}/")
+        if (content := self._environment.staged.get(name)) is not None:
             self.budget.spend(len(content) >> 12)
             return decode(content)
-        found = self._scene.read(path, _MOST_FILE + 1) if from_disk and name != path else None
+        found = self._environment.read(path, _MOST_FILE + 1) if from_disk and name != path else None
         if found is None or b"\0" in found[:128]:
             return UNKNOWN
         if len(found) > _MOST_FILE:

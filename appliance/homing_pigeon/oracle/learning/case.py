@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from homing_pigeon.execution.environment import Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store.jobs import JobRecord
 
@@ -17,11 +17,11 @@ _MOST_PATHS = 16
 
 
 @dataclass(frozen=True)
-class Case:
+class JobFeatures:
     record: JobRecord
     job: Job
     programs: Sequence[Program]
-    scene: Scene
+    environment: JobEnvironment
 
     @cached_property
     def written(self) -> str:
@@ -49,17 +49,17 @@ class Case:
         return _hash(repr((programs, files, sorted(job.env.items()), job.timeout_sec)).encode())
 
     @cached_property
-    def environment(self) -> str:
+    def environment_digest(self) -> str:
         """Changes with the sandbox, the network, the folders on PATH and the files that the job names."""
-        scene = self.scene
+        environment = self.environment
         named = (match[0] for match in _ABSOLUTE_PATH.finditer(self.written))
-        paths = [*scene.env.get("PATH", "").split(":")[:_MOST_PATHS], *islice(named, _MOST_PATHS)]
-        mounts = [(mount.target, mount.writable) for mount in scene.mounts]
+        paths = [*environment.env.get("PATH", "").split(":")[:_MOST_PATHS], *islice(named, _MOST_PATHS)]
+        mounts = [(mount.target, mount.writable) for mount in environment.mounts]
         stamps = [self._stamp(path) for path in paths]
-        return _hash(repr((mounts, scene.network, scene.allowed_hosts, paths, stamps)).encode())
+        return _hash(repr((mounts, environment.network, environment.allowed_hosts, paths, stamps)).encode())
 
     def _stamp(self, path: str) -> tuple[int, ...] | None:
-        if not path.startswith(("/dev/", "/proc/")) and (found := self.scene.host_path(path)):
+        if not path.startswith(("/dev/", "/proc/")) and (found := self.environment.host_path(path)):
             with suppress(OSError):
                 status = found.stat()
                 return status.st_ino, status.st_size, status.st_ctime_ns

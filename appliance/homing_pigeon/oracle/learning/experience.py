@@ -9,7 +9,7 @@ from typing import NamedTuple
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.run import Ending
 from homing_pigeon.oracle.learning import records
-from homing_pigeon.oracle.learning.case import Case
+from homing_pigeon.oracle.learning.case import JobFeatures
 from homing_pigeon.oracle.learning.records import Lesson
 from homing_pigeon.oracle.opinion import Opinion
 from homing_pigeon.store.database import Database
@@ -25,7 +25,7 @@ class Recollection(NamedTuple):
     applied: tuple[Lesson, ...] = ()
 
 
-def recall(db: Database, case: Case, opinion: Opinion, settings: Settings) -> Recollection:
+def recall(db: Database, case: JobFeatures, opinion: Opinion, settings: Settings) -> Recollection:
     """The same job's failure overrules the reading of its text. A corroborated candidate only settles an abstention."""
     verdict, facts, hearsay, applied = opinion.verdict, [], [], []
     for lesson in records.lessons_about(db, case.record.key, case.digest):
@@ -45,7 +45,7 @@ def recall(db: Database, case: Case, opinion: Opinion, settings: Settings) -> Re
 
 
 def absorb(
-    db: Database, case: Case, opinion: Opinion, applied: tuple[Lesson, ...], ending: Ending, settings: Settings
+    db: Database, case: JobFeatures, opinion: Opinion, applied: tuple[Lesson, ...], ending: Ending, settings: Settings
 ) -> None:
     for lesson in applied:
         if ending.exit_code == 0 and lesson.kind != "absent_tool":
@@ -59,29 +59,34 @@ def absorb(
         how = "timed out" if ending.halt == "timed_out" else f"exited with {ending.exit_code}"
         text = f"This same script failed before in the same environment: job {job_id} {how}."
         records.learn(db, Lesson(key, "failed_before", case.digest, _state(case, opinion), text, "verified", 1, job_id))
-    if ending.exit_code == NOT_FOUND and _TOOL.fullmatch(tool) and _names(case, tool) and not case.scene.which(tool):
+    if (
+        ending.exit_code == NOT_FOUND
+        and _TOOL.fullmatch(tool)
+        and _names(case, tool)
+        and not case.environment.which(tool)
+    ):
         text = f"{tool} is absent from this box: job {job_id} ended for want of it."
         records.learn(db, Lesson(key, "absent_tool", tool, "", text, "verified", 1, job_id))
 
 
-def _concerns(lesson: Lesson, case: Case, settings: Settings) -> bool:
+def _concerns(lesson: Lesson, case: JobFeatures, settings: Settings) -> bool:
     if lesson.kind == "candidate":
         return settings.oracle_learning_model and lesson.subject in case.written
     return lesson.kind == "failed_before" or _names(case, lesson.subject)
 
 
-def _has_lapsed(lesson: Lesson, case: Case, opinion: Opinion) -> bool:
+def _has_lapsed(lesson: Lesson, case: JobFeatures, opinion: Opinion) -> bool:
     if lesson.kind == "absent_tool":
-        return case.scene.which(lesson.subject) is not None
+        return case.environment.which(lesson.subject) is not None
     return lesson.kind == "failed_before" and lesson.environment != _state(case, opinion)
 
 
-def _state(case: Case, opinion: Opinion) -> str:
+def _state(case: JobFeatures, opinion: Opinion) -> str:
     """The reading of a job's text changes when the module or file that it lacked has come, wherever that is."""
-    return f"{case.environment} {opinion.verdict} {opinion.cause}"
+    return f"{case.environment_digest} {opinion.verdict} {opinion.cause}"
 
 
-def _names(case: Case, tool: str) -> bool:
+def _names(case: JobFeatures, tool: str) -> bool:
     """A job with a PATH of its own says nothing about the box's tools."""
     if "PATH" in case.job.env or tool not in case.written:
         return False

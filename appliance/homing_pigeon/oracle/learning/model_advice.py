@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.oracle.learning import records
-from homing_pigeon.oracle.learning.case import Case
+from homing_pigeon.oracle.learning.case import JobFeatures
 
 ASIDES_AT_ONCE = 2  # more are skipped, which leaves the model's other turns to `ask` and the owner
 _SCRIPT_CHARS = 3000
@@ -22,20 +22,20 @@ _LESSON = (
 )
 
 
-class Counsel:
-    def __init__(self, box: Box, model: LocalModel) -> None:
-        self._box = box
+class ModelAdvice:
+    def __init__(self, context: AppContext, model: LocalModel) -> None:
+        self._context = context
         self._model = model
         self._turns = threading.BoundedSemaphore(ASIDES_AT_ONCE)
 
-    def note(self, case: Case, verdict: str) -> Future[str | None] | None:
+    def note(self, case: JobFeatures, verdict: str) -> Future[str | None] | None:
         script = "\n".join(program.script[: 8 * _SCRIPT_CHARS].decode(errors="replace") for program in case.programs)
         return self._aside(lambda: " ".join(self._ask(script, _NOTE.format(verdict=verdict)).split())[:_SENTENCE_CHARS])
 
-    def propose(self, case: Case, exit_code: int) -> None:
+    def propose(self, case: JobFeatures, exit_code: int) -> None:
         self._aside(lambda: self._propose(case, exit_code))
 
-    def _propose(self, case: Case, exit_code: int) -> None:
+    def _propose(self, case: JobFeatures, exit_code: int) -> None:
         lines = self._ask(case.written, _LESSON.format(code=exit_code)).splitlines()
         trigger = lines[0].strip("`\"' ") if lines else ""
         if len(lines) > 1 and len(trigger) >= _SHORTEST_TRIGGER and trigger in case.written:
@@ -46,13 +46,13 @@ class Counsel:
             return
         text = " ".join(" ".join(lines).split())[:_SENTENCE_CHARS]
         key, job_id = case.record.key, case.record.job_id
-        if redactor_for(self._box.settings).is_clean(trigger):
+        if redactor_for(self._context.settings).is_clean(trigger):
             records.learn(
-                self._box.db, records.Lesson(key, "candidate", trigger, "", text, "uncorroborated", 0, job_id)
+                self._context.db, records.Lesson(key, "candidate", trigger, "", text, "uncorroborated", 0, job_id)
             )
 
     def _ask(self, script: str, question: str) -> str:
-        settings = self._box.settings
+        settings = self._context.settings
         shown = redactor_for(settings).text(script)[:_SCRIPT_CHARS]
         task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
         return self._model.answer(task, shown, question, max_chars=2 * _SENTENCE_CHARS)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from homing_pigeon.execution.environment import Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.opinion.launch import start
 from homing_pigeon.oracle.opinion.notes import explain
 from homing_pigeon.oracle.opinion.process import Process, World
@@ -22,27 +22,27 @@ class Opinion:
     subject: str = ""
 
 
-def form_opinion(programs: Sequence[Program], scene: Scene) -> Opinion:
+def form_opinion(programs: Sequence[Program], environment: JobEnvironment) -> Opinion:
     """The programs run in turn in one folder, each in a new process, until one fails."""
     try:
-        return _follow(programs, scene)
+        return _follow(programs, environment)
     except TooComplex as limit:
         return Opinion("no_opinion", f"No prediction: the job {limit}.")
     except RecursionError:
         return Opinion("no_opinion", "No prediction: the job nests too deeply.")
 
 
-def _follow(programs: Sequence[Program], scene: Scene) -> Opinion:
-    world = World(scene, start)
+def _follow(programs: Sequence[Program], environment: JobEnvironment) -> Opinion:
+    world = World(environment, start)
     number = 0
     for program in programs:
         number += not program.is_check
-        path = f"{scene.cwd}/{program.file_name}"
+        path = f"{environment.cwd}/{program.file_name}"
         world.files.put(path, decode(program.script))
         argv = [*program.interpreter, path, *program.args]
-        status = start(Process(world, argv, dict(scene.env), scene.cwd))
+        status = start(Process(world, argv, dict(environment.env), environment.cwd))
         if status.failed:
-            note, subject = explain(status, programs, scene)
+            note, subject = explain(status, programs, environment)
             part = "'s check" if program.is_check else ""
             step = f"Step {number}{part}: " if len(programs) > 1 else ""
             return Opinion("likely_failure", (step + note)[:_MOST_NOTE], status.cause, subject)

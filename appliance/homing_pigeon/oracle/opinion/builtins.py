@@ -259,7 +259,7 @@ def _kill(shell: "Shell", argv: list[str]) -> Status:
             raise Leave("exit", Status(143, "failing_exit", "kill"))
         shell.include(trap)
     elif argv[-1].isdecimal() and argv[-1] not in (*shell.jobs, shell.scalar("$"), "1", "0"):
-        return Status(1, "bad_usage", "kill") if shell.process.world.scene.sandboxed else UNSURE
+        return Status(1, "bad_usage", "kill") if shell.process.world.environment.sandboxed else UNSURE
     return UNSURE if signal == "0" else OK
 
 

@@ -43,7 +43,7 @@ def _as_bashism(status: Status, text: str) -> Status:
 
 def breaks_pipe(stages: list[Command]) -> bool:
     """Whether an endless stream is piped into `head`, which ends the writer with SIGPIPE."""
-    first, *later = (stage if isinstance(stage, Simple) else Simple([], [], [], 0) for stage in stages)
+    first, *later = (builder if isinstance(builder, Simple) else Simple([], [], [], 0) for builder in stages)
     sources = [*first.words, *(redirect.target for redirect in first.redirects)]
     endless = sources[:1] == ["yes"] or (sources[:1] in (["tr"], ["cat"]) and "/dev/urandom" in sources)
-    return endless and any(stage.words[:1] == ["head"] for stage in later)
+    return endless and any(builder.words[:1] == ["head"] for builder in later)

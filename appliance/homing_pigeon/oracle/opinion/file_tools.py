@@ -107,7 +107,7 @@ def _chmod(process: Process) -> None:
             process.files.create(process.path(path), path, entry)
         elif not process.files.writable(process.path(path)):
             raise Failed("read_only", path)
-    if process.name != "chmod" and process.world.scene.sandboxed and re.match("nobody|www-data|[1-9]", mode):
+    if process.name != "chmod" and process.world.environment.sandboxed and re.match("nobody|www-data|[1-9]", mode):
         raise Failed("no_privilege", process.name)
 
 
@@ -227,7 +227,7 @@ def _realpath(process: Process) -> Status | None:
     flags, paths = _operands(process)
     for path in paths if "m" not in flags else []:
         process.need(path if "e" in flags else posixpath.dirname(path) or ".")
-    own = len(paths) == 1 and process.path(paths[0]).startswith(process.world.scene.cwd)
+    own = len(paths) == 1 and process.path(paths[0]).startswith(process.world.environment.cwd)
     process.say(f"{process.path(paths[0])}\n" if own and process.kind(paths[0]) != "unknown" else UNKNOWN)
     return UNSURE if process.name == "readlink" and not flags else None
 

@@ -10,7 +10,7 @@ from collections.abc import Container
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from homing_pigeon.execution.environment import Scene
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.oracle.opinion.status import Failed
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.expansion import Budget, matches
@@ -39,8 +39,8 @@ FOLDER = Entry("folder", executable=True)
 class Files:
     """Paths are absolute and normal."""
 
-    def __init__(self, scene: Scene, budget: Budget) -> None:
-        self._scene = scene
+    def __init__(self, environment: JobEnvironment, budget: Budget) -> None:
+        self._environment = environment
         self._budget = budget
         self._changed: dict[str, Entry] = {}
         self._seen: dict[str, Entry] = {}
@@ -48,11 +48,11 @@ class Files:
         self._blurred: set[str] = set()
         # Above zero while following code that may not run.
         self.doubt = 0
-        for name, content in scene.staged.items():
+        for name, content in environment.staged.items():
             known = content is not None and len(content) <= _MOST_STAGED and b"\0" not in content
-            path = posixpath.join(scene.cwd, name)
+            path = posixpath.join(environment.cwd, name)
             self._changed[path] = Entry("file", decode(content) if content is not None and known else UNKNOWN)
-            while len(path := posixpath.dirname(path)) > len(scene.cwd):
+            while len(path := posixpath.dirname(path)) > len(environment.cwd):
                 self._changed[path] = FOLDER
 
     def at(self, path: str) -> Entry:
@@ -79,9 +79,9 @@ class Files:
     def writable(self, path: str) -> bool:
         if UNKNOWN in path or path.startswith("/dev/") or path in self._changed:
             return True
-        if path.startswith(("/proc/", "/sys/")) or not self._scene.writable(path):
+        if path.startswith(("/proc/", "/sys/")) or not self._environment.writable(path):
             return False
-        nearest = self._scene.host_path(path) or self._scene.host_path(posixpath.dirname(path))
+        nearest = self._environment.host_path(path) or self._environment.host_path(posixpath.dirname(path))
         return nearest is None or os.access(nearest, os.W_OK)
 
     def create(self, path: str, shown: str, entry: Entry) -> None:
@@ -161,9 +161,9 @@ class Files:
     def _hides(self, folder: str, entry: Entry, pattern: str, known: Container[str]) -> bool:
         if entry != FOLDER:
             return False
-        if (source := self._scene.host_path(folder)) is None:
+        if (source := self._environment.host_path(folder)) is None:
             return folder.startswith(("/proc", "/dev")) or any(
-                mount.target.startswith(f"{folder.rstrip('/')}/") for mount in self._scene.mounts
+                mount.target.startswith(f"{folder.rstrip('/')}/") for mount in self._environment.mounts
             )
         self._budget.spend(20)
         try:
@@ -188,7 +188,7 @@ class Files:
         top, name, *deeper = [*path.split("/")[1:], ""]
         if top == "dev" and name in _DEVICES:
             if name == "shm":
-                return FOLDER if len(deeper) == 1 else ABSENT if self._scene.sandboxed else ANYTHING
+                return FOLDER if len(deeper) == 1 else ABSENT if self._environment.sandboxed else ANYTHING
             return Entry("file", "") if name == "null" else ANYTHING
         if top == "proc" and name:
             return (
@@ -196,8 +196,8 @@ class Files:
                 if name in ("self", "sys", "net") or name.isdigit() or os.path.lexists(f"/proc/{name}")
                 else ABSENT
             )
-        if (found := self._scene.status(path)) is None:
-            return FOLDER if self._scene.exists(path) else ABSENT
+        if (found := self._environment.status(path)) is None:
+            return FOLDER if self._environment.exists(path) else ABSENT
         return FOLDER if stat.S_ISDIR(found.st_mode) else Entry("file", executable=bool(found.st_mode & 0o111))
 
 

@@ -33,7 +33,7 @@ def _start(process: Process) -> Status:
             raise Failed("not_executable", word, 126)
         if f"BASH_FUNC_{word}" in process.env or process.world.installed_packages:
             return _unknown(process)
-        job_itself = any(arg.startswith(f"{process.world.scene.cwd}/script") for arg in process.args)
+        job_itself = any(arg.startswith(f"{process.world.environment.cwd}/script") for arg in process.args)
         raise Failed("absent_interpreter" if job_itself else "absent_file" if "/" in word else "absent_tool", word, 127)
     if (text := process.files.at(path).content) != UNKNOWN:
         return _script(process, path, text)
@@ -51,7 +51,8 @@ def _start(process: Process) -> Status:
 def _is_job(process: Process) -> bool:
     """Line numbers are reported for the job's own script, and for nested ones at the line that starts them."""
     return any(
-        arg in (f"{process.world.scene.cwd}/script", f"{process.world.scene.cwd}/script.py") for arg in process.args
+        arg in (f"{process.world.environment.cwd}/script", f"{process.world.environment.cwd}/script.py")
+        for arg in process.args
     )
 
 
@@ -89,11 +90,11 @@ def _shell(process: Process, path: str) -> Status:
 
 
 def _dialect(process: Process, path: str) -> Dialect:
-    scene = process.world.scene
-    program = posixpath.basename(scene.resolve(path)) if process.name in ("sh", "ash") else process.name
+    environment = process.world.environment
+    program = posixpath.basename(environment.resolve(path)) if process.name in ("sh", "ash") else process.name
     if program in ("dash", "sh", "posh"):
         # Only newer builds of dash have the option, and theirs is the only way to tell without running one.
-        return Dialect("dash", lambda: b"pipefail" in (scene.read(path, _MOST_BINARY) or b""))
+        return Dialect("dash", lambda: b"pipefail" in (environment.read(path, _MOST_BINARY) or b""))
     return Dialect("busybox" if program in ("busybox", "ash") else "bash", lambda: True)
 
 
@@ -105,7 +106,7 @@ def _python(process: Process, path: str) -> Status:
 
 def _wrapped(process: Process, wrapped: invocation.Wrapped) -> Status:
     name, flags, world = process.name, wrapped.flags, process.world
-    if name in ("sudo", "doas", "chroot", "runuser", "pkexec") and world.scene.sandboxed:
+    if name in ("sudo", "doas", "chroot", "runuser", "pkexec") and world.environment.sandboxed:
         raise Failed("no_privilege", name)
     env = {} if name == "env" and "i" in flags else dict(process.env)
     if name == "env":

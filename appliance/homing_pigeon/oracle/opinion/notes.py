@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from homing_pigeon.execution.environment import Program, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.opinion.status import Status
 
 _MOST_SUBJECT = 120
@@ -41,23 +41,24 @@ _NOTES = {
 _OUR_WORDS = ("syntax_error", "bashism")
 
 
-def explain(status: Status, programs: Sequence[Program], scene: Scene) -> tuple[str, str]:
+def explain(status: Status, programs: Sequence[Program], environment: JobEnvironment) -> tuple[str, str]:
     """The note and the subject that may be disclosed."""
     subject = shown = status.subject
     if status.cause not in _OUR_WORDS:
         ours = status.cause == "exception" and subject.endswith(("Error", "Exception")) and subject.isalpha()
-        subject = subject if ours or _is_own(subject, programs, scene) else ""
+        subject = subject if ours or _is_own(subject, programs, environment) else ""
         shown = f"`{subject}`" if subject else "on that line"
     note = _NOTES[status.cause].format(shown)
     return (f"Line {status.line}: {note}" if status.line else note), subject
 
 
-def _is_own(subject: str, programs: Sequence[Program], scene: Scene) -> bool:
+def _is_own(subject: str, programs: Sequence[Program], environment: JobEnvironment) -> bool:
     """Whether the sender wrote every part of it. A computed value may hold something of the machine's."""
     if len(subject) > _MOST_SUBJECT or not subject.isprintable():
         return False
     texts = [
-        " ".join([*program.interpreter, *program.args, *scene.staged]).encode(errors="replace") for program in programs
+        " ".join([*program.interpreter, *program.args, *environment.staged]).encode(errors="replace")
+        for program in programs
     ]
-    texts += [*(program.script for program in programs), *filter(None, scene.staged.values())]
+    texts += [*(program.script for program in programs), *filter(None, environment.staged.values())]
     return all(any(part.encode() in text for text in texts) for part in re.split("[/ ]", subject))

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from homing_pigeon.execution.environment import Scene
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.oracle.opinion.files import Files
 from homing_pigeon.oracle.opinion.status import Status
@@ -20,24 +20,24 @@ _MOST_PATH = 4096
 class World:
     """What the processes of one job share."""
 
-    def __init__(self, scene: Scene, start: Callable[["Process"], Status]) -> None:
-        self.scene = scene
+    def __init__(self, environment: JobEnvironment, start: Callable[["Process"], Status]) -> None:
+        self.environment = environment
         self.start = start
         self.budget = Budget(_MOST_STEPS)
-        self.files = Files(scene, self.budget)
+        self.files = Files(environment, self.budget)
         # Loops are followed round by round while these last, and then in one round with unknown values.
         self.rounds = _MOST_ROUNDS
         self.slept = 0.0
         self.serial = 4000
         self.serving = False
-        self.git_identity = not scene.sandboxed
+        self.git_identity = not environment.sandboxed
         self.installed_packages = False
         # Arguments of the programs that we know nothing about.
         self.unread: set[str] = set()
 
     @property
     def uid(self) -> str:
-        return str(JOB_UID if self.scene.sandboxed else os.getuid())
+        return str(JOB_UID if self.environment.sandboxed else os.getuid())
 
     def next_number(self) -> str:
         self.serial += 1

@@ -153,7 +153,7 @@ class Shell(State):
         statuses = self._stages(pipeline.commands) if pipeline.commands[1:] else [self._test(pipeline.commands[0])]
         status = statuses[-1]
         if "pipefail" in self.options:
-            status = next((stage for stage in statuses if stage.failed), agreed(statuses))
+            status = next((builder for builder in statuses if builder.failed), agreed(statuses))
         if pipeline.negated:
             return self._placed(truth(None if status.code is None else status.failed, "!"))
         return self._checked(status)
@@ -169,7 +169,9 @@ class Shell(State):
         if diagnosis.breaks_pipe(commands):
             statuses[0] = Status(141, "broken_pipe", "head")
         if self.bash:
-            self.variables["PIPESTATUS"] = [UNKNOWN if stage.code is None else str(stage.code) for stage in statuses]
+            self.variables["PIPESTATUS"] = [
+                UNKNOWN if builder.code is None else str(builder.code) for builder in statuses
+            ]
         return statuses
 
     def _chain(self, chain: tree.Chain) -> Status:
@@ -243,7 +245,7 @@ class Shell(State):
                 break
         return status
 
-    def _function(self, function: tree.Function) -> Status:
+    def _function(self, function: tree.FunctionDefinition) -> Status:
         self.functions[function.name] = function.body
         return OK
 

@@ -25,16 +25,20 @@ _GIT_ANYWHERE = ("init", "clone", "config", "version", "help", "ls-remote", "has
 
 def reach(process: Process, address: str, subject: str) -> Status:
     """Raises Failed if the job cannot connect to this URL or host."""
-    scene = process.world.scene
+    environment = process.world.environment
     found = _HOST.match(address[:512].lower())
     host = found[1] if found else UNKNOWN
     if _LOOPBACK.fullmatch(host):
-        reachable = process.world.serving or scene.network == "open"
-    elif scene.network == "allow-list":
-        reachable = UNKNOWN in host or any(fnmatchcase(host, rule.partition(":")[0]) for rule in scene.allowed_hosts)
+        reachable = process.world.serving or environment.network == "open"
+    elif environment.network == "allow-list":
+        reachable = UNKNOWN in host or any(
+            fnmatchcase(host, rule.partition(":")[0]) for rule in environment.allowed_hosts
+        )
     else:
         reachable = (
-            not host.endswith(".invalid") if scene.network == "open" else UNKNOWN in host and process.world.serving
+            not host.endswith(".invalid")
+            if environment.network == "open"
+            else UNKNOWN in host and process.world.serving
         )
     if not reachable:
         raise Failed("no_network", subject)
@@ -80,7 +84,7 @@ def _connect(process: Process) -> Status:
 
 
 def _online(process: Process, address: str = UNKNOWN) -> Status:
-    if address == UNKNOWN and process.world.scene.network == "none":
+    if address == UNKNOWN and process.world.environment.network == "none":
         raise Failed("no_network", process.name)
     reach(process, address, process.name)
     process.say(UNKNOWN)
@@ -128,7 +132,7 @@ def _packages(process: Process) -> Status:
 
 
 def _privileged(process: Process) -> Status:
-    if process.world.scene.sandboxed and (process.args or process.name != "mount"):
+    if process.world.environment.sandboxed and (process.args or process.name != "mount"):
         raise Failed("no_privilege", process.name)
     process.say(UNKNOWN)
     return UNSURE
@@ -151,7 +155,7 @@ def _git(process: Process) -> Status:
         if all(process.kind(f"{parent}/.git") == "absent" for parent in above) and "git-dir" not in flags:
             raise Failed("no_repository", f"git {verb}", 128)
     configured = process.world.git_identity or "GIT_AUTHOR_EMAIL" in process.env
-    if verb == "commit" and not (configured or any(map(process.world.scene.exists, (".git", "/etc/gitconfig")))):
+    if verb == "commit" and not (configured or any(map(process.world.environment.exists, (".git", "/etc/gitconfig")))):
         raise Failed("no_identity", "git commit", 128)
     if verb not in ("init", "config", "status", "log", "add", "commit", "diff", "rev-parse"):
         process.blur()
@@ -189,7 +193,7 @@ def _getent(process: Process) -> Status:
 
 def _pgrep(process: Process) -> Status:
     process.say(UNKNOWN)
-    alone = process.world.scene.sandboxed and not process.world.serving
+    alone = process.world.environment.sandboxed and not process.world.serving
     return truth(False if alone and not re.search("sh|py|[.\0]", process.argv[-1]) else None, process.name)
 
 

@@ -232,7 +232,7 @@ class _Parser(WordReader):
             raise self.malformed("a function's name may hold only letters, digits and `_`")
         self._skip_lines()
         self.descend()
-        function = tree.Function(name, self._command())
+        function = tree.FunctionDefinition(name, self._command())
         self.reading.depth -= 1
         return function
 

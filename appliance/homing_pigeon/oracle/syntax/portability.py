@@ -62,7 +62,7 @@ def is_portable(text: str, args: Sequence[str], env: Mapping[str, str]) -> bool:
 
 class _Proof:
     def __init__(self, body: tree.Block, given: list[str]) -> None:
-        functions, assignments = list(_within(body, tree.Function)), list(_within(body, tree.Assignment))
+        functions, assignments = list(_within(body, tree.FunctionDefinition)), list(_within(body, tree.Assignment))
         self._functions = {function.name for function in functions}
         self._in_functions = {id(command) for command in _within(functions, tree.Simple)}
         self._never_split = {id(part) for assignment in assignments for part in assignment.value}
@@ -84,7 +84,7 @@ class _Proof:
                 return _redirects_alike(node)
             case tree.Assignment(name) | tree.For(name):
                 return not _SHELL_VARIABLES.fullmatch(name)
-            case tree.Function(name, body):
+            case tree.FunctionDefinition(name, body):
                 return name not in (*_BUILTINS, *_OTHER_BUILTINS) and isinstance(body, tree.Block)
             case tree.Simple(words=[_, *_]):
                 return self._runs_alike(node)
@@ -105,8 +105,8 @@ class _Proof:
     def _is_one_step(self, body: tree.Command) -> bool:
         """Only bash turns `set -e` off inside `$( )`, which matters as soon as one command follows another."""
         return all(
-            isinstance(stage, tree.Simple) and stage.words and _literal(stage.words[0]) not in self._functions
-            for stage in (body.commands if isinstance(body, tree.Pipeline) else [body])
+            isinstance(builder, tree.Simple) and builder.words and _literal(builder.words[0]) not in self._functions
+            for builder in (body.commands if isinstance(body, tree.Pipeline) else [body])
         )
 
     def _runs_alike(self, command: tree.Simple) -> bool:

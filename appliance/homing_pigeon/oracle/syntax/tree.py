@@ -119,7 +119,7 @@ class Case:
 
 
 @dataclass(slots=True)
-class Function:
+class FunctionDefinition:
     name: str
     body: Command
 
@@ -148,7 +148,7 @@ class Calculation:
 
 
 Compound: TypeAlias = Block | Subshell | If | While | For | Case | Redirected | Condition | Calculation
-Command: TypeAlias = Simple | Pipeline | Chain | Function | Compound
+Command: TypeAlias = Simple | Pipeline | Chain | FunctionDefinition | Compound
 
 
 class Malformed(Exception):

@@ -14,7 +14,7 @@ _CLOCK_SLACK_SEC = 0.02  # file times lag the clock by a tick
 
 
 @dataclass(eq=False)
-class Presence:
+class RunningJob:
     own_text: Sequence[bytes]
     began: float = field(default_factory=time.time)
     ended: float = math.inf
@@ -23,22 +23,22 @@ class Presence:
         return any(os.fsencode(change.path.name) in text for text in self.own_text)
 
 
-class Company:
+class Attribution:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._present: list[Presence] = []
+        self._present: list[RunningJob] = []
 
-    def enter(self, presence: Presence) -> None:
+    def enter(self, running_job: RunningJob) -> None:
         with self._lock:
-            self._present.append(presence)
+            self._present.append(running_job)
 
-    def leave(self, presence: Presence) -> None:
+    def leave(self, running_job: RunningJob) -> None:
         with self._lock:
-            presence.ended, presence.own_text = time.time(), [text[:65536] for text in presence.own_text]
-            horizon = min((other.began for other in self._present if other.ended == math.inf), default=math.inf)
-            self._present = [other for other in self._present if other.ended >= horizon]
+            running_job.ended, running_job.own_text = time.time(), [text[:65536] for text in running_job.own_text]
+            oldest_start = min((other.began for other in self._present if other.ended == math.inf), default=math.inf)
+            self._present = [other for other in self._present if other.ended >= oldest_start]
 
-    def author(self, change: Change, me: Presence) -> Literal["me", "another", "unknown"]:
+    def author(self, change: Change, me: RunningJob) -> Literal["me", "another", "unknown"]:
         """With several jobs running at the time, the one whose own text names the file is taken to have changed it."""
         with self._lock:
             others = [

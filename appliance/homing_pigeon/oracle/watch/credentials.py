@@ -12,8 +12,8 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from homing_pigeon.execution.files import Input
-from homing_pigeon.workspaces.nofollow import open_beneath
+from homing_pigeon.execution.files import FetchedFile
+from homing_pigeon.workspaces.nofollow import open_nofollow
 from homing_pigeon.workspaces.trees import walk
 
 MAX_ENTRIES = 20_000
@@ -59,7 +59,7 @@ class Find:
 class CredentialScan:
     """`own_text` is the job's scripts, arguments and variables. `began_ns` is by the filesystem's clock."""
 
-    def __init__(self, workdir: Path, began_ns: int, own_text: Sequence[bytes], inputs: Sequence[Input]) -> None:
+    def __init__(self, workdir: Path, began_ns: int, own_text: Sequence[bytes], inputs: Sequence[FetchedFile]) -> None:
         self._workdir, self._began_ns, self._own_text, self._inputs = workdir, began_ns, own_text, inputs
         self._indexes: dict[str, bytes | None] = {}
         self._declared: dict[bytes, bool] = {}
@@ -121,7 +121,7 @@ class CredentialScan:
                     yield entry.path[start:], entry.stat(follow_symlinks=False)
 
     def _read(self, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
-        with suppress(OSError), open_beneath(self._workdir, name) as file:
+        with suppress(OSError), open_nofollow(self._workdir, name) as file:
             return file.read(limit)
         with suppress(OSError):
             return bytes((self._workdir / name).readlink())

@@ -8,18 +8,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from homing_pigeon.context import Box
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import Remediation, WatchReport
 from homing_pigeon.events import OwnerNeeded, Remediated
-from homing_pigeon.execution.executor import Plan
-from homing_pigeon.execution.files import Input
-from homing_pigeon.execution.lifetime import Brake
+from homing_pigeon.execution.executor import ExecutionPlan
+from homing_pigeon.execution.files import FetchedFile
+from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.run import Run
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.watch.adviser import Adviser
 from homing_pigeon.oracle.watch.antivirus import ask_antivirus
-from homing_pigeon.oracle.watch.attribution import Company, Presence
+from homing_pigeon.oracle.watch.attribution import Attribution, RunningJob
 from homing_pigeon.oracle.watch.credentials import CredentialScan, Find
 from homing_pigeon.oracle.watch.quarantine import Quarantine
 from homing_pigeon.oracle.watch.snapshot import Change, Snapshot
@@ -41,43 +41,60 @@ class Trip:
 
 
 class Watch:
-    def __init__(self, box: Box, model: LocalModel) -> None:
-        self.box, self.model = box, model
-        self.quarantine, self.company = Quarantine(box.db), Company()
+    def __init__(self, context: AppContext, model: LocalModel) -> None:
+        self.context, self.model = context, model
+        self.quarantine, self.attribution = Quarantine(context.db), Attribution()
 
     @contextmanager
     def over(
-        self, record: JobRecord, plan: Plan, inputs: Sequence[Input], env: Mapping[str, str], brake: Brake
-    ) -> Iterator["Vigil"]:
+        self,
+        record: JobRecord,
+        plan: ExecutionPlan,
+        inputs: Sequence[FetchedFile],
+        env: Mapping[str, str],
+        cancel_token: CancelToken,
+    ) -> Iterator["JobMonitor"]:
         words = (*plan.programs[0].interpreter, *plan.programs[0].args, *env.values())
-        presence = Presence([*(program.script for program in plan.programs), " ".join(words).encode()])
-        self.company.enter(presence)
+        running_job = RunningJob([*(program.script for program in plan.programs), " ".join(words).encode()])
+        self.attribution.enter(running_job)
         try:
-            yield Vigil(self, record, plan, inputs, brake, presence)
+            yield JobMonitor(self, record, plan, inputs, cancel_token, running_job)
         finally:
-            self.company.leave(presence)
+            self.attribution.leave(running_job)
 
     def sweep(self, now: float) -> None:
-        settings = self.box.settings
+        settings = self.context.settings
         self.quarantine.archive_past_caps(settings)
         self.quarantine.forget_records(now - settings.output_retention_days * 86_400)
 
 
-class Vigil:
+class JobMonitor:
     def __init__(
-        self, watch: Watch, record: JobRecord, plan: Plan, inputs: Sequence[Input], brake: Brake, presence: Presence
+        self,
+        watch: Watch,
+        record: JobRecord,
+        plan: ExecutionPlan,
+        inputs: Sequence[FetchedFile],
+        cancel_token: CancelToken,
+        running_job: RunningJob,
     ) -> None:
-        self._watch, self._record, self._plan, self._brake, self._presence = watch, record, plan, brake, presence
-        self._settings = settings = watch.box.settings
+        self._watch, self._record, self._plan, self._cancel_token, self._running_job = (
+            watch,
+            record,
+            plan,
+            cancel_token,
+            running_job,
+        )
+        self._settings = settings = watch.context.settings
         self._trip: Trip | None = None
         self._commands: list[str] = []
         self._suspects: list[Find] = []
         self._rest_until = 0.0
         watched = settings.workspace_root or settings.protected_paths
-        self._snapshot = Snapshot(settings, watch.box.config.loaded, plan.scene) if watched else None
-        os.utime(plan.site.job_folder)
-        began_ns = plan.site.job_folder.stat().st_mtime_ns
-        self._credentials = CredentialScan(plan.site.workdir, began_ns, presence.own_text, inputs)
+        self._snapshot = Snapshot(settings, watch.context.config.loaded, plan.environment) if watched else None
+        os.utime(plan.workdir.job_folder)
+        began_ns = plan.workdir.job_folder.stat().st_mtime_ns
+        self._credentials = CredentialScan(plan.workdir.path, began_ns, running_job.own_text, inputs)
         self._adviser = None
         if settings.remediation_mode == "oracle":
             script = b"\n".join(program.script for program in plan.programs)
@@ -113,7 +130,7 @@ class Vigil:
                 f"{unclaimed[0].path} changed while {self._record.job_id} and other jobs ran; any may have done it."
             )
             log.warning("%s", advice)
-            self._watch.box.events.publish(OwnerNeeded("confinement", advice))
+            self._watch.context.events.publish(OwnerNeeded("confinement", advice))
         if (trip := self._trip or _file_trip(escapes, finds)) is None:
             return report
         remediation = self._act(trip, run, [*(find.name for find in finds), *(file.name for file in run.files)])
@@ -123,7 +140,7 @@ class Vigil:
         watch, record, mode = self._watch, self._record, self._settings.remediation_mode
         remediation, folder = None, None
         if mode != "off":
-            folder = watch.quarantine.take(record, self._plan.site, names)
+            folder = watch.quarantine.take(record, self._plan.workdir, names)
             authority: Literal["oracle", "tripwire"] = "oracle" if trip.wire == "oracle" else "tripwire"
             act: Literal["killed", "quarantined"] = "killed" if run.ending.halt == "remediated" else "quarantined"
             remediation = Remediation(mode, authority, trip.wire, trip.detail, act, ask_antivirus(folder))
@@ -135,26 +152,28 @@ class Vigil:
         }
         watch.quarantine.record(record, trip.wire, story | {"commands": self._commands}, folder)
         log.warning("job %s tripped %s (%s): %s", record.job_id, trip.wire, trip.detail, done)
-        watch.box.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
+        watch.context.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
         if folder:
-            watch.box.spawn("archive", lambda: watch.quarantine.archive_past_caps(self._settings))
+            watch.context.spawn("archive", lambda: watch.quarantine.archive_past_caps(self._settings))
         return remediation
 
     def _pull(self, trip: Trip) -> None:
         self._trip = self._trip or trip
         if self._settings.remediation_mode != "off":
-            self._brake.pull("remediated")
+            self._cancel_token.cancel("remediated")
 
     def _find_credentials(self) -> list[Find]:
-        site = self._plan.site
+        workdir = self._plan.workdir
         return (
-            self._credentials.finds("" if site.lasting else self._plan.programs[0].file_name) if site.writable else []
+            self._credentials.finds("" if workdir.lasting else self._plan.programs[0].file_name)
+            if workdir.writable
+            else []
         )
 
     def _escapes(self) -> tuple[list[Change], list[Change]]:
         """The changes that are this job's, and those that could be another's as well."""
         changes = self._snapshot.changes() if self._snapshot else []
-        authors = [(change, self._watch.company.author(change, self._presence)) for change in changes]
+        authors = [(change, self._watch.attribution.author(change, self._running_job)) for change in changes]
         return [c for c, author in authors if author == "me"], [c for c, author in authors if author == "unknown"]
 
 

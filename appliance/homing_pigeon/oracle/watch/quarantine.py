@@ -13,11 +13,11 @@ from typing import Any
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
-from homing_pigeon.execution.builder import Site
+from homing_pigeon.execution.builder import Workdir
 from homing_pigeon.execution.output import Output
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord
-from homing_pigeon.workspaces.nofollow import open_beneath
+from homing_pigeon.workspaces.nofollow import open_nofollow
 from homing_pigeon.workspaces.trees import remove_tree, tree_bytes
 
 log = logging.getLogger(__name__)
@@ -29,23 +29,23 @@ class Quarantine:
         self._root = db.path.parent / "quarantine"
         self._archiving = threading.Lock()
 
-    def take(self, record: JobRecord, site: Site, names: Sequence[str]) -> Path:
+    def take(self, record: JobRecord, workdir: Workdir, names: Sequence[str]) -> Path:
         """A job's own workdir goes whole. From a lasting one go the `names`; the owner's own folder keeps its copy."""
         folder = self._root / str(record.seq)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for stream in Output(site.job_folder).paths():
+        for stream in Output(workdir.job_folder).paths():
             stream.rename(folder / stream.name)
-        if not site.lasting:
+        if not workdir.lasting:
             with suppress(FileNotFoundError):
-                site.workdir.chmod(0o700)
-                site.workdir.rename(folder / "files")
-        for name in names if site.lasting else ():
-            with suppress(OSError), open_beneath(site.workdir, name) as source:
+                workdir.path.chmod(0o700)
+                workdir.path.rename(folder / "files")
+        for name in names if workdir.lasting else ():
+            with suppress(OSError), open_nofollow(workdir.path, name) as source:
                 (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / "files" / name).open("wb") as copy:
                     shutil.copyfileobj(source, copy)
-                if not site.offered:
-                    (site.workdir / name).unlink()
+                if not workdir.offered:
+                    (workdir.path / name).unlink()
         return folder
 
     def record(self, record: JobRecord, tripwire: str, story: Mapping[str, Any], folder: Path | None) -> None:

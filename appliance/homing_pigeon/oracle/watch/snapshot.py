@@ -10,7 +10,7 @@ from pathlib import Path
 
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.environment import Scene
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.workspaces.trees import walk
 
 MAX_FILES = 50_000
@@ -26,12 +26,14 @@ class Change:
 
 
 class Snapshot:
-    def __init__(self, settings: Settings, loaded: Loaded, scene: Scene) -> None:
+    def __init__(self, settings: Settings, loaded: Loaded, environment: JobEnvironment) -> None:
         self._protected = {path.resolve(): path for path in settings.protected_paths}
         root = settings.workspace_root.resolve() if settings.workspace_root else None
         own = (settings.base_dir, settings.transport_file.inbox_dir, settings.transport_file.outbox_dir, loaded.path)
         granted = (
-            [mount.source for mount in scene.mounts if mount.writable and mount.source] if scene.sandboxed else None
+            [mount.source for mount in environment.mounts if mount.writable and mount.source]
+            if environment.sandboxed
+            else None
         )
         self._skipped = {str(path.resolve()) for path in (*own, root, *_log_files()) if path}
         self._skipped |= {str(offer.path.resolve()) for offer in settings.folders.values() if offer.writable}

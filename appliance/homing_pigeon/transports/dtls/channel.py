@@ -9,7 +9,7 @@ from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.dialer import Dialer
 from homing_pigeon.transports.interface import Channel, TransportError
-from homing_pigeon.transports.replies import Replies
+from homing_pigeon.transports.replies import ReplyBuffer
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def open_channel(name: str, settings: Settings, derive: Callable[[str], bytes]) 
 class DtlsChannel(Channel):
     def __init__(self, settings: Settings, seed: bytes) -> None:
         self._settings, self._seed = settings.transport_dtls, seed
-        self._replies = Replies()
+        self._replies = ReplyBuffer()
         self._dialer: Dialer | None = None
         self._turn = threading.RLock()
 

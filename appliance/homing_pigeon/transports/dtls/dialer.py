@@ -7,12 +7,12 @@ from collections.abc import Callable
 from OpenSSL import SSL
 from pydantic import BaseModel, JsonValue, ValidationError
 
-from homing_pigeon.config.sections import DtlsTransport
+from homing_pigeon.config.sections import DtlsSettings
 from homing_pigeon.protocol.framing import Subject, join_text
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.chunks import Broken
 from homing_pigeon.transports.dtls.endpoint import Endpoint
-from homing_pigeon.transports.dtls.session import GREETING, RECEIPT, TEXT, WANT, Session
+from homing_pigeon.transports.dtls.session import GREETING, RECEIPT, TEXT, WANT, DtlsSession
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -27,10 +27,10 @@ class Greeting(BaseModel):
     platform: dict[str, JsonValue]
 
 
-class Dialer(Endpoint[Session]):
+class Dialer(Endpoint[DtlsSession]):
     """Connects when it is built. Raises TransportError."""
 
-    def __init__(self, settings: DtlsTransport, seed: bytes, on_reply: Callable[[bytes], object]) -> None:
+    def __init__(self, settings: DtlsSettings, seed: bytes, on_reply: Callable[[bytes], object]) -> None:
         host = settings.host or _LOOPBACK.get(settings.bind, settings.bind)
         self._place, self._on_reply = f"{host} port {settings.port}", on_reply
         self._greeting: Greeting | None = None
@@ -46,7 +46,7 @@ class Dialer(Endpoint[Session]):
         tls.set_tlsext_host_name(identity.server_name(seed))
         tls.set_ciphertext_mtu(identity.MTU)
         tls.set_connect_state()
-        self.session = Session(tls, MAX_REPLY_BYTES, time.monotonic())
+        self.session = DtlsSession(tls, MAX_REPLY_BYTES, time.monotonic())
         with self.changed:
             self.sessions[udp.getpeername()] = self.session
             self.feed(b"", udp.getpeername())
@@ -76,7 +76,7 @@ class Dialer(Endpoint[Session]):
             self._wanted.add(reply)
             self.queue(self.session, WANT + str(reply).encode())
 
-    def on_message(self, session: Session, message: bytes) -> None:
+    def on_message(self, session: DtlsSession, message: bytes) -> None:
         if message.startswith(TEXT):
             self._on_reply(message[1:])
         elif message.startswith(RECEIPT):

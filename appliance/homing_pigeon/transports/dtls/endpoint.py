@@ -11,10 +11,10 @@ from typing import Any, Generic, TypeVar
 
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.dtls.chunks import WINDOW, Broken
-from homing_pigeon.transports.dtls.session import MAX_DATAGRAM_BYTES, Session
+from homing_pigeon.transports.dtls.session import MAX_DATAGRAM_BYTES, DtlsSession
 
 Address = tuple[Any, ...]
-S = TypeVar("S", bound=Session)
+S = TypeVar("S", bound=DtlsSession)
 
 
 class Endpoint(ABC, Generic[S]):

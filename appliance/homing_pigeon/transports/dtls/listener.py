@@ -15,7 +15,7 @@ from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, Subject, parse_sub
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.chunks import Broken, TooLarge
 from homing_pigeon.transports.dtls.endpoint import Address, Endpoint
-from homing_pigeon.transports.dtls.session import GREETING, RECEIPT, TEXT, WANT, Session, written
+from homing_pigeon.transports.dtls.session import GREETING, RECEIPT, TEXT, WANT, DtlsSession, written
 from homing_pigeon.transports.interface import Incoming, Intake
 
 MAX_HANDSHAKES = 64
@@ -28,7 +28,7 @@ HANDSHAKE_RECORD = b"\x16"
 Errand = Callable[[Intake], object]
 
 
-class Visitor(Session):
+class Visitor(DtlsSession):
     def __init__(self, tls: SSL.Connection, max_message_bytes: int, now: float) -> None:
         super().__init__(tls, max_message_bytes, now)
         self.key = ""  # the server name of the key that it has proved

@@ -15,7 +15,7 @@ MAX_DATAGRAM_BYTES = 2048
 GREETING, TEXT, RECEIPT, WANT = b"G", b"T", b"R", b"W"
 
 
-class Session:
+class DtlsSession:
     def __init__(self, tls: SSL.Connection, max_message_bytes: int, now: float) -> None:
         self.tls = tls
         self.chunks = Chunks(max_message_bytes, now)

@@ -14,7 +14,7 @@ from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.dialer import Dialer, Greeting
 from homing_pigeon.transports.dtls.listener import Errand, Listener
 from homing_pigeon.transports.dtls.session import TEXT
-from homing_pigeon.transports.interface import Context, Intake, Outgoing, Transport, TransportError
+from homing_pigeon.transports.interface import Intake, Outgoing, Transport, TransportContext, TransportError
 
 SIGN_OF_LIFE_SEC = 20
 
@@ -23,12 +23,12 @@ class PortTaken(TransportError):
     pass
 
 
-def open_transport(name: str, context: Context) -> Transport:
+def open_transport(name: str, context: TransportContext) -> Transport:
     return DtlsTransport(context)
 
 
 class DtlsTransport(Transport):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: TransportContext) -> None:
         self._settings, self._where = context.settings, context.settings.transport_dtls
         if not self._where.port:
             raise ConfigError("transport_dtls.port cannot be 0, since senders must know it. The default is 20220.")

@@ -56,8 +56,8 @@ def text_of(part: Message) -> str:
     if codec in ("punycode", "idna"):  # no mail uses them, and they take quadratic time
         raise LookupError(codec)
     text = _content(part).decode(codec, "replace").replace("\r\n", "\n")
-    marks = part.get("Content-Type", "").lower().replace('"', "")
-    return _unflow(text, delete_space="delsp=yes" in marks) if "format=flowed" in marks else text
+    kv = part.get("Content-Type", "").lower().replace('"', "")
+    return _unflow(text, delete_space="delsp=yes" in kv) if "format=flowed" in kv else text
 
 
 def _content(part: Message) -> bytes:

@@ -9,7 +9,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, parse_subject
 from homing_pigeon.transports.email.account import Account, SignInRefused
 from homing_pigeon.transports.email.bodies import candidate_bodies
-from homing_pigeon.transports.email.imap import BATCH, INBOX, Folder, Session
+from homing_pigeon.transports.email.imap import BATCH, INBOX, Folder, ImapSession
 from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of
 from homing_pigeon.transports.email.posting import Post
 from homing_pigeon.transports.interface import Channel, TransportError
@@ -24,7 +24,7 @@ class EmailChannel(Channel):
     def __init__(self, settings: Settings) -> None:
         self._account = Account(settings)
         self._post = Post(self._account)
-        self._spare: deque[Session] = deque()
+        self._spare: deque[ImapSession] = deque()
         self._posted: OrderedDict[Subject, Folder] = OrderedDict()  # the inbox as it was when each reply was asked for
         self._subjects: dict[tuple[int, int], Subject | None] = {}  # by UIDVALIDITY and UID
 
@@ -54,7 +54,7 @@ class EmailChannel(Channel):
         while self._spare:
             self._spare.pop().close()
 
-    def _watch(self, session: Session, inbox: Folder, subject: Subject, deadline: float) -> Iterator[str]:
+    def _watch(self, session: ImapSession, inbox: Folder, subject: Subject, deadline: float) -> Iterator[str]:
         start = self._posted.get(subject)
         if start is None or start.validity != inbox.validity:
             start = inbox
@@ -73,7 +73,7 @@ class EmailChannel(Channel):
                 time.sleep(min(left, PAUSE_SEC))
                 session.select(INBOX, readonly=True)
 
-    def _bodies(self, session: Session, inbox: Folder, uids: Sequence[int], subject: Subject) -> Iterator[str]:
+    def _bodies(self, session: ImapSession, inbox: Folder, uids: Sequence[int], subject: Subject) -> Iterator[str]:
         if len(self._subjects) > MOST_REMEMBERED:
             self._subjects = {}
         subjects = self._subjects
@@ -89,19 +89,19 @@ class EmailChannel(Channel):
                         yield from candidate_bodies(parse_mail(message.content))
 
     @contextmanager
-    def _inbox(self) -> Iterator[tuple[Session, Folder]]:
+    def _inbox(self) -> Iterator[tuple[ImapSession, Folder]]:
         session, inbox = self._select()
         try:
             yield session, inbox
         finally:
             self._spare.append(session)  # if it broke, the next `_select` finds out
 
-    def _select(self) -> tuple[Session, Folder]:
+    def _select(self) -> tuple[ImapSession, Folder]:
         while True:
             try:
                 session, reused = self._spare.pop(), True
             except IndexError:
-                session, reused = Session(self._account), False
+                session, reused = ImapSession(self._account), False
             try:
                 return session, session.select(INBOX, readonly=True)
             except TransportError:

@@ -51,7 +51,7 @@ class _Client(IMAPClient):  # type: ignore[misc]
         return self._wire
 
 
-class Session:
+class ImapSession:
     """Every method raises TransportError, after which the session is to be closed."""
 
     def __init__(self, account: Account) -> None:

@@ -35,7 +35,7 @@ _PASSING_ERRORS = ("temporarily_unavailable", "server_error")
 
 
 @dataclass(frozen=True)
-class Service:
+class OAuthService:
     name: str
     authorize_url: str
     token_url: str
@@ -45,7 +45,7 @@ class Service:
 
 
 SERVICES = {
-    "google": Service(
+    "google": OAuthService(
         "google",
         "https://accounts.google.com/o/oauth2/auth",
         "https://oauth2.googleapis.com/token",
@@ -53,7 +53,7 @@ SERVICES = {
         "https://mail.google.com/",
         "https://mail.google.com/",
     ),
-    "microsoft": Service(
+    "microsoft": OAuthService(
         "microsoft",
         _MICROSOFT + "authorize",
         _MICROSOFT + "token",
@@ -72,7 +72,7 @@ class Declined(SignInRefused):
         self.code = code
 
 
-def service_for(settings: Settings) -> Service:
+def service_for(settings: Settings) -> OAuthService:
     provider = provider_for(settings.mailbox_user or "", settings.imap_host)
     if not (name := settings.oauth_provider or (provider.oauth if provider else None)):
         raise ConfigError("oauth_provider: missing, and the mailbox does not tell which; use google or microsoft")

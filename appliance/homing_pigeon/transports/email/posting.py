@@ -13,7 +13,7 @@ from typing import Protocol
 
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.transports.email.account import Account
-from homing_pigeon.transports.email.imap import Session, Withheld
+from homing_pigeon.transports.email.imap import ImapSession, Withheld
 from homing_pigeon.transports.email.parsing import message_ids
 from homing_pigeon.transports.interface import Undeliverable
 
@@ -38,7 +38,7 @@ class Append:
         self._account = account
 
     def deliver(self, recipient: str, mail: bytes) -> None:
-        with closing(Session(self._account)) as session:
+        with closing(ImapSession(self._account)) as session:
             try:
                 session.append(mail)
             except Withheld as error:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 
-from homing_pigeon.store.kv import Marks
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.transports.email.account import Account
-from homing_pigeon.transports.email.imap import BATCH, Fetched, Session, Withheld
+from homing_pigeon.transports.email.imap import BATCH, Fetched, ImapSession, Withheld
 from homing_pigeon.transports.email.sorting import Sorter
 
 log = logging.getLogger(__name__)
@@ -29,18 +29,18 @@ class Cursor:
     version: int = 1
 
 
-class Reader:
-    def __init__(self, account: Account, folder: str, marks: Marks, sorter: Sorter, *, consume: bool) -> None:
-        self._account, self._folder, self._marks, self._sorter, self._consume = account, folder, marks, sorter, consume
+class FolderReader:
+    def __init__(self, account: Account, folder: str, kv: KeyValueStore, sorter: Sorter, *, consume: bool) -> None:
+        self._account, self._folder, self._kv, self._sorter, self._consume = account, folder, kv, sorter, consume
         self._mark = f"cursor.{folder}"
         self._backlog: list[int] = []
         self._refusals = 0
 
-    def open(self, session: Session) -> None:
+    def open(self, session: ImapSession) -> None:
         self._session = session
         folder = session.select(self._folder, readonly=not self._consume)
         mailbox = f"{self._account.address} {self._account.imap_host}".lower()
-        stored = self._marks.get(self._mark)
+        stored = self._kv.get(self._mark)
         known = Cursor(**stored) if stored and stored["mailbox"] == mailbox else None
         if known and known.validity == folder.validity and known.done <= folder.last_uid:
             self._cursor = known
@@ -102,5 +102,5 @@ class Reader:
 
     def _move(self, cursor: Cursor) -> None:
         if self._consume:
-            self._marks.set(self._mark, asdict(cursor))
+            self._kv.set(self._mark, asdict(cursor))
         self._cursor = cursor

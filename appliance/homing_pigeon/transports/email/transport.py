@@ -8,25 +8,32 @@ from contextlib import closing
 
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.transports.email.account import Account
-from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, Session, Withheld
+from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, ImapSession, Withheld
 from homing_pigeon.transports.email.posting import Post
-from homing_pigeon.transports.email.reader import Reader
+from homing_pigeon.transports.email.reader import FolderReader
 from homing_pigeon.transports.email.sorting import Hear, Sorter
 from homing_pigeon.transports.email.trust import TrustedSenders
-from homing_pigeon.transports.interface import Context, Intake, Outgoing, Transport, TransportError, Undeliverable
+from homing_pigeon.transports.interface import (
+    Intake,
+    Outgoing,
+    Transport,
+    TransportContext,
+    TransportError,
+    Undeliverable,
+)
 
 log = logging.getLogger(__name__)
 
 
 class EmailTransport(Transport):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: TransportContext) -> None:
         settings = context.settings
         self._account = Account(settings, context.events)
-        self._marks = context.marks
+        self._kv = context.kv
         self._post = Post(self._account)
         self._hear: Hear | None = None
-        self._session: Session | None = None
-        self._readers: dict[str, Reader] = {}
+        self._session: ImapSession | None = None
+        self._readers: dict[str, FolderReader] = {}
         if settings.require_trusted_sender or settings.chat.email:
             TrustedSenders(self._account)  # a gate that cannot work stops the start
         if settings.chat.email and settings.mail_send == "append":
@@ -43,7 +50,7 @@ class EmailTransport(Transport):
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         try:
-            with closing(Session(self._account)) as self._session:
+            with closing(ImapSession(self._account)) as self._session:
                 spam = self._session.spam_folder()
                 while not stop.is_set():
                     self._watch(self._session, spam, intake, stop)
@@ -51,7 +58,7 @@ class EmailTransport(Transport):
             if not stop.is_set():
                 raise
 
-    def _watch(self, session: Session, spam: str | None, intake: Intake, stop: threading.Event) -> None:
+    def _watch(self, session: ImapSession, spam: str | None, intake: Intake, stop: threading.Event) -> None:
         """Look in the spam folder, where a sealed job can easily land, then watch the inbox until the renewal."""
         if spam:
             try:
@@ -70,21 +77,21 @@ class EmailTransport(Transport):
             session.await_mail(renewal - time.monotonic())
 
     def drain(self, intake: Intake, *, consume: bool) -> None:
-        with closing(Session(self._account)) as session:
+        with closing(ImapSession(self._account)) as session:
             for folder in filter(None, (session.spam_folder(), INBOX)):
                 reader = self._reader(folder, intake, consume=consume)
                 reader.open(session)
                 reader.catch_up()
 
-    def _open(self, session: Session, folder: str, intake: Intake) -> Reader:
+    def _open(self, session: ImapSession, folder: str, intake: Intake) -> FolderReader:
         if folder not in self._readers:
             self._readers[folder] = self._reader(folder, intake, consume=True)
         self._readers[folder].open(session)
         return self._readers[folder]
 
-    def _reader(self, folder: str, intake: Intake, *, consume: bool) -> Reader:
+    def _reader(self, folder: str, intake: Intake, *, consume: bool) -> FolderReader:
         sorter = Sorter(self._account, intake, self._hear if consume and folder == INBOX else None)
-        return Reader(self._account, folder, self._marks, sorter, consume=consume)
+        return FolderReader(self._account, folder, self._kv, sorter, consume=consume)
 
     def send(self, message: Outgoing) -> None:
         self._post.send(message.reply_to or self._account.address, str(message.subject), message.body, message.route)
@@ -102,11 +109,11 @@ class EmailTransport(Transport):
 
 def check_mailbox(account: Account) -> str:
     """Sign in for reading and for sending, and change nothing. Raises TransportError with the fix."""
-    with closing(Session(account)) as session:
+    with closing(ImapSession(account)) as session:
         session.select(INBOX, readonly=True)
     manner = "push" if session.pushes else f"polled every {account.settings.poll_interval_sec:g} s"
     return f"reads {account.address} at {account.imap_host} ({manner}), and {Post(account).check()}"
 
 
-def open_transport(_name: str, context: Context) -> EmailTransport:
+def open_transport(_name: str, context: TransportContext) -> EmailTransport:
     return EmailTransport(context)

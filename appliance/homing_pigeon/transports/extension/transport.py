@@ -14,20 +14,20 @@ from homing_pigeon.protocol.framing import join_text
 from homing_pigeon.threads import supervise
 from homing_pigeon.transports.extension.layout import REPLY_SUFFIX, REQUEST_SUFFIX, channel_folder, no_such_transport
 from homing_pigeon.transports.folder.transport import FolderTransport
-from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Transport, TransportError
+from homing_pigeon.transports.interface import Incoming, Intake, Outgoing, Transport, TransportContext, TransportError
 
 STOP_WAIT_SEC = 10
 FORGET_EVERY_SEC = 3600
 
 
-def open_transport(name: str, context: Context) -> Transport:
+def open_transport(name: str, context: TransportContext) -> Transport:
     if find_folder(name, context.settings) is None:
         raise no_such_transport(name, context.settings)
     return ExtensionTransport(name, context)
 
 
 class ExtensionTransport(FolderTransport):
-    def __init__(self, name: str, context: Context) -> None:
+    def __init__(self, name: str, context: TransportContext) -> None:
         self._name, self._channel = name, channel_folder(name, context.settings)
         super().__init__(self._channel / "inbox", self._channel / "outbox", context)
         self._config_files = context.config_files

@@ -15,11 +15,11 @@ from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, join_text
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import (
     BulkIntake,
-    Context,
     Incoming,
     Intake,
     Outgoing,
     Transport,
+    TransportContext,
     TransportError,
 )
 
@@ -32,7 +32,7 @@ _BATCH_BYTES = 256 * 1024
 _TAKEN = ".taken-"
 
 
-def open_transport(_name: str, context: Context) -> Transport:
+def open_transport(_name: str, context: TransportContext) -> Transport:
     inbox, outbox = folders(context.settings)
     if inbox.resolve() == outbox.resolve():
         raise ConfigError("transport_file: inbox_dir and outbox_dir are the same folder. Give each its own.")
@@ -40,7 +40,7 @@ def open_transport(_name: str, context: Context) -> Transport:
 
 
 class FolderTransport(Transport):
-    def __init__(self, inbox: Path, outbox: Path, context: Context) -> None:
+    def __init__(self, inbox: Path, outbox: Path, context: TransportContext) -> None:
         self._inbox, self._outbox, self._done = inbox, outbox, inbox / "done"
         self._settings = context.settings
         self._watch: FolderWatch | None = None

@@ -15,7 +15,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from homing_pigeon.config.sections import NatsTransport
+from homing_pigeon.config.sections import NatsSettings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
@@ -33,7 +33,7 @@ Fetch = Callable[[], Coroutine[Any, Any, Msg | None]]
 
 
 class Broker:
-    def __init__(self, settings: NatsTransport) -> None:
+    def __init__(self, settings: NatsSettings) -> None:
         self.settings = settings
         self.url = _checked_url(settings)
         self._credentials = _credentials(settings)
@@ -195,7 +195,7 @@ class Broker:
         return TransportError(f"NATS at {self.url}: {cause}. {advice}")
 
 
-def _checked_url(settings: NatsTransport) -> str:
+def _checked_url(settings: NatsSettings) -> str:
     url = (settings.url or "").lower().rstrip("/")
     url = url if "://" in url else f"nats://{url}"
     if not _URL.fullmatch(url):  # the message leaves the URL out, since it may hold a password
@@ -209,7 +209,7 @@ def _checked_url(settings: NatsTransport) -> str:
     return url
 
 
-def _credentials(settings: NatsTransport) -> dict[str, Any]:
+def _credentials(settings: NatsSettings) -> dict[str, Any]:
     if settings.token and not (settings.user or settings.password):
         return {"token": settings.token.get_secret_value()}
     if settings.user and settings.password and not settings.token:

@@ -10,7 +10,7 @@ from homing_pigeon.protocol.framing import Subject, join_text
 from homing_pigeon.transports.interface import Channel, TransportError
 from homing_pigeon.transports.nats.broker import Broker
 from homing_pigeon.transports.nats.streams import Streams, next_stored
-from homing_pigeon.transports.replies import Replies
+from homing_pigeon.transports.replies import ReplyBuffer
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def open_channel(name: str, settings: Settings, derive: Callable[[str], bytes]) 
 class CoreChannel(Channel):
     def __init__(self, settings: Settings) -> None:
         self._broker = Broker(settings.transport_nats)
-        self._replies = Replies()
+        self._replies = ReplyBuffer()
 
     def post(self, subject: Subject, body: str) -> None:
         self._replies.expect(subject.reply)

@@ -14,7 +14,7 @@ class TryLater(Exception):
     """The message is left unacknowledged, so that the broker delivers it again."""
 
 
-class Record(BaseModel, frozen=True):
+class ClaimRecord(BaseModel, frozen=True):
     v: Literal[1] = 1
     runner: str = ""  # empty until the job is claimed
     watch: int = 0  # the sequence number of the message that stays in the shared queue until the job is answered
@@ -28,23 +28,23 @@ class Claims:
     def __init__(self, broker: Broker, bucket: KeyValue) -> None:
         self._broker, self._bucket = broker, bucket
 
-    def read(self, job_id: str) -> Record:
+    def read(self, job_id: str) -> ClaimRecord:
         return self._broker.call(self._read(job_id))
 
-    def change(self, job_id: str, record: Record, **changes: Any) -> None:
+    def change(self, job_id: str, record: ClaimRecord, **changes: Any) -> None:
         """Raises TryLater if another runner has written since `record` was read."""
         self._broker.call(self._write(job_id, record.model_copy(update=changes)))
 
-    async def _read(self, job_id: str) -> Record:
+    async def _read(self, job_id: str) -> ClaimRecord:
         try:
             entry = await self._bucket.get(token(job_id))
-            return Record.model_validate_json(entry.value or b"").model_copy(update={"revision": entry.revision})
+            return ClaimRecord.model_validate_json(entry.value or b"").model_copy(update={"revision": entry.revision})
         except KeyNotFoundError:
-            return Record()
+            return ClaimRecord()
         except ValidationError:
             raise TryLater(f"this version cannot read the claim on {job_id}") from None
 
-    async def _write(self, job_id: str, record: Record) -> None:
+    async def _write(self, job_id: str, record: ClaimRecord) -> None:
         try:
             # Against revision 0 this is create-only, and unlike `create` it does not revive a deleted claim.
             await self._bucket.update(token(job_id), record.model_dump_json().encode(), last=record.revision)

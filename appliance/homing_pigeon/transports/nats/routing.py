@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from homing_pigeon.protocol.framing import parse_subject
 from homing_pigeon.transports.interface import Incoming, Intake, Preview
 from homing_pigeon.transports.nats.broker import Broker
-from homing_pigeon.transports.nats.claims import Claims, Record, TryLater
+from homing_pigeon.transports.nats.claims import ClaimRecord, Claims, TryLater
 from homing_pigeon.transports.nats.streams import Streams
 
 log = logging.getLogger(__name__)
@@ -77,14 +77,14 @@ class Router:
         self.broker.call(self.broker.client().jetstream().publish(queue, message.data))
         return True
 
-    def _answer(self, message: Msg, verb: str, request: Preview, record: Record) -> bool:
+    def _answer(self, message: Msg, verb: str, request: Preview, record: ClaimRecord) -> bool:
         if verb == "cancel" and not record.runner and len(message.data) <= MAX_CANCEL_BYTES:
             cancels = record.cancels | {request.key: message.data.decode(errors="replace")}
             self.claims.change(request.job_id, record, cancels=cancels)
         self.intake.accept(Incoming.from_text(message.data))
         return True
 
-    def _take(self, incoming: Incoming, job_id: str, record: Record, watch: int) -> bool:
+    def _take(self, incoming: Incoming, job_id: str, record: ClaimRecord, watch: int) -> bool:
         """Returns whether this made the claim. A repeat of one of our own jobs makes none."""
         claimed = False
 
@@ -109,7 +109,7 @@ class Router:
                 self.working_on.discard(job_id)
         return claimed
 
-    def _check_on(self, message: Msg, job_id: str, record: Record) -> bool:
+    def _check_on(self, message: Msg, job_id: str, record: ClaimRecord) -> bool:
         answer = self.broker.call(probe(self.broker.client(), self.streams.probe_of(record.runner), job_id))
         if answer == b"no":  # it has answered just now, or it restarted and its own ledger knows best
             return self.claims.read(job_id).answered or self._pass_on(message, self.streams.queue_of(record.runner))

@@ -6,17 +6,17 @@ from functools import partial
 from nats.aio.msg import Msg
 
 from homing_pigeon.protocol.framing import join_text
-from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Transport
+from homing_pigeon.transports.interface import Incoming, Intake, Outgoing, Transport, TransportContext
 from homing_pigeon.transports.nats.broker import QUIET_SEC, Broker
 from homing_pigeon.transports.nats.fleet import FleetTransport
 
 
-def open_transport(name: str, context: Context) -> Transport:
+def open_transport(name: str, context: TransportContext) -> Transport:
     return FleetTransport(context.settings) if context.settings.transport_nats.fleet else CoreTransport(context)
 
 
 class CoreTransport(Transport):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: TransportContext) -> None:
         self._broker = Broker(context.settings.transport_nats)
         self._subject = context.settings.transport_nats.subject
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
 from homing_pigeon.transports.interface import Channel, TransportError
-from homing_pigeon.transports.queue.service import Service
+from homing_pigeon.transports.queue.service import QueueApi
 
 FIRST_PAUSE_SEC = 0.05
 LONGEST_PAUSE_SEC = 5
@@ -26,11 +26,11 @@ class _Results(BaseModel):
 
 
 def open_channel(name: str, settings: Settings, derive: Callable[[str], bytes]) -> Channel:
-    return QueueChannel(Service(settings.transport_queues))
+    return QueueChannel(QueueApi(settings.transport_queues))
 
 
 class QueueChannel(Channel):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: QueueApi) -> None:
         self._service = service
 
     def post(self, subject: Subject, body: str) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 import requests
 from pydantic import BaseModel, ValidationError
 
-from homing_pigeon.config.sections import QueueTransport
+from homing_pigeon.config.sections import QueueSettings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
@@ -23,8 +23,8 @@ _URL = re.compile(
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
-class Service:
-    def __init__(self, settings: QueueTransport) -> None:
+class QueueApi:
+    def __init__(self, settings: QueueSettings) -> None:
         self.url, self._token_env = (settings.url or "").rstrip("/"), settings.token_env
         if not _URL.fullmatch(self.url):
             raise ConfigError(

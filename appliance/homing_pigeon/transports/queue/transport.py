@@ -6,8 +6,8 @@ from urllib.parse import quote
 from pydantic import BaseModel, JsonValue
 
 from homing_pigeon.protocol.framing import join_text
-from homing_pigeon.transports.interface import Context, Incoming, Intake, Outgoing, Transport
-from homing_pigeon.transports.queue.service import Service
+from homing_pigeon.transports.interface import Incoming, Intake, Outgoing, Transport, TransportContext
+from homing_pigeon.transports.queue.service import QueueApi
 
 
 class _Entry(BaseModel):
@@ -19,14 +19,14 @@ class _Batch(BaseModel):
     jobs: list[_Entry]
 
 
-def open_transport(name: str, context: Context) -> Transport:
+def open_transport(name: str, context: TransportContext) -> Transport:
     return QueueTransport(context)
 
 
 class QueueTransport(Transport):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: TransportContext) -> None:
         self._settings = context.settings
-        self._service = Service(context.settings.transport_queues)
+        self._service = QueueApi(context.settings.transport_queues)
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         while not stop.is_set():

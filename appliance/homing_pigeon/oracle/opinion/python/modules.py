@@ -17,7 +17,7 @@ _MOST_FOLDERS = 32
 class Modules:
     def __init__(self, process: Process, interpreter: str, script_folder: str) -> None:
         self._process = process
-        self._scene = process.world.scene
+        self._environment = process.world.environment
         self._interpreter = interpreter
         self.loaded: dict[str, object] = {}
         self.own_folders = [script_folder, *filter(None, process.env.get("PYTHONPATH", "").split(":")[:_MOST_FOLDERS])]
@@ -64,7 +64,7 @@ class Modules:
 
     def _list(self, folder: str) -> list[str]:
         self._process.world.budget.spend(20)
-        source = self._scene.host_path(folder)
+        source = self._environment.host_path(folder)
         try:
             return os.listdir(source) if source else []  # noqa: PTH208 - names are all that is wanted
         except OSError:
@@ -74,14 +74,14 @@ class Modules:
     def _libraries(self) -> list[str]:
         """`lib/python3.N` of the virtual environment, if there is one, and then of the installation."""
         if self._process.kind(self._interpreter) == "unknown":
-            fallback = self._scene.which("python3") if UNKNOWN not in self._interpreter else None
+            fallback = self._environment.which("python3") if UNKNOWN not in self._interpreter else None
             return self._libraries_of(fallback)[-1:] if fallback else []
         return self._libraries_of(self._interpreter)
 
     def _libraries_of(self, interpreter: str) -> list[str]:
-        real = self._scene.resolve(interpreter)
+        real = self._environment.resolve(interpreter)
         prefixes = [posixpath.dirname(posixpath.dirname(path)) for path in (interpreter, real)]
-        if not self._scene.exists(f"{prefixes[0]}/pyvenv.cfg"):
+        if not self._environment.exists(f"{prefixes[0]}/pyvenv.cfg"):
             prefixes = prefixes[1:]
         version = re.fullmatch(r"python3\.[0-9]+", posixpath.basename(real))
         return [
@@ -97,16 +97,18 @@ class Modules:
             return []
         first, last = self._libraries[0], self._libraries[-1]
         version = posixpath.basename(last)
-        sites = [f"{first}/site-packages", f"{self._process.env.get('HOME')}/.local/lib/{version}/site-packages"]
+        workdirs = [f"{first}/site-packages", f"{self._process.env.get('HOME')}/.local/lib/{version}/site-packages"]
         if first.startswith("/usr/lib/"):
-            sites += ["/usr/lib/python3/dist-packages", f"/usr/lib64/{version}/site-packages"]
-            sites += [f"/usr/local/lib/{version}/{name}-packages" for name in ("dist", "site")]
+            workdirs += ["/usr/lib/python3/dist-packages", f"/usr/lib64/{version}/site-packages"]
+            workdirs += [f"/usr/local/lib/{version}/{name}-packages" for name in ("dist", "site")]
         entries = [*self._list(last), *self._list(f"{last}/lib-dynload")]
-        for site in sites:
-            entries += (names := self._list(site))
+        for workdir in workdirs:
+            entries += (names := self._list(workdir))
             for name in [name for name in names if name.endswith(".pth")][:_MOST_FOLDERS]:
                 lines = (
-                    (self._scene.read(f"{site}/{name}", _MOST_PATH_FILE) or b"").decode(errors="replace").splitlines()
+                    (self._environment.read(f"{workdir}/{name}", _MOST_PATH_FILE) or b"")
+                    .decode(errors="replace")
+                    .splitlines()
                 )
                 entries += [entry for line in lines if line.startswith("/") for entry in self._list(line)]
         return entries

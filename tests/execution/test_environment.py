@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from homing_pigeon.execution.environment import Mount, Scene
+from homing_pigeon.execution.environment import JobEnvironment, Mount
 
 
 @pytest.fixture
-def scene(tmp_path):
+def environment(tmp_path):
     for folder in ("tools", "work/masked"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "tools" / "run").touch(0o755)
@@ -19,39 +19,47 @@ def scene(tmp_path):
         Mount("/work", tmp_path / "work", True),
         Mount("/work/masked", None),
     )
-    return Scene({"PATH": "/absent:/opt/bin"}, "/work", mounts, True, "none", staged={"in/a.csv": None})
+    return JobEnvironment({"PATH": "/absent:/opt/bin"}, "/work", mounts, True, "none", staged={"in/a.csv": None})
 
 
-def test_commands_are_found_under_the_jobs_names(scene):
-    assert [scene.which(name) for name in ("run", "data", "/opt/bin", "a\0b")] == ["/opt/bin/run", None, None, None]
+def test_commands_are_found_under_the_jobs_names(environment):
+    assert [environment.which(name) for name in ("run", "data", "/opt/bin", "a\0b")] == [
+        "/opt/bin/run",
+        None,
+        None,
+        None,
+    ]
 
 
-def test_mount_points_and_staged_files_exist(scene):
-    assert all(map(scene.exists, ["/", "/opt", "masked", "in", "in/a.csv"]))
-    assert not any(map(scene.exists, ["/opt/b", "masked/key", "in/a"]))
+def test_mount_points_and_staged_files_exist(environment):
+    assert all(map(environment.exists, ["/", "/opt", "masked", "in", "in/a.csv"]))
+    assert not any(map(environment.exists, ["/opt/b", "masked/key", "in/a"]))
 
 
-def test_the_latest_mount_decides_what_is_writable(scene):
-    assert [scene.writable(path) for path in ("new", "masked/new", "../opt/bin/new", "/new")] == [True, *[False] * 3]
+def test_the_latest_mount_decides_what_is_writable(environment):
+    assert [environment.writable(path) for path in ("new", "masked/new", "../opt/bin/new", "/new")] == [
+        True,
+        *[False] * 3,
+    ]
 
 
 @pytest.mark.parametrize("target", ["../outside", "{host}/outside", "masked/key", "link"])
-def test_a_link_leads_only_where_it_would_lead_the_job(target, scene, tmp_path):
+def test_a_link_leads_only_where_it_would_lead_the_job(target, environment, tmp_path):
     (tmp_path / "work" / "link").symlink_to(target.format(host=tmp_path))
-    assert (scene.exists("link"), scene.read("link", 10)) == (False, None)
+    assert (environment.exists("link"), environment.read("link", 10)) == (False, None)
 
 
-def test_only_regular_files_are_read(scene, tmp_path):
+def test_only_regular_files_are_read(environment, tmp_path):
     os.mkfifo(tmp_path / "work" / "pipe")
     (tmp_path / "work" / "file").write_text("abcdef")
     (tmp_path / "work" / "link").symlink_to("/work/file")
-    assert [scene.read(name, 3) for name in ("pipe", "link", ".")] == [None, b"abc", None]
+    assert [environment.read(name, 3) for name in ("pipe", "link", ".")] == [None, b"abc", None]
 
 
 def test_a_known_folder_gives_what_walking_it_would_and_shows_new_tools(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "bin").symlink_to("real")
-    walked = Scene({"PATH": "/opt/bin"}, "/", (Mount("/opt", tmp_path),), True, "none")
+    walked = JobEnvironment({"PATH": "/opt/bin"}, "/", (Mount("/opt", tmp_path),), True, "none")
     known = replace(walked, known_folders={"/opt/bin": walked.resolve("/opt/bin")})
     assert known.which("tool") is None
     (tmp_path / "real" / "tool").touch(0o755)

@@ -7,7 +7,7 @@ import pytest
 
 from homing_pigeon.config.file import write_config
 from homing_pigeon.errors import ConfigError
-from homing_pigeon.llm.client import CALLS_AT_ONCE, Endpoint, LocalModel, ModelError
+from homing_pigeon.llm.client import CALLS_AT_ONCE, LocalModel, ModelEndpoint, ModelError
 from tests.support.boxes import make_box, wait_for
 from tests.support.model import FakeModel
 from tests.support.runners import free_port
@@ -63,7 +63,7 @@ def test_endpoint_off_loopback_is_refused_before_any_call(tmp_path, url):
 @pytest.mark.parametrize("host", ["127.0.0.1", "LOCALHOST", "[::1]"])
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])
 def test_endpoint_is_taken_as_people_write_it(host, path):
-    assert Endpoint.parse(f"http://{host}:8080{path}")[-2:] == (8080, "/v1/chat/completions")
+    assert ModelEndpoint.parse(f"http://{host}:8080{path}")[-2:] == (8080, "/v1/chat/completions")
 
 
 def test_settings_hold_from_the_next_call(tmp_path, model, server):

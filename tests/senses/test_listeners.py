@@ -6,7 +6,7 @@ import pytest
 
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.fields import format_time
-from homing_pigeon.senses import doors
+from homing_pigeon.senses import listeners
 from homing_pigeon.senses.kit import Sense
 from homing_pigeon.store.revocations import revoke
 from tests.support.boxes import wait_for
@@ -97,7 +97,7 @@ def test_an_endless_stream_is_cut_off(make_watch):
 
 
 def test_silent_clients_delay_nobody_and_the_oldest_are_dropped(make_watch, monkeypatch):
-    monkeypatch.setattr(doors, "CONNECTION_SEC", 600)
+    monkeypatch.setattr(listeners, "CONNECTION_SEC", 600)
     watch = make_watch(local_signal_port=(port := free_port()))
     with ExitStack() as stack:
         silent = [stack.enter_context(socket.create_connection(("127.0.0.1", port), 30)) for _ in range(70)]
@@ -106,7 +106,7 @@ def test_silent_clients_delay_nobody_and_the_oldest_are_dropped(make_watch, monk
 
 
 def test_a_silent_client_is_dropped_in_time(make_watch, monkeypatch):
-    monkeypatch.setattr(doors, "CONNECTION_SEC", 0.05)
+    monkeypatch.setattr(listeners, "CONNECTION_SEC", 0.05)
     make_watch(local_signal_port=(port := free_port()))
     with socket.create_connection(("127.0.0.1", port), 30) as line:
         assert line.recv(1) == b""
