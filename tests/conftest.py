@@ -13,6 +13,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def forget_real_box(environ):
+    """A contributor's own settings would beat each test's config, and could lead a test runner to their real box."""
+    for name in list(environ):
+        if name.startswith(("PIGEON_", "HOMING_PIGEON_")) and name not in ("PIGEON_TEST_DATA", "PIGEON_SOAK"):
+            del environ[name]
+
+
+forget_real_box(os.environ)
 os.environ["PATH"] += os.pathsep + "/usr/sbin"
 # A shell starts a background command with Ctrl-C ignored, and the programs that we interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

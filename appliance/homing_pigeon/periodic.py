@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import Thread, start_thread
 
 # Given the time, does one piece of work. Returns when to be called again, or None for "when woken".
 Step = Callable[[float], float | None]
@@ -14,12 +14,12 @@ class PeriodicTask:
     def __init__(self, name: str, step: Step) -> None:
         self._name = name
         self._step = step
-        self._thread: threading.Thread | None = None
+        self._thread: Thread | None = None
         self._woken, self._stop = threading.Event(), threading.Event()
         self._finishing = False
 
     def start(self) -> None:
-        self._thread = supervise(self._name, self._work, self._stop)
+        self._thread = start_thread(self._name, self._work, retry_until=self._stop)
 
     def wake(self) -> None:
         self._woken.set()

@@ -54,7 +54,7 @@ class DeploymentRecord(BaseModel):
     fly_org: str = "personal"
 
     @classmethod
-    def load(cls, name: str) -> "Record | None":
+    def load(cls, name: str) -> "DeploymentRecord | None":
         path = home() / checked_name(name) / "record.json"
         if not path.exists():
             return None

@@ -14,7 +14,8 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.backends.bubblewrap import bwrap_options
 from homing_pigeon.execution.backends.seccomp import seccomp_program
-from homing_pigeon.execution.builder import SandboxBuilder, Workdir
+from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.workspaces.workdir import Workdir
 from tests.bench.contestant import Contestant, until
 from tests.support.boxes import base_config
 from tests.support.mail import MailServer, letter

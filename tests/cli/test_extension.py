@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from homing_pigeon.cli.main import app
 from homing_pigeon.cli.state import open_context
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
@@ -31,7 +32,7 @@ def start_senses(tmp_path):
 
     def start():
         box = open_context(tmp_path / "config.json")
-        started.append(Senses(box, LocalModel(box)))
+        started.append(Senses(box, LocalModel(box, redactor_for)))
         started[0].start()
         return box, started[0]
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from homing_pigeon.config.file import write_config
 from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.disclosure.findings import Findings, Prediction, Remediation, WatchReport
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.disclosure.service import opening
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.execution.output import Span
@@ -246,7 +247,7 @@ def test_budget_counts_refusals_and_outlasts_a_restart(desk):
     desk.result(view="summary", query_budget=1000, queries=[TAIL] * 5)
     assert desk.follow_up({"op": "nonsense"})["budget_remaining"] == 2
     reopened = replace(desk.box, db=Database(desk.box.settings.base_dir))
-    desk.disclosure = Disclosure(reopened, LocalModel(reopened), list)
+    desk.disclosure = Disclosure(reopened, LocalModel(reopened, redactor_for), list)
     reply = desk.follow_up(TAIL, TAIL, TAIL)
     assert [answer["rejected"] for answer in reply["answers"]] == ["policy", "policy", "budget"]
     assert (reply["budget_remaining"], spent) == (0, [BudgetSpent("job_queries")])

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from homing_pigeon.config.file import write_config
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.llm.client import CALLS_AT_ONCE, LocalModel, ModelEndpoint, ModelError
 from tests.support.boxes import make_box, wait_for
@@ -23,7 +24,7 @@ def server():
 
 @pytest.fixture
 def model(tmp_path, server):
-    return LocalModel(make_box(tmp_path, inference=server.settings))
+    return LocalModel(make_box(tmp_path, inference=server.settings), redactor_for)
 
 
 def ask(model, data="data", **options):
@@ -57,7 +58,7 @@ def edit(folder, **changes):
 )
 def test_endpoint_off_loopback_is_refused_before_any_call(tmp_path, url):
     with pytest.raises(ConfigError, match="loopback"):
-        LocalModel(make_box(tmp_path, inference={"endpoint": url}))
+        LocalModel(make_box(tmp_path, inference={"endpoint": url}), redactor_for)
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "LOCALHOST", "[::1]"])
@@ -101,7 +102,9 @@ def test_cutting_an_answer_leaves_no_part_of_a_secret(model, server):
 
 def test_answer_that_redaction_cannot_clean_is_refused(tmp_path, server):
     server.reply = f"pin {TOKEN} 4321"
-    model = LocalModel(make_box(tmp_path, inference=server.settings, redact_patterns_extra={"pin": r"\] \d{4}"}))
+    model = LocalModel(
+        make_box(tmp_path, inference=server.settings, redact_patterns_extra={"pin": r"\] \d{4}"}), redactor_for
+    )
     assert refusal(model) == "sanitization"
 
 
@@ -116,7 +119,7 @@ def test_reply_that_is_no_answer(model, server, body):
 
 
 def test_dead_server(tmp_path):
-    model = LocalModel(make_box(tmp_path, inference={"endpoint": f"http://127.0.0.1:{free_port()}"}))
+    model = LocalModel(make_box(tmp_path, inference={"endpoint": f"http://127.0.0.1:{free_port()}"}), redactor_for)
     assert refusal(model) == "inference_error"
 
 

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import JobJudged, OpinionScored
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Program
 from homing_pigeon.execution.output import Output
@@ -28,7 +29,7 @@ class Bench:
 
     def __init__(self, folder, **settings):
         self.box, self.root = make_box(folder, **settings), folder / "root"
-        self.reviewer = Reviewer(self.box, LocalModel(self.box))
+        self.reviewer = Reviewer(self.box, LocalModel(self.box, redactor_for))
         for name in ("bin", "data", "work"):
             (self.root / name).mkdir(parents=True)
         self.install("sh", "probe")

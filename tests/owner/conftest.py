@@ -1,6 +1,7 @@
 import pytest
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner.service import OwnerService
 from tests.support.boxes import make_box
@@ -40,7 +41,7 @@ class Lines:
     def restart(self):
         self.stop()
         self.box = AppContext(self.box.config, self.box.db)
-        self.line = OwnerService(self.box, LocalModel(self.box), None)
+        self.line = OwnerService(self.box, LocalModel(self.box, redactor_for), None)
         self.line.start()
         return self.box
 

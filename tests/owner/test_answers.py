@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from homing_pigeon.config.file import write_config
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import memory
@@ -24,7 +25,7 @@ from tests.support.runners import pigeon
 
 
 def ask(box, question):
-    return Oracle(box, LocalModel(box)).answer(question)
+    return Oracle(box, LocalModel(box, redactor_for)).answer(question)
 
 
 def found(box, word):
@@ -87,7 +88,7 @@ def test_plain_questions_find_the_right_jobs(box):
 def test_a_follow_up_is_about_the_last_answer(box):
     build = finish_job(box, "make build", "failed")
     finish_job(box, "pytest", "failed")
-    talk = Conversations(box, LocalModel(box), {})
+    talk = Conversations(box, LocalModel(box, redactor_for), {})
     questions = ("How did the build go?", "Why did it fail?", "What failed?")
     answers = [talk.ask(Question("test", "one", question, question)) for question in questions]
     assert answers[0].cited == answers[1].cited == (f"job {build}",)
@@ -153,7 +154,9 @@ def test_no_text_breaks_a_search_or_touches_a_job(box):
 
     @given(st.sampled_from(starts), st.lists(st.sampled_from(pieces), max_size=6).map("".join))
     def check(start, rest):
-        answer = Conversations(box, LocalModel(box), {}).ask(Question("test", "one", str(time.time_ns()), start + rest))
+        answer = Conversations(box, LocalModel(box, redactor_for), {}).ask(
+            Question("test", "one", str(time.time_ns()), start + rest)
+        )
         assert answer.text
         assert printable(answer.text) == answer.text
 
@@ -187,7 +190,7 @@ def test_history_that_held_output_is_dropped_once_output_is_off(tmp_path, model)
     for number, include_output in enumerate((True, False)):
         box = make_box(tmp_path, chat={"include_output": include_output}, inference=model.settings)
         finish_job(box, "make", stderr="zebra\n")
-        Conversations(box, LocalModel(box), {}).ask(Question("test", "one", str(number), "What ran?"))
+        Conversations(box, LocalModel(box, redactor_for), {}).ask(Question("test", "one", str(number), "What ran?"))
     assert ["zebra" in prompt for prompt in model.prompts] == [True, False]
 
 
@@ -224,8 +227,8 @@ def test_the_daily_budget_outlasts_a_restart_and_ends_with_the_day(tmp_path, mod
 def test_a_question_stays_pending_for_a_day(box, waited, answers):
     sent, later = [], time.time() + waited
     couriers = {"test": NotificationDelivery(box, "test", sent.append)}
-    Conversations(box, LocalModel(box), couriers).hear(Question("test", "one", "1", "What ran?"))
-    Conversations(box, LocalModel(box), couriers).answer_next(later)
+    Conversations(box, LocalModel(box, redactor_for), couriers).hear(Question("test", "one", "1", "What ran?"))
+    Conversations(box, LocalModel(box, redactor_for), couriers).answer_next(later)
     couriers["test"].deliver_next(later)
     assert len(sent) == answers
 

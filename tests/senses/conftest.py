@@ -1,5 +1,6 @@
 import pytest
 
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import AlertFiled, BriefWritten, MessageRefused
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
@@ -17,7 +18,7 @@ class Watch:
         self.inbox = box.settings.base_dir / "local-inbox"
         for kind in (AlertFiled, BriefWritten, MessageRefused):
             box.events.subscribe(kind, self.events.append)
-        self.senses = Senses(box, LocalModel(box))
+        self.senses = Senses(box, LocalModel(box, redactor_for))
         self.senses.start()
 
     def send(self, text=None, **members):

@@ -2,6 +2,7 @@
 
 from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.disclosure.findings import Findings
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.execution.output import Output, StreamWriter
 from homing_pigeon.execution.run import Ending, Run
 from homing_pigeon.llm.client import LocalModel
@@ -13,7 +14,7 @@ from tests.support.boxes import make_box, receive_job
 class Desk:
     def __init__(self, folder, senses=lambda _query: [], **settings):
         self.box = make_box(folder, **settings)
-        self.disclosure = Disclosure(self.box, LocalModel(self.box), senses)
+        self.disclosure = Disclosure(self.box, LocalModel(self.box, redactor_for), senses)
         self.ledger = Ledger(self.box.db)
 
     def start(self, stdout=b"", stderr=b"", **policy):

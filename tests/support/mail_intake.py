@@ -3,7 +3,7 @@
 import threading
 from contextlib import contextmanager
 
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import start_thread
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.transports.registry import open_transport
 from tests.support.boxes import make_box, wait_for
@@ -43,7 +43,9 @@ class MailEnd:
     @contextmanager
     def receiving(self):
         stop, beats = threading.Event(), self.beats
-        thread = supervise("email", lambda: self.transport.receive(self, stop), stop, self.failures.append)
+        thread = start_thread(
+            "email", lambda: self.transport.receive(self, stop), retry_until=stop, on_failure=self.failures.append
+        )
         try:
             wait_for(lambda: self.beats > beats, "the connection")
             yield

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from homing_pigeon.protocol.framing import Subject, parse_subject
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import start_thread
 from homing_pigeon.transports.interface import Outgoing, Receipt
 from homing_pigeon.transports.registry import open_channel, open_transport
 from tests.support.boxes import make_box, wait_for
@@ -35,7 +35,9 @@ class Ends(ExitStack):
 
     def start(self):
         stop = threading.Event()
-        thread = supervise(self.name, lambda: self.transport.receive(self, stop), stop, self.failures.append)
+        thread = start_thread(
+            self.name, lambda: self.transport.receive(self, stop), retry_until=stop, on_failure=self.failures.append
+        )
         for step in (thread.join, self.transport.wake, stop.set):
             self.callback(step)
         wait_for(lambda: self.beats or self.failures, "the transport")

@@ -46,7 +46,8 @@ def sigstore(tmp_path):
 
 
 @pytest.fixture
-def host(tmp_path):
+def host(request, tmp_path):
+    assert request.node.get_closest_marker("systemd_container"), "the mark keeps this test out of `make test`"
     with SystemdHost(tmp_path) as host:
         yield host
 
@@ -146,6 +147,7 @@ def scrape_through_tunnel(environment, host):
     assert tunnel.returncode == 0
 
 
+@pytest.mark.systemd_container
 def test_the_life_of_a_deployment_on_the_owners_machine(command, environment, host, mail, sigstore, tmp_path):
     host.forward(mail.imap_port, mail.smtp_port)
     (context := tmp_path / "trusting").mkdir()
@@ -196,6 +198,7 @@ def test_the_life_of_a_deployment_on_the_owners_machine(command, environment, ho
     assert host.footprint() == untouched
 
 
+@pytest.mark.systemd_container
 def test_a_rented_server_is_hardened_pinned_and_given_a_build(command, environment, host, checkout):
     nearby = f"from pigeon_deploy.providers import rented, target; rented.SSH_PORT = {host.port}; target.PAUSE_SEC = 0"
     cloud = FakeHetzner()
@@ -222,6 +225,7 @@ def test_a_rented_server_is_hardened_pinned_and_given_a_build(command, environme
         cloud.close()
 
 
+@pytest.mark.systemd_container
 def test_pyinfras_own_command_line_runs_a_fleet(command, host, sigstore, tmp_path):
     write_config(tmp_path / "box.json", {"shared_secret": new_secret(), "transports": ["file"]})
 
@@ -302,6 +306,7 @@ def test_a_build_for_fly_is_pushed_once_and_run_by_its_digest(command, environme
     assert pushed.json()["config"]["digest"] == "sha256:" + cloud.machines()[0]["config"]["metadata"]["pigeon-image"]
 
 
+@pytest.mark.systemd_container
 def test_a_sudo_password_is_asked_for_once_and_leaves_no_trace(host, monkeypatch):
     password, asked = "it's $" + "mine", []
     host.run(f"echo 'owner ALL=ALL' >/etc/sudoers.d/owner; chpasswd <<'END'\nowner:{password}\nEND")

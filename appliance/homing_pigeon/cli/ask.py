@@ -8,6 +8,7 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_context
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import UsageError
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import memory
@@ -21,7 +22,7 @@ def ask(question: Annotated[list[str], typer.Argument(metavar="QUESTION")], conf
     """Ask about this box in plain words. With no local model, the answer is the records that match."""
     context = open_context(config)
     asked = Question(_TERMINAL, _TERMINAL, uuid.uuid4().hex, " ".join(question))
-    print(Conversations(context, LocalModel(context), {}).ask(asked).text)
+    print(Conversations(context, LocalModel(context, redactor_for), {}).ask(asked).text)
 
 
 def search(

@@ -20,6 +20,7 @@ from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.text import printable
+from homing_pigeon.threads import start_thread
 
 SCRIPT = "date"
 PATIENCE_SEC = 90
@@ -79,8 +80,7 @@ def _runner(config: Path) -> Iterator[None]:
                     settled.set()
             settled.set()
 
-        relay = threading.Thread(target=relay_log, daemon=True)
-        relay.start()
+        relay = start_thread("demo", relay_log)
         try:
             if not (settled.wait(PATIENCE_SEC) and ready.is_set()):
                 raise Unavailable("The runner did not start. Its own words are above.")

@@ -20,6 +20,7 @@ from pymap.imap import IMAPServer
 from pymap.parsing.message import AppendMessage
 from pysasl.hashing import Cleartext
 
+from homing_pigeon.threads import start_thread
 from homing_pigeon.transports.email.bodies import text_of
 from homing_pigeon.transports.email.parsing import parse_mail, subject_of
 
@@ -91,8 +92,7 @@ def private_mail(ca_file: Path, watch: Watch) -> Iterator[dict[str, Any]]:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(provider.serve(ready, stop))
 
-    thread = threading.Thread(target=serve, name="mail", daemon=True)
-    thread.start()
+    thread = start_thread("mail", serve)
     ready.wait()
     try:
         yield provider.settings

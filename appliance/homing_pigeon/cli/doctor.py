@@ -16,6 +16,7 @@ from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.context import AppContext
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.execution.trial import sandbox_fault
 from homing_pigeon.llm.client import LocalModel
@@ -129,7 +130,7 @@ def _state(context: AppContext) -> Finding:
 
 
 def _oracle(context: AppContext) -> Finding:
-    model = "a local model is set" if LocalModel(context).available else "no model is used"
+    model = "a local model is set" if LocalModel(context, redactor_for).available else "no model is used"
     return (
         "ok",
         f"the judge is {context.settings.judge}, the widest view is {context.settings.max_result_view}, {model}",

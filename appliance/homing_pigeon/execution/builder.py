@@ -4,16 +4,17 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from homing_pigeon.config.layers import ENV_PREFIX
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Network
-from homing_pigeon.execution.etc import JOB_HOME, JOB_USER, build_etc
+from homing_pigeon.execution.etc import JOB_USER, build_etc
 from homing_pigeon.execution.mounts import installation_mounts, is_shown, masks, system_mounts
 from homing_pigeon.workspaces.trees import remove_tree
+from homing_pigeon.workspaces.workdir import JOB_HOME, Workdir
 
 WORKDIR = "/work"
 SCRIPT_DIR = "/job"
@@ -23,28 +24,6 @@ PYTHON = Path(sys.executable).resolve()
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
 _PROXY_ENV = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{PROXY_PORT}")
 _SHORTEST_SECRET_PART = 8
-
-
-@dataclass(frozen=True)
-class Workdir:
-    """Where a job works."""
-
-    job_folder: Path
-    path: Path
-    lasting: bool = False  # a workspace or an offered folder
-    offered: bool = False
-    writable: bool = True
-    hidden: tuple[Path, ...] = ()
-    several_processes: bool = False  # a runbook, whose steps share /tmp and their home
-
-    @property
-    def script_folder(self) -> Path:
-        """A lasting folder gets no script, which could replace a file of the same name."""
-        return self.job_folder / "script" if self.lasting else self.path
-
-    @property
-    def scratch(self) -> dict[str, Path]:
-        return {"/tmp": self.job_folder / "tmp", JOB_HOME: self.job_folder / "home"} if self.several_processes else {}
 
 
 class SandboxBuilder:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from homing_pigeon.execution.environment import Mount
+from homing_pigeon.workspaces.workdir import JOB_HOME
 
 JOB_UID = 1000
 JOB_USER = "job"
-JOB_HOME = "/home/job"
 
 _ETC = Path("/etc")
 _COPIED = (

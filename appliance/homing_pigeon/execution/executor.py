@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
 from homing_pigeon.execution.backends.pool import SandboxPool
 from homing_pigeon.execution.backends.unsandboxed import UnsandboxedProcess
-from homing_pigeon.execution.builder import SCRIPT_DIR, SandboxBuilder, Workdir
+from homing_pigeon.execution.builder import SCRIPT_DIR, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.execution.launch import PipedProcess, launch
 from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck, drain, wait_for_exit
@@ -19,9 +19,10 @@ from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Run, StepRun
 from homing_pigeon.protocol.messages import Step
 from homing_pigeon.workspaces.nofollow import write_nofollow
+from homing_pigeon.workspaces.workdir import Workdir
 
 if TYPE_CHECKING:
-    pass
+    from homing_pigeon.execution.network.proxy import JobProxy
 
 NOT_FOUND = 127
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.builder import Workdir
 from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import InputFile, Job
 from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
+from homing_pigeon.workspaces.workdir import Workdir
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import time
 from dataclasses import replace
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.builder import Workdir
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Run
 from homing_pigeon.workspaces.trees import disk_is_full, tree_bytes
+from homing_pigeon.workspaces.workdir import Workdir
 
 _REST_FACTOR = 20  # measuring a large tree takes at most a twentieth of the time
 

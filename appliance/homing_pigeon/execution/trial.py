@@ -8,11 +8,12 @@ from homing_pigeon.config.sections import Modes
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.execution.backends.bubblewrap import bwrap_path
-from homing_pigeon.execution.builder import SandboxBuilder, Workdir
+from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.environment import Program
 from homing_pigeon.execution.executor import Execution, ExecutionPlan
 from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
 from homing_pigeon.workspaces.trees import remove_tree
+from homing_pigeon.workspaces.workdir import Workdir
 
 _DOCKER = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 _APPARMOR = (

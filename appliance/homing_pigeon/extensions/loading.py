@@ -14,11 +14,11 @@ from typing import Any
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.extensions import RUNTIME_VARIABLE, SECRET_VARIABLE
 from homing_pigeon.extensions.manifest import MANIFEST, Manifest, read_manifest
 from homing_pigeon.extensions.manifest import ExtensionRefused as ExtensionRefused
 from homing_pigeon.extensions.review.folder import review_folder
 from homing_pigeon.extensions.supervision import ExtensionProgram, keep_running
-from homing_pigeon.senses.kit import RUNTIME_VARIABLE, SECRET_VARIABLE
 
 log = logging.getLogger(__name__)
 

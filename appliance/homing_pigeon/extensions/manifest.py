@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.protocol.fields import Argument, Id, Word
-from homing_pigeon.senses.alerts import Label
+from homing_pigeon.protocol.fields import Argument, Id, Label, Word
 
 MANIFEST = "extension.json"
 MAX_DOCUMENT_BYTES = 256 * 1024

@@ -13,7 +13,7 @@ from homing_pigeon.errors import Unavailable
 from homing_pigeon.execution.backends.unsandboxed import start_unsandboxed
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.text import one_line
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import start_thread
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def keep_running(program: ExtensionProgram, prepare: Callable[[], object], stop:
             running.clear()
         raise Unavailable(f"it ended with exit code {code}")
 
-    thread = supervise(f"extension {program.name}", run_once, stop)
+    thread = start_thread(f"extension {program.name}", run_once, retry_until=stop)
     stop.wait()
     with starting:
         trees = list(running)

@@ -10,7 +10,7 @@ from homing_pigeon.config.platform import platform_card
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import MessageRefused
-from homing_pigeon.execution.builder import SandboxBuilder, Workdir
+from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.run import ENDED_BY_RUNNER
 from homing_pigeon.handlers.refusals import Refusals
 from homing_pigeon.jobs.queue import JobQueue
@@ -27,6 +27,7 @@ from homing_pigeon.store.pause import is_paused
 from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.workspaces.trees import disk_is_full
+from homing_pigeon.workspaces.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.builder import SandboxBuilder, Workdir
+from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.execution.files import FetchedFile, fetch_inputs, fetch_script
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.workspaces.catalog import choose_workdir
+from homing_pigeon.workspaces.workdir import Workdir
 
 DOWNLOADS = "downloads"
 
@@ -35,7 +36,8 @@ def prepare(
 
     job = order.job
     workdir = replace(
-        choose_workdir(folder, key, order.workspace, settings, builder), several_processes=bool(order.steps)
+        choose_workdir(folder, key, order.workspace, settings, builder.private_within),
+        several_processes=bool(order.steps),
     )
     programs = [order.program(fetch_script(job, settings, stopped))] if job.kind == "exec" else order.written_programs()
     order.check_programs(programs)

@@ -8,6 +8,7 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Halt
 from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.catalog import lane
 
 
@@ -29,7 +30,7 @@ class JobQueue:
             self._queue[record.seq] = record, lane(record.key, record.workspace, settings)
             while self._threads < min(settings.workers, len(self._queue) + len(self._active)):
                 self._threads += 1
-                self._context.spawn(f"worker {self._threads}", self._keep_working)
+                start_thread(f"worker {self._threads}", self._keep_working, retry_until=self._context.stopping)
             self._changed.notify_all()
 
     def halt(self, record: JobRecord, halt: Halt) -> None:

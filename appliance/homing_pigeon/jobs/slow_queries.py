@@ -3,6 +3,9 @@
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
+
+from homing_pigeon.threads import start_thread
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +24,7 @@ class SlowQueryPool:
                 if len(self._tasks) >= MAX_WAITING:
                     return False
                 self._tasks.add(name)
-                threading.Thread(target=self._do, args=(name, task), name="desk", daemon=True).start()
+                start_thread("desk", partial(self._do, name, task))
         return True
 
     def wait_until_clear(self, timeout: float | None) -> None:

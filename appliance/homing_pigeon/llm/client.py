@@ -7,14 +7,15 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
-from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.threads import hang_up_when
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +61,17 @@ class ModelEndpoint(NamedTuple):
         )
 
 
+class SecretFilter(Protocol):
+    """What the client needs of a redactor: no secret goes to the model, and none comes back from it."""
+
+    def text(self, text: str) -> str: ...
+
+    def is_clean(self, text: str) -> bool: ...
+
+
 class LocalModel:
-    def __init__(self, context: AppContext) -> None:
-        self._context = context
+    def __init__(self, context: AppContext, redactor_for: Callable[[Settings], SecretFilter]) -> None:
+        self._context, self._redactor_for = context, redactor_for
         self._slots = threading.BoundedSemaphore(CALLS_AT_ONCE)
         if url := context.settings.inference.endpoint:
             ModelEndpoint.parse(url)
@@ -89,7 +98,7 @@ class LocalModel:
         """`history` is earlier (question, answer) pairs. `timeout` covers the wait for a turn too."""
         settings = self._context.settings
         self._endpoint()
-        redactor = redactor_for(settings)
+        redactor = self._redactor_for(settings)
         limit = min(max_chars or settings.inference.max_answer_chars, settings.inference.max_answer_chars)
         deadline = time.monotonic() + (timeout or settings.inference.timeout_sec)
         request = {
@@ -152,16 +161,10 @@ def _post(endpoint: ModelEndpoint, body: bytes, deadline: float) -> bytes:
     try:
         with closing(http.client.HTTPConnection(endpoint.name, endpoint.port)) as connection:
             connection.sock = line = _connect(endpoint, max(0.001, deadline - time.monotonic()))
-            # A socket's timeout is for each read, so a server that drips bytes has to be hung up on.
-            alarm = threading.Timer(deadline - time.monotonic(), _hang_up, [line])
-            alarm.daemon = True
-            alarm.start()
-            try:
+            with hang_up_when(line, deadline):
                 connection.request("POST", endpoint.path, body, {"Content-Type": "application/json"})
                 with connection.getresponse() as response:
                     status, reply = response.status, response.read(MAX_REPLY_BYTES + 1)
-            finally:
-                alarm.cancel()
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = "it took too long" if time.monotonic() >= deadline else type(error).__name__
         raise ModelError("inference_error", f"{cause}. Check the server at inference.endpoint") from None
@@ -184,8 +187,3 @@ def _connect(endpoint: ModelEndpoint, timeout: float) -> socket.socket:
     import ssl
 
     return ssl.create_default_context().wrap_socket(line, server_hostname=endpoint.name)
-
-
-def _hang_up(line: socket.socket) -> None:
-    with suppress(OSError):
-        line.shutdown(socket.SHUT_RDWR)

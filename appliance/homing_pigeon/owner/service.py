@@ -16,7 +16,7 @@ from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
 from homing_pigeon.owner.pager import APPROVAL, Pager
 from homing_pigeon.owner.triggers import PageTriggers
 from homing_pigeon.periodic import PeriodicTask
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import start_thread
 
 if TYPE_CHECKING:
     from homing_pigeon.owner.telegram import TelegramChat
@@ -53,7 +53,7 @@ class OwnerService:
         if telegram := self._telegram:
             telegram.queue_cards()
             if telegram.listens:
-                supervise("telegram", lambda: telegram.listen(self._stop), self._stop)
+                start_thread("telegram", lambda: telegram.listen(self._stop), retry_until=self._stop)
 
     def stop(self) -> None:
         """What is unsent stays on disk for the next start."""

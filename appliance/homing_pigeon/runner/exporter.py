@@ -10,6 +10,7 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry
+from homing_pigeon.threads import start_thread
 
 if TYPE_CHECKING:
     import psutil
@@ -32,7 +33,7 @@ def start_exporter(context: AppContext, health: Health) -> None:
         while not context.stopping.is_set():
             server.handle_request()  # blocks, where `serve_forever` would poll
 
-    context.spawn("exporter", serve)
+    start_thread("exporter", serve, retry_until=context.stopping)
     log.info("metrics at http://%s:%d/metrics", metrics.bind, metrics.port)
 
 

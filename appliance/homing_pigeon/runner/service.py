@@ -11,6 +11,7 @@ from typing import Any
 from homing_pigeon import __version__
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure import Disclosure
+from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import JobHeld
 from homing_pigeon.execution.backends.bubblewrap import kill_strays
 from homing_pigeon.execution.backends.pool import SandboxPool
@@ -39,7 +40,7 @@ from homing_pigeon.store.revocations import revoked_keys
 from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.store.salvage import check_readable
 from homing_pigeon.store.wakeup import WakeupPipe, wake_runner
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import Thread, start_thread
 from homing_pigeon.transports.interface import Receipt
 from homing_pigeon.transports.registry import open_transport
 
@@ -61,7 +62,11 @@ class Runner:
             name: open_transport(name, settings, context.db, context.events, context.config.loaded.files)
             for name in names
         }
-        builder, model, rollback_guard = open_sandbox_builder(context), LocalModel(context), RollbackGuard(context.db)
+        builder, model, rollback_guard = (
+            open_sandbox_builder(context),
+            LocalModel(context, redactor_for),
+            RollbackGuard(context.db),
+        )
         rollback_guard.check_ledger()
         self._senses, self._approvals = Senses(context, model), Approvals(context)
         mail: Any = self._transports.get("email")
@@ -103,7 +108,7 @@ class Runner:
         self._sweeper = Sweeper(context, rollback_guard, [part.sweep for part in sweeping])
         self._wakeup = WakeupPipe(settings.base_dir)
         self._sent_all = threading.Event()
-        self._sending: list[threading.Thread] = []
+        self._sending: list[Thread] = []
         self._hurried = False
 
     def serve(self) -> None:
@@ -116,9 +121,13 @@ class Runner:
         self._senses.start()
         for name, transport in self._transports.items():
             receive = partial(transport.receive, self._door(name), context.stopping)
-            supervise(name, receive, context.stopping, partial(self._note_failure, name))
-        context.spawn("spare sandbox", partial(self._worker.pool.keep_ready, lambda: self._scheduler.queued))
-        context.spawn("sweep", self._sweeper.keep_sweeping)
+            start_thread(name, receive, retry_until=context.stopping, on_failure=partial(self._note_failure, name))
+        start_thread(
+            "spare sandbox",
+            partial(self._worker.pool.keep_ready, lambda: self._scheduler.queued),
+            retry_until=context.stopping,
+        )
+        start_thread("sweep", self._sweeper.keep_sweeping, retry_until=context.stopping)
         sandbox = "sandboxed" if context.settings.sandboxed else "NOT sandboxed"
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
         while not context.stopping.is_set():
@@ -148,7 +157,7 @@ class Runner:
         self._recover()
         for name, delivery in self._deliveries.items():
             self._sending.append(
-                supervise(f"sending by {name}", partial(delivery.work, self._sent_all), self._sent_all)
+                start_thread(f"sending by {name}", partial(delivery.work, self._sent_all), retry_until=self._sent_all)
             )
 
     def _recover(self) -> None:

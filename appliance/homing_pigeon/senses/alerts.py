@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from homing_pigeon.config.sections import Severity
-from homing_pigeon.protocol.fields import Id, parse_time
+from homing_pigeon.protocol.fields import Id, Label, parse_time
 from homing_pigeon.protocol.messages import Message
 
 MAX_ALERT_BYTES = 256 * 1024
@@ -42,7 +42,6 @@ def _answerable(value: Any, depth: int = 0) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-Label = Annotated[str, Field(min_length=1, max_length=128)]
 Moment = Annotated[float, BeforeValidator(_read_time)]
 BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
 

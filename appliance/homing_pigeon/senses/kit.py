@@ -18,11 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from homing_pigeon.atomic import write_atomically
+from homing_pigeon.extensions import RUNTIME_VARIABLE, SECRET_VARIABLE
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.protocol.signing import sign
-
-RUNTIME_VARIABLE = "HOMING_PIGEON_RUNTIME_CONFIG"
-SECRET_VARIABLE = "HOMING_PIGEON_SENSOR_SECRET"
 
 
 @dataclass(frozen=True)

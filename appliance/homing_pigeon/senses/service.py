@@ -20,6 +20,7 @@ from homing_pigeon.senses import records, resources
 from homing_pigeon.senses.alerts import MAX_ALERT_BYTES, Alert, AlertFilter
 from homing_pigeon.senses.intake import AlertIntake
 from homing_pigeon.store import audit
+from homing_pigeon.threads import Thread, start_thread
 
 if TYPE_CHECKING:
     from homing_pigeon.extensions.loading import Extension
@@ -41,7 +42,7 @@ class Senses:
         self._model = model
         self._stop = threading.Event()
         self._closers: list[Callable[[], object]] = []
-        self._threads: list[threading.Thread] = []
+        self._threads: list[Thread] = []
         self._extensions: dict[str, Extension] = {}
         self._declared: dict[str, Mapping[str, str] | None] = {}
         self._intake = AlertIntake(context, self._declared, self._wake_oracle)
@@ -57,7 +58,7 @@ class Senses:
             (settings.base_dir / INBOX).mkdir(mode=0o700, exist_ok=True)
         if settings.local_signals and settings.sensors:
             self._open_listeners()
-        self._context.spawn("resource sense", self._watch_resources)
+        start_thread("resource sense", self._watch_resources, retry_until=self._context.stopping)
         for extension in self._extensions.values():
             self._start_extension(extension)
         self._fetch_sources()
@@ -118,7 +119,7 @@ class Senses:
             listeners.append(SocketListener(settings.local_signal_port, self._intake.take_local))
         for listener in listeners:
             self._closers.append(listener.close)
-            self._threads.append(self._context.spawn(listener.name, listener.serve))
+            self._threads.append(start_thread(listener.name, listener.serve, retry_until=self._context.stopping))
 
     def _watch_resources(self) -> None:
         gauges = resources.Gauges(self._context.settings.base_dir)
@@ -158,7 +159,7 @@ class Senses:
             log.error("the extension %s is not started: it needs local_signals to be true", extension.name)
         elif extension.manifest.entry:
             work = partial(run_sense, extension, settings, settings.base_dir / INBOX, self._stop)
-            self._threads.append(self._context.spawn(f"extension {extension.name}", work))
+            self._threads.append(start_thread(f"extension {extension.name}", work, retry_until=self._context.stopping))
 
     def _fetch_sources(self) -> None:
         def fetch() -> None:
@@ -170,12 +171,12 @@ class Senses:
 
         wish = self._context.settings.extension_sources
         if self._extensions and (self._model.available if wish == "auto" else wish) and not self._fetching.locked():
-            self._context.spawn("extension sources", fetch)
+            start_thread("extension sources", fetch, retry_until=self._context.stopping)
 
     def _wake_oracle(self) -> None:
         self._briefs_owed.set()
         if self._briefing.acquire(blocking=False):  # never released: the first grave alert starts the one writer
-            self._context.spawn("briefs", self._write_briefs)
+            start_thread("briefs", self._write_briefs, retry_until=self._context.stopping)
 
     def _write_briefs(self) -> None:
         from homing_pigeon.senses.briefs import write_owed_briefs

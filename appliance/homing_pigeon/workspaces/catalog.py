@@ -2,13 +2,14 @@
 
 import os
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.execution.builder import SandboxBuilder, Workdir
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.workspaces.trees import tree_bytes
+from homing_pigeon.workspaces.workdir import Workdir
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def lane(key: str, workspace: str | None, settings: Settings) -> str | None:
 
 
 def choose_workdir(
-    job_folder: Path, key: str, workspace: str | None, settings: Settings, builder: SandboxBuilder
+    job_folder: Path, key: str, workspace: str | None, settings: Settings, private_within: Callable[[Path], list[Path]]
 ) -> Workdir:
     if workspace is None:
         return Workdir(job_folder, job_folder / "work")
@@ -58,7 +59,7 @@ def choose_workdir(
         if offer.writable and any(path.is_relative_to(root) and path not in named for path in real):
             # A job could delete the link, and the next one read what it led to.
             raise Rejection(f"a hidden path in {workspace} goes through a link; the owner must hide its target too")
-        hidden = (*named, *real, *builder.private_within(root))
+        hidden = (*named, *real, *private_within(root))
         return Workdir(job_folder, root, lasting=True, offered=True, writable=offer.writable, hidden=hidden)
     home = _root(settings) / key / workspace
     if not home.exists() and len(list(home.parent.glob("*"))) >= settings.max_workspaces:

@@ -11,9 +11,10 @@ from functools import cached_property
 from pathlib import Path
 
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess, bwrap_options
-from homing_pigeon.execution.builder import WORKDIR, SandboxBuilder, Workdir
+from homing_pigeon.execution.builder import WORKDIR, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.launch import PipedProcess, launch
+from homing_pigeon.workspaces.workdir import Workdir
 
 _ARGV = ("sh", f"{WORKDIR}/script")
 _LULL_SEC = 0.1

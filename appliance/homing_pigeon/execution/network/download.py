@@ -2,18 +2,17 @@
 
 import hashlib
 import http.client
-import socket
 import ssl
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import BinaryIO
 from urllib.parse import quote, urljoin, urlsplit
 
 from homing_pigeon import __version__
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.execution.network.addresses import HostList, PrivateAddress, connect, is_public
+from homing_pigeon.threads import hang_up_when
 
 MAX_REDIRECTS = 5
 DEADLINE_SEC = 600
@@ -80,26 +79,14 @@ def _get(url: str, allowed: HostList, deadline: float) -> Iterator[http.client.H
     named = allowed.names(host, port)
     raw = connect(host, port, lambda address: named or is_public(address) or allowed.covers(address, port))
     raw.settimeout(_SILENCE_SEC)
-    # A timeout on each read would not stop a server that drips one byte at a time.
-    with raw, raw.dup() as handle:
-        alarm = threading.Timer(deadline - time.monotonic(), _hang_up, [handle])
-        alarm.daemon = True
-        alarm.start()
-        try:
-            with closing(http.client.HTTPConnection(host, port)) as connection:
-                connection.default_port = 443
-                connection.sock = ssl.create_default_context().wrap_socket(raw, server_hostname=host)
-                target = quote(f"{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}", safe="%/?&=:@!$'()*+,;")
-                connection.request("GET", target, headers={"User-Agent": f"homing-pigeon/{__version__}"})
-                with connection.getresponse() as response:
-                    yield response
-        finally:
-            alarm.cancel()
-
-
-def _hang_up(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
+    with raw, raw.dup() as handle, hang_up_when(handle, deadline):
+        with closing(http.client.HTTPConnection(host, port)) as connection:
+            connection.default_port = 443
+            connection.sock = ssl.create_default_context().wrap_socket(raw, server_hostname=host)
+            target = quote(f"{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}", safe="%/?&=:@!$'()*+,;")
+            connection.request("GET", target, headers={"User-Agent": f"homing-pigeon/{__version__}"})
+            with connection.getresponse() as response:
+                yield response
 
 
 def _too_large(limit: int) -> str:

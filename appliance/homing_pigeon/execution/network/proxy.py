@@ -10,10 +10,12 @@ import socket
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from homing_pigeon.execution.builder import PROXY_PORT, PYTHON
 from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
 from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
+from homing_pigeon.threads import start_thread
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ class JobProxy:
     def serving(self, argv: Sequence[str]) -> Iterator[tuple[list[str], Sequence[int]]]:
         """The command to run in place of `argv`, and descriptors to pass to it. All connections end with the block."""
         ours, theirs = socket.socketpair()
-        threading.Thread(target=self._accept, args=(ours, self._launch), name="egress", daemon=True).start()
+        start_thread("egress", partial(self._accept, ours, self._launch))
         try:
             yield [str(PYTHON), "-I", "-S", "-c", _LAUNCHER, str(theirs.fileno()), *argv], [theirs.fileno()]
         finally:
@@ -68,7 +70,7 @@ class JobProxy:
                 while True:
                     client = listener.accept()[0]
                     self._slots.acquire()
-                    threading.Thread(target=self._serve, args=(client, launch), name="egress", daemon=True).start()
+                    start_thread("egress", partial(self._serve, client, launch))
 
     def _serve(self, client: socket.socket, launch: int) -> None:
         try:
@@ -152,8 +154,7 @@ def _answer(client: socket.socket, status: str, text: str) -> None:
 def _relay(client: socket.socket, upstream: socket.socket) -> None:
     for connection in (client, upstream):
         connection.settimeout(None)
-    outward = threading.Thread(target=_pump, args=(client, upstream), name="egress", daemon=True)
-    outward.start()
+    outward = start_thread("egress", partial(_pump, client, upstream))
     _pump(upstream, client)
     outward.join()
 

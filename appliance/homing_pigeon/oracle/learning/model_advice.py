@@ -9,6 +9,7 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.oracle.learning import records
 from homing_pigeon.oracle.learning.case import JobFeatures
+from homing_pigeon.threads import start_thread
 
 ASIDES_AT_ONCE = 2  # more are skipped, which leaves the model's other turns to `ask` and the owner
 _SCRIPT_CHARS = 3000
@@ -72,5 +73,5 @@ class ModelAdvice:
                 self._turns.release()
                 future.set_result(answer)
 
-        threading.Thread(target=run, name="counsel", daemon=True).start()
+        start_thread("counsel", run)
         return future

@@ -2,12 +2,13 @@
 
 import logging
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.llm.client import LocalModel, ModelError
+from homing_pigeon.threads import start_thread
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Adviser:
     def consider(self, commands: Sequence[str]) -> None:
         if time.monotonic() >= self._free_at and not self._seen.issuperset(commands) and self._model.available:
             self._seen, self._free_at = set(commands), float("inf")
-            threading.Thread(target=self._ask, args=(commands,), name="adviser", daemon=True).start()
+            start_thread("adviser", partial(self._ask, commands))
 
     def _ask(self, commands: Sequence[str]) -> None:
         data = "\n".join(["The script:", self._script, "", "Running now:", *commands])

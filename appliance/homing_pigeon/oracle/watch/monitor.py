@@ -24,6 +24,7 @@ from homing_pigeon.oracle.watch.credentials import CredentialScan, Find
 from homing_pigeon.oracle.watch.quarantine import Quarantine
 from homing_pigeon.oracle.watch.snapshot import Change, Snapshot
 from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.threads import start_thread
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -154,7 +155,11 @@ class JobMonitor:
         log.warning("job %s tripped %s (%s): %s", record.job_id, trip.wire, trip.detail, done)
         watch.context.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
         if folder:
-            watch.context.spawn("archive", lambda: watch.quarantine.archive_past_caps(self._settings))
+            start_thread(
+                "archive",
+                lambda: watch.quarantine.archive_past_caps(self._settings),
+                retry_until=watch.context.stopping,
+            )
         return remediation
 
     def _pull(self, trip: Trip) -> None:

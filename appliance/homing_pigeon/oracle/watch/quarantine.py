@@ -13,12 +13,12 @@ from typing import Any
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
-from homing_pigeon.execution.builder import Workdir
 from homing_pigeon.execution.output import Output
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.workspaces.nofollow import open_nofollow
 from homing_pigeon.workspaces.trees import remove_tree, tree_bytes
+from homing_pigeon.workspaces.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import start_thread
 from homing_pigeon.transports.dtls.chunks import WINDOW, Broken
 from homing_pigeon.transports.dtls.session import MAX_DATAGRAM_BYTES, DtlsSession
 
@@ -28,7 +28,7 @@ class Endpoint(ABC, Generic[S]):
         self._udp.setblocking(False)
         self._button.setblocking(False)
         self._closing = threading.Event()
-        self._thread = supervise("dtls-io", self._pump, self._closing)
+        self._thread = start_thread("dtls-io", self._pump, retry_until=self._closing)
 
     @abstractmethod
     def on_message(self, session: S, message: bytes) -> None:

@@ -3,7 +3,6 @@
 import hmac
 import queue
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
+from homing_pigeon.threads import start_thread
 from homing_pigeon.transports.email.account import SignInRefused
 from homing_pigeon.transports.email.oauth import Declined, oauth_client, service_for
 
@@ -99,7 +99,7 @@ def _awaiting_redirect(state: str) -> Iterator[tuple[int, "queue.Queue[dict[str,
             """The request holds the authorization code."""
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Redirect) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        start_thread("signin", server.serve_forever)
         try:
             yield server.server_port, answers
         finally:

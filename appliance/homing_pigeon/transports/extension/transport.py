@@ -11,7 +11,7 @@ from pathlib import Path
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.extensions.loading import Extension, ExtensionRefused, find_folder, load_extension, run_extension
 from homing_pigeon.protocol.framing import join_text
-from homing_pigeon.threads import supervise
+from homing_pigeon.threads import Thread, start_thread
 from homing_pigeon.transports.extension.layout import REPLY_SUFFIX, REQUEST_SUFFIX, channel_folder, no_such_transport
 from homing_pigeon.transports.folder.transport import FolderTransport
 from homing_pigeon.transports.interface import Incoming, Intake, Outgoing, Transport, TransportContext, TransportError
@@ -32,15 +32,17 @@ class ExtensionTransport(FolderTransport):
         super().__init__(self._channel / "inbox", self._channel / "outbox", context)
         self._config_files = context.config_files
         self._closing = threading.Event()  # not the runner's `stop`, since replies still leave after that
-        self._program: threading.Thread | None = None
+        self._program: Thread | None = None
         self._forget_at = 0.0
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         if self._program is None:
             extension = self._admitted()
             placeholders = self._furnish(extension)
-            self._program = supervise(
-                f"extension {self._name}", lambda: run_extension(extension, placeholders, self._closing), self._closing
+            self._program = start_thread(
+                f"extension {self._name}",
+                lambda: run_extension(extension, placeholders, self._closing),
+                retry_until=self._closing,
             )
         super().receive(intake, stop)
 

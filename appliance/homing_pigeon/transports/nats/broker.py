@@ -17,6 +17,7 @@ from nats.aio.subscription import Subscription
 
 from homing_pigeon.config.sections import NatsSettings
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.threads import Thread, start_thread
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class Broker:
         self.url = _checked_url(settings)
         self._credentials = _credentials(settings)
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="nats-io", daemon=True)
+        self._thread: Thread | None = None
         self._client: Client | None = None
         self._subscriptions: dict[str, Subscription] = {}
         self._connecting = threading.RLock()
@@ -52,8 +53,8 @@ class Broker:
     def client(self, patience: float = 0) -> Client:
         """Connects if need be. Once connected, nats-py reconnects by itself, and `patience` waits for that."""
         with self._connecting:
-            if not self._thread.is_alive():
-                self._thread.start()
+            if self._thread is None:
+                self._thread = start_thread("nats-io", self._loop.run_forever)
             if self._client is None or self._client.is_closed:
                 self._subscriptions.clear()
                 self._client = self.call(self._connect())
@@ -115,7 +116,7 @@ class Broker:
         self._stirred.set()
 
     def close(self) -> None:
-        if self._thread.is_alive():
+        if self._thread and self._thread.is_alive():
             asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
