@@ -140,12 +140,12 @@ class Tools:
                 raise ToolError(str(error)) from None
 
 
-def build_server(settings: Settings, key_id: str, transport: str | None) -> MCPServer:
+def build_server(settings: Settings, key_id: str, transport: str | None, **options: Any) -> MCPServer:
+    """The MCP server for one key. `options` go to the constructor of the SDK's MCPServer."""
     # An assistant's own config has no shared_secret, and does not know the box's rules.
     rules = what_it_allows(settings, signer_for(settings, key_id).key) if settings.shared_secret else ()
-    server = MCPServer(
-        "homing-pigeon", instructions="\n".join([_INSTRUCTIONS, *rules]), version=__version__, log_level="WARNING"
-    )
+    defaults = {"instructions": "\n".join([_INSTRUCTIONS, *rules]), "version": __version__, "log_level": "WARNING"}
+    server = MCPServer("homing-pigeon", **defaults | options)
     tools = Tools(Client(settings, key_id=key_id, transport=transport))
     for name in vars(Tools):
         if not name.startswith("_"):
