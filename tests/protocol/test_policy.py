@@ -68,7 +68,7 @@ def test_each_written_constraint_is_enforced(policy, allowed, refused, named):
         ({"files": [FILE, FILE | {"name": "data"}]}, "same name"),
         ({"result_policy": {"view": "everything"}}, "view"),
         ({"kind": "recipe", "recipe": "r"}, "takes no script"),
-        *(({"files": [FILE | {"name": name}]}, "relative path") for name in ("/a", "../a", "a//b", "-a", "a/.", "a\n")),
+        *(({"files": [FILE | {"name": name}]}, "relative path") for name in ("/a", "../a", "./", "a\n")),
     ],
 )
 def test_bad_shape_names_the_member(members, named):

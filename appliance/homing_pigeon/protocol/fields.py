@@ -14,7 +14,9 @@ Kind = Literal["exec", "ping", "runbook", "recipe", "sensor_alert"]
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _ADDRESS = re.compile(r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.-]{1,64}@[A-Za-z0-9.-]{1,253}")
-_NAME_PART = re.compile(r"[A-Za-z0-9._][A-Za-z0-9._-]{0,254}")
+_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters, and what is not UTF-8
+MAX_PATH_BYTES = 4095
+_MAX_NAME_BYTES = 255
 
 
 def narrower(first: View, second: View) -> View:
@@ -53,9 +55,28 @@ def _must(holds: Any, message: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _is_file_name(name: str) -> bool:
-    parts = name.split("/")
-    return len(parts) <= 32 and all(_NAME_PART.fullmatch(part) and part not in (".", "..") for part in parts)
+def relative_path(text: str) -> str:
+    """The path without `.` parts or spare slashes, so that one file has one spelling. "" is the top folder.
+
+    Raises ValueError unless it is relative UTF-8 with no control character and no `..` part.
+    """
+    if _NOT_IN_A_NAME.search(text):
+        raise ValueError("use a relative path of UTF-8 text without control characters")
+    if text.startswith("/"):
+        raise ValueError("use a relative path, with no / at its start")
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError("use a relative path with no .. part")
+    if len(text.encode()) > MAX_PATH_BYTES or any(len(part.encode()) > _MAX_NAME_BYTES for part in parts):
+        raise ValueError(f"a path has at most {MAX_PATH_BYTES} bytes, and each of its parts {_MAX_NAME_BYTES}")
+    return "/".join(parts)
+
+
+def file_name(text: str) -> str:
+    """Like `relative_path`, but the top folder itself is refused."""
+    if not (path := relative_path(text)):
+        raise ValueError("give a relative path that names a file")
+    return path
 
 
 # People type `Enforce` or `full ` and mean the word.
@@ -67,11 +88,8 @@ Argument = Annotated[str, Field(max_length=100_000), _must(lambda text: "\0" not
 EnvName = Annotated[
     str, _must(re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,255}").fullmatch, "a variable's name is letters, digits and _")
 ]
-FileName = Annotated[
-    str,
-    Field(max_length=1024),
-    _must(_is_file_name, "use a relative path whose parts are A-Z a-z 0-9 . _ -, none . or .. or starting with -"),
-]
+FileName = Annotated[str, AfterValidator(file_name)]
+RelativePath = Annotated[str, AfterValidator(relative_path)]
 HttpsUrl = Annotated[
     str, Field(max_length=8192), _must(lambda url: url.lower().startswith("https://"), "use an https:// URL")
 ]

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -18,8 +18,9 @@ class NotAPlainFile(OSError):
 
 @contextmanager
 def open_nofollow(root: Path, name: str) -> Iterator[BinaryIO]:
-    """Raises OSError unless `name` is a regular file that has no other name."""
-    with _parent(root, name, create=False) as (folder, leaf):
+    """Open a file for reading. Raises OSError unless `name` is a regular file that has no other name."""
+    *parts, leaf = name.split("/")
+    with open_folder(root, parts) as folder:
         # Looked at first, since merely opening a device can act on it; and again, since it may be swapped.
         _require_plain(os.stat(leaf, dir_fd=folder, follow_symlinks=False))
         descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
@@ -29,37 +30,68 @@ def open_nofollow(root: Path, name: str) -> Iterator[BinaryIO]:
 
 
 def write_nofollow(root: Path, name: str, content: BinaryIO) -> None:
-    """Replaces whatever has that name, never writing through it. A replaced file keeps its permissions."""
-    with _parent(root, name, create=True) as (folder, leaf):
-        mode = 0o644
-        with suppress(FileNotFoundError):
-            old = os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode
-            mode = old & 0o777 if stat.S_ISREG(old) else mode
-        staged = f".pigeon-{secrets.token_hex(8)}"
-        descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                shutil.copyfileobj(content, file)
-            os.rename(staged, leaf, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            os.unlink(staged, dir_fd=folder)
-            raise
+    """Write a file, making its folders as needed. See `replace_file`."""
+    *parts, leaf = name.split("/")
+    with open_folder(root, parts, create=True) as folder:
+        replace_file(folder, leaf, content)
+
+
+def replace_file(folder: int, leaf: str, content: BinaryIO, mode: int | None = None) -> None:
+    """Replace whatever has that name in one step, never writing through it.
+
+    A replaced file keeps its owner, where the runner may set that, and its permissions unless `mode` is given.
+    """
+    old = None
+    with suppress(FileNotFoundError):
+        status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+        old = status if stat.S_ISREG(status.st_mode) else None
+    with _staged(folder, leaf) as staged:
+        descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        with os.fdopen(descriptor, "wb") as file:
+            shutil.copyfileobj(content, file)
+            if old:
+                with suppress(OSError):
+                    os.fchown(descriptor, old.st_uid, old.st_gid)
+            os.fchmod(descriptor, (mode if mode is not None else old.st_mode if old else 0o644) & 0o777)
+
+
+def replace_link(folder: int, leaf: str, target: str) -> None:
+    """Replace whatever has that name with a symbolic link, in one step."""
+    with _staged(folder, leaf) as staged:
+        os.symlink(target, staged, dir_fd=folder)
 
 
 @contextmanager
-def _parent(root: Path, name: str, *, create: bool) -> Iterator[tuple[int, str]]:
-    *parts, leaf = name.split("/")
+def open_folder(
+    root: Path, parts: Sequence[str], *, create: bool = False, check: Callable[[int], None] = lambda _folder: None
+) -> Iterator[int]:
+    """A descriptor of the folder that `parts` name below `root`. `check` sees each folder on the way, and may raise."""
     folder = os.open(root, _FOLDER)
     try:
+        check(folder)
         for part in parts:
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
             above, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
             os.close(above)
-        yield folder, leaf
+            check(folder)
+        yield folder
     finally:
         os.close(folder)
+
+
+@contextmanager
+def _staged(folder: int, leaf: str) -> Iterator[str]:
+    """A temporary name that becomes `leaf` if the block succeeds, and is removed if it does not."""
+    staged = f".pigeon-{secrets.token_hex(8)}"
+    try:
+        yield staged
+        os.rename(staged, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(staged, dir_fd=folder)
+        raise
 
 
 def _require_plain(status: os.stat_result) -> None:

@@ -1,0 +1,254 @@
+"""Look at and change a workspace from outside the sandbox, seeing no more than a job in it would see.
+
+Only `resolve` follows links, by reading them, and never out of the workspace. Every other call opens its path one
+part at a time and follows none, so a job that swaps a folder for a link meanwhile causes an error and nothing worse.
+"""
+
+import errno
+import os
+import stat
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import BinaryIO, Literal
+
+from homing_pigeon.protocol.fields import MAX_PATH_BYTES
+from homing_pigeon.workspaces.nofollow import open_folder, replace_file, replace_link
+from homing_pigeon.workspaces.workdir import Workdir
+
+EntryType = Literal["file", "folder", "link", "other"]
+
+_TYPES: dict[int, EntryType] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_MOUNT_POINT = "/work"  # where a sandboxed job finds its workspace, and so where its absolute links start
+_MOST_LINKS = 40
+_CAUSES = {
+    errno.ENOENT: "there is no such file or folder",
+    errno.ENOTDIR: "a part of its path is not a folder",
+    errno.ELOOP: "it is a link",
+    errno.EISDIR: "it is a folder",
+    errno.ENOTEMPTY: "it is a folder that is not empty",
+    errno.EACCES: "its permissions, or its folder's, do not allow that",
+}
+
+
+class FileError(Exception):
+    """A file operation that cannot be done. The message names only the path that the caller gave."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(f"{path or '.'}: {cause}")
+        self.cause = cause
+
+
+class MissingFile(FileError):
+    """Nothing has that name."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileEntry:
+    path: str  # relative to the workspace, which itself is ""
+    type: EntryType
+    size: int
+    mode: int  # the nine permission bits
+    mtime_ns: int
+    target: str | None = None  # of a link
+
+
+class WorkspaceFiles:
+    """The files of one workspace or offered folder. Paths are relative, with `/`. Every failure is a FileError."""
+
+    def __init__(self, workdir: Workdir) -> None:
+        self.workdir = workdir
+        root = workdir.path
+        inside = (path.relative_to(root) for path in workdir.hidden if path.is_relative_to(root))
+        self._hidden = tuple(_folded("".join(f"/{part}" for part in path.parts) + "/") for path in inside)
+
+    def is_hidden(self, path: str) -> bool:
+        return bool(self._hidden) and _folded(f"/{path}/").startswith(self._hidden)
+
+    def resolve(self, path: str) -> str:
+        """The path that a job would reach by this one, with no link left in it. It need not exist."""
+        pending, reached, followed = _parts(path)[::-1], list[str](), 0
+        while pending:
+            part = pending.pop()
+            if part == "..":
+                if not reached:
+                    raise FileError(path, "a link on its path leads out of the workspace")
+                reached.pop()
+                continue
+            try:
+                entry = self.stat("/".join([*reached, part]))
+            except FileError as error:
+                raise FileError(path, error.cause) from None
+            if entry is None or entry.target is None:
+                reached.append(part)
+                continue
+            if (followed := followed + 1) > _MOST_LINKS:
+                raise FileError(path, "the links on its path go round in a circle")
+            target = entry.target
+            if target.startswith("/"):
+                target, reached = self._below_root(target, path), []
+            pending += [step for step in reversed(target.split("/")) if step not in ("", ".")]
+        return "/".join(reached)
+
+    def stat(self, path: str) -> FileEntry | None:
+        """What has that name, or None. A link is described, not followed."""
+        try:
+            with self._parent(path) as (folder, leaf):
+                return _entry(folder, leaf, path)
+        except MissingFile:
+            return None
+
+    def children(self, path: str = "") -> list[FileEntry]:
+        """What a folder holds, by name, less what is hidden."""
+        entries = []
+        with self._checked(path), self._folder(_parts(path)) as folder:
+            _require_access(os.fstat(folder), os.R_OK)
+            for name in sorted(os.listdir(folder)):  # noqa: PTH208
+                child = f"{path}/{name}" if path else name
+                if not self.is_hidden(child):
+                    with suppress(OSError):  # removed since the listing
+                        entries.append(_entry(folder, name, child))
+        return entries
+
+    def walk(
+        self,
+        path: str = "",
+        enter: Callable[[FileEntry], bool] = lambda _folder: True,
+        unreadable: Callable[[FileEntry], object] = lambda _folder: None,
+    ) -> Iterator[FileEntry]:
+        """Everything below a folder, depth first and by name. A subfolder that cannot be read goes to `unreadable`."""
+        pending = self.children(path)[::-1]
+        while pending:
+            yield (entry := pending.pop())
+            if entry.type == "folder" and enter(entry):
+                try:
+                    pending += self.children(entry.path)[::-1]
+                except FileError:
+                    unreadable(entry)
+
+    def open(self, path: str) -> BinaryIO:
+        """A regular file, opened for reading. The caller closes it."""
+        with self._parent(path) as (folder, leaf):
+            # Looked at first, since merely opening a device can act on it; and again, since it may be swapped.
+            _require_file(path, os.stat(leaf, dir_fd=folder, follow_symlinks=False))
+            descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            try:
+                _require_file(path, os.fstat(descriptor))
+                return os.fdopen(descriptor, "rb")
+            except BaseException:
+                os.close(descriptor)
+                raise
+
+    def write(self, path: str, content: BinaryIO, mode: int | None = None) -> None:
+        """Replace the file or link of that name in one step, making folders as needed. By default the mode stays."""
+        with self._changing(path, create=True) as (folder, leaf):
+            replace_file(folder, leaf, content, mode)
+
+    def link(self, path: str, target: str) -> None:
+        """Replace the file or link of that name with a symbolic link, making folders as needed."""
+        with self._changing(path, create=True) as (folder, leaf):
+            replace_link(folder, leaf, target)
+
+    def make_folder(self, path: str, mode: int | None = None) -> None:
+        """Make a folder and those above it. It may exist already."""
+        with self._changing(path, create=True), self._folder(_parts(path), create=True) as folder:
+            if mode is not None and stat.S_IMODE(os.fstat(folder).st_mode) & 0o777 != mode:
+                os.fchmod(folder, mode & 0o777)
+
+    def remove(self, path: str) -> None:
+        """Remove a file, a link or an empty folder."""
+        with self._changing(path, create=False) as (folder, leaf):
+            is_folder = stat.S_ISDIR(os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode)
+            (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=folder)
+
+    def check_writable(self, path: str) -> None:
+        """Raise unless the owner lets jobs change that path."""
+        with self._checked(path):
+            if not self.workdir.writable:
+                raise FileError(path, "the folder is offered read-only; the owner can set `writable` on it")
+            if not path:
+                raise FileError(path, "it is the workspace itself")
+
+    def _below_root(self, target: str, path: str) -> str:
+        for root in (str(self.workdir.path), _MOUNT_POINT):
+            if f"{target}/".startswith(f"{root}/"):
+                return target[len(root) :]
+        raise FileError(path, "a link on its path leads out of the workspace")
+
+    @contextmanager
+    def _checked(self, path: str) -> Iterator[None]:
+        """Refuse a hidden path, and turn the system's errors into FileError."""
+        if self.is_hidden(path):
+            raise FileError(path, "the owner has hidden it")
+        try:
+            yield
+        except OSError as error:
+            kind = MissingFile if error.errno == errno.ENOENT else FileError
+            raise kind(path, _CAUSES.get(error.errno or 0, (error.strerror or "it failed").lower())) from None
+
+    @contextmanager
+    def _folder(self, parts: list[str], *, create: bool = False) -> Iterator[int]:
+        with open_folder(self.workdir.path, parts, create=create, check=_require_search) as folder:
+            yield folder
+
+    @contextmanager
+    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        *parts, leaf = _parts(path) or ["."]
+        with self._checked(path), self._folder(parts, create=create) as folder:
+            yield folder, leaf
+
+    @contextmanager
+    def _changing(self, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
+        self.check_writable(path)
+        self._require_changeable_folder(path)
+        with self._parent(path, create=create) as place:
+            yield place
+
+    def _require_changeable_folder(self, path: str) -> None:
+        """The nearest folder above `path` that exists is the one that a change will write to."""
+        parts = _parts(path)[:-1]
+        with self._checked(path):
+            for depth in range(len(parts), -1, -1):
+                with suppress(FileNotFoundError), self._folder(parts[:depth]) as folder:
+                    _require_access(os.fstat(folder), os.W_OK)
+                    return
+
+
+def _parts(path: str) -> list[str]:
+    parts = path.split("/") if path else []
+    if "\0" in path or len(path) > MAX_PATH_BYTES or any(part in ("", ".", "..") for part in parts):
+        raise FileError(path[:200], "it is not a plain relative path")
+    return parts
+
+
+def _folded(path: str) -> str:
+    """One spelling for names that a disk may take to be the same, whatever their case and accents' form."""
+    return unicodedata.normalize("NFD", path).casefold()
+
+
+def _entry(folder: int, name: str, path: str) -> FileEntry:
+    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
+    target = os.readlink(name, dir_fd=folder) if kind == "link" else None
+    return FileEntry(path, kind, status.st_size, status.st_mode & 0o777, status.st_mtime_ns, target)
+
+
+def _require_file(path: str, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise FileError(path, _CAUSES[errno.EISDIR])
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError(path, "it is not a regular file")
+    _require_access(status, os.R_OK)
+
+
+def _require_search(folder: int) -> None:
+    _require_access(os.fstat(folder), os.X_OK)
+
+
+def _require_access(status: os.stat_result, wanted: int) -> None:
+    """Hold a runner that is root to other users' permission bits, as its jobs are: they have no capabilities."""
+    if os.geteuid() == 0 and status.st_uid != 0:
+        bits = status.st_mode >> 3 if status.st_gid == os.getegid() else status.st_mode
+        if not bits & wanted:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
