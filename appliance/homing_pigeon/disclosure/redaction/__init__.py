@@ -4,9 +4,9 @@ from functools import lru_cache
 
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.disclosure.redaction.redactor import REACH, Redactor
+from homing_pigeon.disclosure.redaction.redactor import MARK, REACH, Redactor
 
-__all__ = ["REACH", "Redactor", "redactor_for"]
+__all__ = ["MARK", "REACH", "Redactor", "redactor_for"]
 
 
 def redactor_for(settings: Settings) -> Redactor:

@@ -12,7 +12,7 @@ from homing_pigeon.disclosure.redaction.formats import FORMATS, spellings
 
 REACH = private_keys.LONGEST_KEY  # a stream holds back this much, so any shorter secret is seen whole
 _WINDOW = 4 * REACH
-_MARK = re.compile(rb"\[REDACTED:[\w.-]+\]")
+MARK = re.compile(rb"\[REDACTED:[\w.-]+\]")
 
 
 class Secret(NamedTuple):
@@ -46,26 +46,29 @@ class Redactor:
     def is_clean(self, text: str) -> bool:
         """Whether the text holds no secret. Marks from an earlier redaction are not secrets."""
         data = text.encode(errors="replace")
-        return all(_MARK.fullmatch(data, found.start, found.end) for found in self._find(data))
+        return all(MARK.fullmatch(data, found.start, found.end) for found in self.find(data))
 
-    def stream(self, chunks: Iterable[bytes], families: set[str]) -> Iterator[bytes]:
-        """The same bytes however the input is divided, in bounded memory. Adds what it finds to `families`."""
+    def stream(self, chunks: Iterable[bytes], families: set[str], *, keep_lines: bool = False) -> Iterator[bytes]:
+        """Redact in bounded memory, with the same result however the input is divided. Adds its finds to `families`.
+
+        With `keep_lines`, a secret's line breaks follow its mark, so that later lines keep their numbers.
+        """
         held = bytearray()
         for piece in (chunk[at : at + REACH] for chunk in chunks for at in range(0, len(chunk), REACH)):
             held += piece
             if len(held) >= _WINDOW:
-                settled, held[:] = self._settle(bytes(held), families)
+                settled, held[:] = self._settle(bytes(held), families, keep_lines)
                 yield settled
         if data := bytes(held):
-            yield _replace(data, self._find(data), families)
+            yield _replace(data, self.find(data), families, keep_lines)
 
-    def _settle(self, data: bytes, families: set[str]) -> tuple[bytes, bytes]:
-        found = self._find(data)
+    def _settle(self, data: bytes, families: set[str], keep_lines: bool) -> tuple[bytes, bytes]:
+        found = self.find(data)
         cut, carried = _divide(data, found)
-        return _replace(data[:cut], [secret for secret in found if secret.end <= cut], families), carried
+        return _replace(data[:cut], [secret for secret in found if secret.end <= cut], families, keep_lines), carried
 
-    def _find(self, data: bytes) -> list[Secret]:
-        """In order, with those that overlap made one under the first one's family."""
+    def find(self, data: bytes) -> list[Secret]:
+        """The secrets in `data`, in order, with those that overlap made one under the first one's family."""
         merged: list[Secret] = []
         for found in sorted(self._matches(data), key=lambda found: found.start):
             if merged and found.start < merged[-1].end:
@@ -108,10 +111,12 @@ def _divide(data: bytes, found: list[Secret]) -> tuple[int, bytes]:
     return cut, data[cut:]
 
 
-def _replace(data: bytes, found: list[Secret], families: set[str]) -> bytes:
+def _replace(data: bytes, found: list[Secret], families: set[str], keep_lines: bool) -> bytes:
     parts, position = [], 0
     for secret in found:
         parts += [data[position : secret.start], f"[REDACTED:{secret.family}]".encode()]
+        if keep_lines:
+            parts.append(b"\n" * data.count(b"\n", secret.start, secret.end))
         position = secret.end
         families.add(secret.family)
     return b"".join([*parts, data[position:]])
