@@ -1,6 +1,7 @@
 """A mail provider on loopback: real Dovecot for IMAP, and a relay that wants STARTTLS and a sign-in.
 
-Use it as a context manager, in a test marked with `needs_dovecot`. Every address has a mailbox.
+Use it as a context manager, in a test marked with `needs_dovecot`. Every address has a mailbox, and all but
+SENDER have the same password.
 """
 
 import base64
@@ -30,6 +31,7 @@ from tests.support.runners import free_port
 
 PASSWORD = "-".join(["loft", "door", "latch"])
 OWNER = "owner@example.net"
+SENDER, SENDER_PASSWORD = "helper@example.org", "".join(["wxyz", "qrst", "mnop", "ijkl"])
 AUTHSERV_ID = "mx.example.org"
 
 # For a module: `pytestmark = NEEDS_DOVECOT`.
@@ -78,7 +80,10 @@ service lmtp {
   }
 }
 """
-_PASSWORDS = f"auth_mechanisms = plain\npassdb {{\n  driver = static\n  args = password={PASSWORD}\n}}\n"
+_PASSWORDS = "auth_mechanisms = plain\n" + "".join(
+    f"passdb {{\n  driver = static\n  username_filter = {users}\n  args = password={password}\n}}\n"
+    for users, password in ((SENDER, SENDER_PASSWORD), (f"!{SENDER}", PASSWORD))
+)
 _TOKENS = "auth_mechanisms = xoauth2\npassdb {\n  driver = oauth2\n  args = FOLDER/oauth2.conf\n}\n"
 
 logging.getLogger("mail.log").setLevel(logging.CRITICAL)
@@ -240,7 +245,8 @@ class MailServer:
 
     def _check_password(self, _server, _session, _envelope, _mechanism, credentials):
         self.smtp_sign_ins += 1
-        return AuthResult(success=not self._tokens and credentials.password.decode() == PASSWORD, handled=False)
+        password = SENDER_PASSWORD if credentials.login.decode() == SENDER else PASSWORD
+        return AuthResult(success=not self._tokens and credentials.password.decode() == password, handled=False)
 
     async def auth_XOAUTH2(self, server, words):  # noqa: N802 - aiosmtpd's name
         fields = dict(field.split("=", 1) for field in base64.b64decode(words[1]).decode().split("\1") if field)

@@ -5,17 +5,27 @@ from typing import Annotated, Any
 
 import typer
 
+from homing_pigeon.cli.asking import tell
 from homing_pigeon.cli.job_options import json_value
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json, print_rows
+from homing_pigeon.cli.sender_mailbox import (
+    SenderMailboxOption,
+    SenderPasswordOption,
+    SenderServerOption,
+    current_holders,
+    own_mailbox,
+    record_login,
+)
 from homing_pigeon.cli.state import open_context
 from homing_pigeon.config.file import editing_config, write_config
 from homing_pigeon.config.loading import Loaded, check_edit, load
+from homing_pigeon.config.logins import mailbox_warning, shared_logins
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import ConfigError, UsageError
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
-from homing_pigeon.sender.sender_config import client_config
+from homing_pigeon.sender.sender_config import box_login, client_config
 from homing_pigeon.store import audit, revocations
 from homing_pigeon.store.wakeup import wake_runner
 
@@ -38,6 +48,10 @@ def add(
     sender_config: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Write a config for the assistant's side; print no secret.")
     ] = None,
+    sender_mailbox: SenderMailboxOption = None,
+    sender_password_file: SenderPasswordOption = None,
+    sender_imap: SenderServerOption = None,
+    sender_smtp: SenderServerOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -51,19 +65,32 @@ def add(
         raise UsageError("--policy takes a JSON object. See key_policies in docs/settings.md.")
     chosen = {"allowed_kinds": kind, "allowed_recipes": recipe, "allowed_hosts": host, "approval": approval}
     rules |= {rule: value for rule, value in (chosen | {"max_timeout_sec": max_timeout}).items() if value}
+    if sender_mailbox and not sender_config:
+        raise UsageError("--sender-mailbox goes into a sender's config. Pass --sender-config PATH too.")
+    own = own_mailbox(loaded.settings, sender_mailbox, sender_password_file, sender_imap, sender_smtp)
+    shared = box_login(loaded.settings) if sender_config and not own else None
     key = Key(name, new_secret())
     with editing_config(loaded.path) as edited:
         edited.setdefault("additional_secrets", {})[name] = key.secret
         edited.setdefault("key_policies", {})[name] = rules
-        check_edit(edited, loaded.path)
+        record_login(edited, loaded.settings, name, handed_out=bool(shared))
+        changed = check_edit(edited, loaded.path)
+        if shared and name not in (changed.mailbox_login_holders or ()):
+            raise UsageError("The environment sets mailbox_login_holders, so the key cannot be added to it. Unset it.")
         if sender_config:
-            write_config(sender_config, client_config(loaded.settings, key))
+            write_config(sender_config, client_config(loaded.settings, key, own or shared))
+    if shared:
+        tell(mailbox_warning(changed, changed.mailbox_login_holders or ()))
+        tell("With --sender-mailbox, a sender uses a mailbox of its own and gets no login of the box.")
+    for _, warning in shared_logins(changed) if sender_config and not own else ():
+        tell(warning)
     if as_json:
         print_json({"name": name, "key_id": key.fingerprint} | ({} if sender_config else {"secret": key.secret}))
         return
     print(f"Added the key {name}. Restart the runner to take it.")
     if sender_config:
-        print(f"{sender_config} holds its secret and the transport's login. Use it with --config.")
+        login = f"the login of {own['mailbox_user']}" if own else "the transport's login"
+        print(f"{sender_config} holds its secret and {login}. Use it with --config.")
     else:
         print(f"Whoever has this secret can run jobs here, within the key's policy:\n{key.secret}")
 
@@ -95,6 +122,8 @@ def revoke(name: str, config: ConfigOption = None) -> None:
     audit.record(context.db, "revoked", key.name, key.fingerprint, keep=settings.security.audit_max_lines)
     wake_runner(settings.base_dir)
     print(f"Revoked the key {key.name}.")
+    if key.name in (holders := current_holders(settings)):
+        print(mailbox_warning(settings, holders))
     if not _removed_from_file(key, context.config.loaded):
         print("Its secret is still in the settings, where it no longer works. Replace or remove it there.")
 

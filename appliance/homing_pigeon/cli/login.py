@@ -71,7 +71,7 @@ def login(
 
 
 def _current_values(written: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Not `load`, which would refuse a config that has no credentials yet."""
+    """The settings as they stand, unchecked. `load` would refuse a config that has no credentials yet."""
     layers = Layers()
     layers.add(written, "config file", path.parent)
     layers.add_environment(os.environ)

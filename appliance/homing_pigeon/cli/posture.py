@@ -5,6 +5,7 @@ from contextlib import closing
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
+from homing_pigeon.cli.sender_mailbox import current_holders
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.posture import describe
 from homing_pigeon.config.settings import Settings
@@ -18,9 +19,10 @@ def posture(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Say in plain words what this box allows, and whether the profile, the file or the environment says so."""
     loaded = load(config)
     sources = _leaves(loaded.sources)
+    described = describe(loaded.settings, _revoked(loaded.settings), current_holders(loaded.settings))
     topics = {
         topic: [(said.text, {key: _source(key, sources) for key in said.settings}) for said in statements]
-        for topic, statements in describe(loaded.settings, _revoked(loaded.settings)).items()
+        for topic, statements in described.items()
     }
     if as_json:
         rows = [{"topic": topic, "text": text, "sources": why} for topic in topics for text, why in topics[topic]]

@@ -54,7 +54,7 @@ def _print_reply(reply: dict[str, object]) -> None:
 
 
 def _readings(text: str) -> tuple[list[str], list[str]]:
-    """The lines that may be its subject, and the texts that may be its body."""
+    """Split a pasted or saved reply into the lines that may be its subject and the texts that may be its body."""
     lines = text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
     if not any(line.lower().startswith("subject:") for line in lines):
         return lines, [text]

@@ -1,8 +1,9 @@
 """What the settings allow, in plain words. It quotes no secret, and no URL, since one may hold a password."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from homing_pigeon.config.logins import mailbox_warning, shared_logins
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
@@ -42,9 +43,11 @@ _WATCH = {
 }
 
 
-def describe(settings: Settings, revoked: Collection[Key] = ()) -> dict[str, list[Statement]]:
+def describe(
+    settings: Settings, revoked: Collection[Key] = (), login_holders: Sequence[str] = ()
+) -> dict[str, list[Statement]]:
     return {
-        "Who can send jobs": list(_senders(settings, revoked)),
+        "Who can send jobs": [*_senders(settings, revoked), *_logins(settings, login_holders)],
         "Before a job runs": list(_review(settings)),
         "What a job can touch": list(_reach(settings)),
         "What leaves the box": list(_disclosure(settings)),
@@ -72,6 +75,15 @@ def _senders(settings: Settings, revoked: Collection[Key]) -> Iterator[Statement
         yield _say(f"Mailed jobs must come from: {senders}.", "require_trusted_sender", "trusted_senders")
     if settings.security.modes.audience == "enforce":
         yield _say(f"Jobs must be addressed to {settings.runner_id}.", "security.modes.audience", "runner_id")
+
+
+def _logins(settings: Settings, holders: Sequence[str]) -> Iterator[Statement]:
+    if "email" in settings.transports:
+        text = mailbox_warning(settings, holders) if holders else "No key was given the mailbox's login."
+        yield _say(text, "mailbox_login_holders")
+    if settings.additional_secrets:
+        for setting, text in shared_logins(settings):
+            yield _say(text, setting)
 
 
 def _powers(settings: Settings, key: Key) -> str:

@@ -144,6 +144,14 @@ class MailSettings(Section):
     oauth_client_secret: Secret = Field(None, description="Your app's secret, if it has one.")
     oauth_refresh_token: Secret = Field(None, description="Written by `pigeon login`.")
     oauth_token_url: OptionalText = Field(None, description="Unset: the provider's. Set it for a single-tenant app.")
+    box_address: Annotated[Address | None, Unset, Word] = Field(
+        None, description="In a sender's config: the box's address, when `mailbox_user` is the sender's own mailbox."
+    )
+    mailbox_login_holders: list[str] | None = Field(
+        None,
+        description="Keys that were given this mailbox's login. While there is one, no mail counts as the owner's."
+        " `pigeon key add` keeps it. Unset: every named key may have been.",
+    )
     trusted_senders: list[Annotated[Address, Word]] = Field([], description="The owner's addresses.")
     require_trusted_sender: bool = Field(False, description="Jobs too must come from one of them and pass DMARC.")
     mail_authserv_id: OptionalText = Field(

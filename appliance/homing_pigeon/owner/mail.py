@@ -1,4 +1,4 @@
-"""Questions by email. The transport has already checked the sender and cleaned the text."""
+"""The owner's chat by email. The transport has already checked the sender and cleaned the text."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol

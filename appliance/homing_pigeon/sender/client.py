@@ -99,7 +99,8 @@ class Client:
         return self._await(self._post(verb, {"job_id": job_id, "nonce": secrets.token_hex(8)}), timeout)
 
     def _post(self, verb: str, members: Mapping[str, Any]) -> Subject:
-        subject, payload = self._signer.request(verb, members)
+        reply_to = members.get("reply_to") or self._channel.reply_to
+        subject, payload = self._signer.request(verb, {**members, "reply_to": reply_to})
         body = self._signer.body(subject, payload)
         if len(body) > self._max_bytes:
             raise UsageError(

@@ -41,6 +41,11 @@ def assistant_prompt(settings: Settings, signer: Signer, *, with_secret: bool) -
 
 
 def _address(settings: Settings) -> str:
+    if settings.box_address:
+        return (
+            f'Mail each message as plain text to {settings.box_address}, with `reply_to="{settings.mailbox_user}"`.'
+            " The reply goes to that address, with the same id in its subject."
+        )
     if "email" in settings.transports:
         where = "" if settings.mail_send == "append" else ', or to the address that you give as `reply_to="..."`'
         return (

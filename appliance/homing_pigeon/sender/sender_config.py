@@ -1,24 +1,37 @@
-"""What an assistant is given: a config of its own, and what its key may do, in plain words."""
+"""Build the config that a sender is given, and describe in plain words what its key may do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from homing_pigeon.config.settings import MailSettings, Settings, TransportSettings
+from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.keys import Key
+from homing_pigeon.protocol.policy import KeyPolicy
 
-_OWNERS_OWN = ("trusted_senders", "require_trusted_sender", "mail_authserv_id")
+_OWNERS_OWN = {"trusted_senders", "require_trusted_sender", "mail_authserv_id", "mailbox_login_holders"}
+_SECTIONS = {"file": "transport_file", "nats": "transport_nats", "dtls": "transport_dtls", "queues": "transport_queues"}
 
 
-def client_config(settings: Settings, key: Key) -> dict[str, Any]:
-    """One key, and the way to the box."""
-    names = {*TransportSettings.model_fields, *(MailSettings.model_fields if "email" in settings.transports else ())}
-    names = (names | {"max_job_bytes", "extensions_dir"}) - set(_OWNERS_OWN)
-    config = _revealed(settings.model_dump(include=names, exclude_defaults=True))
-    config |= {"base_dir": settings.base_dir, "additional_secrets": {key.name: key.secret}}
+def client_config(settings: Settings, key: Key, mailbox: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The config of a sender that holds `key`: that key, and the settings that reach the box.
+
+    `mailbox` holds the mail settings that the sender signs in with; without it, email is left out. A sender with a
+    mailbox of its own gets no other transport, and so no login of the box.
+    """
+    if mailbox and "box_address" in mailbox:
+        transports = ["email"]
+    else:
+        transports = [name for name in settings.transports if mailbox or name != "email"]
+    if not transports:
+        raise UsageError("This box takes jobs only by mail. Give the sender a mailbox, or add another transport.")
+    unused = {section for name, section in _SECTIONS.items() if name not in transports}
+    names = {*TransportSettings.model_fields, "max_job_bytes", "extensions_dir"} - unused
+    config = _revealed(settings.model_dump(include=names, exclude_defaults=True)) | dict(mailbox or {})
+    config |= {"transports": transports, "base_dir": settings.base_dir, "additional_secrets": {key.name: key.secret}}
     if settings.runner_id:
         config |= {
             "runner_id": settings.runner_id,
@@ -27,18 +40,22 @@ def client_config(settings: Settings, key: Key) -> dict[str, Any]:
     return dict(to_jsonable_python(config))
 
 
+def box_login(settings: Settings) -> dict[str, Any] | None:
+    """The box's own mail settings, for `client_config`. Whoever gets them must go into `mailbox_login_holders`."""
+    if "email" not in settings.transports:
+        return None
+    names = set(MailSettings.model_fields) - _OWNERS_OWN
+    return dict(_revealed(settings.model_dump(include=names, exclude_defaults=True)))
+
+
 def what_it_allows(settings: Settings, key: Key) -> Iterator[str]:
     try:
         policy = settings.policy_for(key)
     except Rejection as rejection:
         yield f"Nothing: {rejection}."
         return
-    limits = settings.security.confinement
     if settings.sandboxed:
-        hosts = ", ".join([*limits.allowed_hosts, *policy.allowed_hosts])
-        network = (
-            "an open network" if limits.network == "open" else f"HTTP(S) to {hosts} only" if hosts else "no network"
-        )
+        network = _network(settings, policy)
         yield f"Jobs run in a sandbox with {network}. They can write to their folder, /tmp and $HOME, and have no root."
     else:
         yield "Jobs run as the owner's user with no sandbox, so take care."
@@ -65,6 +82,15 @@ def what_it_allows(settings: Settings, key: Key) -> Iterator[str]:
         "{}"
     ):
         yield f"This key is held to: {rules}"
+
+
+def _network(settings: Settings, policy: KeyPolicy) -> str:
+    sandbox = settings.security.confinement
+    if sandbox.network == "open":
+        return "an open network"
+    if hosts := [*sandbox.allowed_hosts, *policy.allowed_hosts]:
+        return f"HTTP(S) to {', '.join(hosts)} only"
+    return "no network"
 
 
 def _revealed(value: Any) -> Any:

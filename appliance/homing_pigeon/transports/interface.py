@@ -106,6 +106,7 @@ class TransportContext:
     # For each key, 32 bytes derived from it for the named purpose. They cannot sign or open a message.
     derive: Callable[[str], list[bytes]]
     config_files: Sequence[Path] = ()  # which an extension's code must not name
+    login_holders: Callable[[], Sequence[str]] = tuple  # the keys that were given the mailbox's login
 
 
 class Transport(ABC):
@@ -136,6 +137,8 @@ class Transport(ABC):
 
 class Channel(ABC):
     """A sender's end of a transport. It imports nothing that only Linux has."""
+
+    reply_to: str | None = None  # an address that each request must sign, if its reply is to come to this channel
 
     @abstractmethod
     def post(self, subject: Subject, body: str) -> None:

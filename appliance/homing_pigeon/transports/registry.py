@@ -15,6 +15,7 @@ from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.revocations import is_revoked
+from homing_pigeon.transports.email.holders import LoginHolders, login_holders
 from homing_pigeon.transports.interface import Channel, Transport, TransportContext
 
 # Each package has `transport.open_transport(name, context)` and `channel.open_channel(name, settings, derive)`.
@@ -27,8 +28,9 @@ def open_transport(
     def derive(purpose: str) -> list[bytes]:
         return [_derived(key, purpose) for key in settings.keyring if not is_revoked(db, key)]
 
+    holders = LoginHolders(login_holders(settings, db), next(iter(config_files), None))
     context = TransportContext(
-        settings.without_keys(), KeyValueStore(db, f"transport.{name}."), events, derive, config_files
+        settings.without_keys(), KeyValueStore(db, f"transport.{name}."), events, derive, config_files, holders
     )
     transport: Transport = _module(name, "transport").open_transport(name, context)
     return transport

@@ -11,7 +11,7 @@ NAMELESS = "spf=pass (sender IP is 192.0.2.1) smtp.mailfrom=example.net;dmarc=pa
 
 
 def verify(results, sender="ada@example.net", mailbox="box@gmail.com"):
-    senders = TrustedSenders(Account(Settings(mailbox_user=mailbox, trusted_senders=["Ada@example.net"])))
+    senders = TrustedSenders(Account(Settings(mailbox_user=mailbox, trusted_senders=["Ada@example.net"])), tuple)
     stamps = "".join(f"Authentication-Results: {result}\r\n" for result in results)
     return senders.verify(parse_mail(f"{stamps}From: {sender}\r\n\r\n".encode()))
 

@@ -1,4 +1,4 @@
-"""Finding the places in a mail where a signed text may be, and undoing what mail clients do to text."""
+"""Find the parts of a mail that may hold a signed text, and undo what mail clients do to text."""
 
 import base64
 import codecs
@@ -20,7 +20,7 @@ _TAG = re.compile(r"<[/!a-zA-Z][^<>]*>")
 
 
 def candidate_bodies(mail: Message, most_bytes: float = math.inf) -> list[str]:
-    """Few texts, likeliest first. A part over `most_bytes` is passed over."""
+    """The texts that may hold a signed message, likeliest first. A part over `most_bytes` is passed over."""
     parts = islice(chain(mail.walk(), _packed_parts(mail)), 2 * MAX_PARTS)
     texts = dict.fromkeys(text for part in parts for text in _readings(part, most_bytes) if "{" in text)
     return sorted(texts, key=lambda text: '"sig"' not in text)[:MAX_BODIES]
@@ -56,8 +56,8 @@ def text_of(part: Message) -> str:
     if codec in ("punycode", "idna"):  # no mail uses them, and they take quadratic time
         raise LookupError(codec)
     text = _content(part).decode(codec, "replace").replace("\r\n", "\n")
-    kv = part.get("Content-Type", "").lower().replace('"', "")
-    return _unflow(text, delete_space="delsp=yes" in kv) if "format=flowed" in kv else text
+    parameters = part.get("Content-Type", "").lower().replace('"', "")
+    return _unflow(text, delete_space="delsp=yes" in parameters) if "format=flowed" in parameters else text
 
 
 def _content(part: Message) -> bytes:
@@ -65,7 +65,7 @@ def _content(part: Message) -> bytes:
 
 
 def _unflow(text: str, *, delete_space: bool) -> str:
-    """RFC 3676: a line that ends in a space goes on in the next one of the same quote depth."""
+    """Join flowed lines (RFC 3676): one that ends in a space goes on in the next of the same quote depth."""
     check_density(text.count("\n"), len(text), "lines")
     pieces: list[str] = []
     open_quote = None
@@ -81,6 +81,6 @@ def _unflow(text: str, *, delete_space: bool) -> str:
 
 
 def _without_markup(page: str) -> str:
-    """Not by an HTML parser: anyone can send this, and 20 kB of misnested tags make a tree of most of a gigabyte."""
+    """The text of an HTML part. No parser is used: 20 kB of misnested tags make a tree of most of a gigabyte."""
     check_density(page.count("<") + page.count("&"), len(page), "tags")
     return html.unescape(_TAG.sub("", _LINE_BREAK.sub("\n", page))).replace("\xa0", " ")

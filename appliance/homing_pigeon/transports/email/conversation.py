@@ -44,7 +44,7 @@ class OwnerMail:
 
 @may_be_broken()
 def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
-    """Only for mail that has passed `TrustedSenders.verify`."""
+    """Extract the new text and the thread of a mail. It must have passed `TrustedSenders.verify`."""
     thread = thread_of(mail)
     message_id = thread.get("in-reply-to") or hashlib.sha256(raw).hexdigest()
     root = next(iter(message_ids(thread.get("references", ""))), message_id)
@@ -81,7 +81,7 @@ def _render(html: str) -> str:
 
 
 def _own_parts(part: Message) -> Iterator[Message]:
-    """An attached mail counts as one part: its words are someone else's."""
+    """The leaf parts of a mail. An attached mail is not opened, since someone else wrote it."""
     children = part.get_payload()
     if part.get_content_maintype() == "multipart" and isinstance(children, list):
         for child in children:

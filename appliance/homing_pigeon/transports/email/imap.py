@@ -25,7 +25,7 @@ _BUSY = re.compile(r"\[(UNAVAILABLE|THROTTLED|LIMIT|INUSE)\]", re.I)
 
 
 class Withheld(TransportError):
-    """The connection is well, but the server said no to this one command."""
+    """The server refused one command, and the connection still works."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ class ImapSession:
             self._wire = self._connect()
             try:
                 self._client = _Client(self._wire)
-                self._sign_in()
+                self._secure()
+                account.sign_in(self._server, self._sign_in)
                 self.pushes: bool = self._client.has_capability("IDLE")
             except BaseException:
                 self.close()
@@ -78,24 +79,29 @@ class ImapSession:
                 raise
             return Wire(*place, tls=False, max_literal_bytes=limit)
 
-    def _sign_in(self) -> None:
+    def _secure(self) -> None:
         account, wire = self._account, self._wire
         if not isinstance(wire.sock, ssl.SSLSocket):
             if "STARTTLS" in wire.capabilities:
                 wire.upgrade()
             elif account.settings.mail_tls_required:
                 raise TransportError(f"{self._server} offers no TLS, so it got no password. Try imap_port 993.")
-        mechanism, response = account.sasl()
+
+    def _sign_in(self, password: str) -> None:
+        account, wire = self._account, self._wire
+        mechanism, response = account.sasl(password)
         try:
             if account.tokens or "AUTH=PLAIN" in wire.capabilities:
                 wire.sign_in(mechanism, response)
-            elif (account.address + account.password).isascii() and account.password.isprintable():
-                self._client.login(account.address, account.password)
+            elif (account.address + password).isascii() and password.isprintable():
+                self._client.login(account.address, password)
             else:
                 raise SignInRefused(f"{self._server} takes only plain ASCII in mailbox_password. Use an app password.")
         except imaplib.IMAP4.abort:
             raise
         except imaplib.IMAP4.error as error:
+            if _BUSY.search(str(error)):  # the password was not judged, so the owner has nothing to mend
+                raise TransportError(f"{self._server} is busy ({account.quote(error, response)}).") from None
             raise account.refused(self._server, error, response) from None
 
     def select(self, name: str, *, readonly: bool) -> Folder:
@@ -113,7 +119,7 @@ class ImapSession:
             return sorted(self._client.search(list(criteria)))
 
     def newer_than(self, uid: int) -> list[int]:
-        """Whatever arrives too late to be listed here ends the next `await_mail` at once."""
+        """The UIDs above `uid`. Mail that arrives too late to be listed ends the next `await_mail` at once."""
         self._wire.forget_notices()
         # `n:*` always holds the last message, even when that is below n.
         return [found for found in self.search("UID", f"{uid + 1}:*") if found > uid]
@@ -143,7 +149,7 @@ class ImapSession:
         ]
 
     def mark_taken(self, uids: Sequence[int]) -> None:
-        with suppress(Withheld), self._explained():  # the flags are a courtesy: progress is by UID
+        with suppress(Withheld), self._explained():  # the flags are only for the owner: progress is kept by UID
             self._client.add_flags(uids, [rb"\Seen", rb"\Answered"], silent=True)
 
     def append(self, mail: bytes) -> None:

@@ -32,7 +32,7 @@ class Wire(imaplib.IMAP4):
         self.sock.close()
 
     def interrupt(self) -> None:
-        """From any thread: make a blocked read fail now."""
+        """Make a blocked read fail now. Any thread may call it."""
         with suppress(OSError):
             socket.socket.shutdown(self.sock, socket.SHUT_RDWR)  # beneath TLS, whose state is the reader's alone
 
@@ -52,7 +52,7 @@ class Wire(imaplib.IMAP4):
         return self._take(end + 1)
 
     def upgrade(self) -> None:
-        """STARTTLS. What came before the handshake is forgotten, as anyone could have written it."""
+        """Run STARTTLS. What came before the handshake is dropped, as anyone could have written it."""
         if self._simple_command("STARTTLS")[0] != "OK":
             raise self.error("the server refused STARTTLS")
         self._received.clear()
@@ -92,7 +92,7 @@ class Wire(imaplib.IMAP4):
         self._finish("IDLE", tag)
 
     def _announced(self) -> bool:
-        """Some servers repeat the number of messages at every turn, and that is no news."""
+        """Whether new mail was announced. Some servers repeat an unchanged count, which does not mean that."""
         notices = self.untagged_responses
         return any(count != self._count or "EXPUNGE" in notices for count in notices.get("EXISTS", ()))
 

@@ -88,7 +88,7 @@ def service_for(settings: Settings) -> OAuthService:
 
 
 def trusted_certificates() -> str | bool:
-    """For requests, which would otherwise ignore the system's store and SSL_CERT_FILE."""
+    """The `verify` argument for requests, which would otherwise ignore the system's store and SSL_CERT_FILE."""
     return ssl.get_default_verify_paths().cafile or True
 
 
@@ -117,7 +117,7 @@ def oauth_client(settings: Settings, **options: Any) -> Iterator[Any]:
 
 
 class Tokens:
-    """Shared by the threads that read and send."""
+    """Fetches and caches access tokens, by scope. The threads that read and send share it."""
 
     def __init__(self, settings: Settings, events: Events) -> None:
         if not (settings.oauth_client_id and settings.oauth_refresh_token):
@@ -137,7 +137,7 @@ class Tokens:
             return self._access[scope][0]
 
     def forget(self) -> None:
-        """After a server has refused a token that should still have been good."""
+        """Drop the cached tokens, after a server has refused one that had not expired."""
         with self._lock:
             self._access.clear()
 
@@ -171,7 +171,7 @@ class Tokens:
 
 
 class RefreshToken:
-    """The newest descendant of the configured token.
+    """The current refresh token: the configured one, or the last that the provider gave in its place.
 
     It lives in the state folder, since the config may be read-only or no file at all. The file is named and encrypted
     after the configured token, so it is useless alone, and a new sign-in leaves it behind.
@@ -185,7 +185,7 @@ class RefreshToken:
         self._unsaved: str | None = None
 
     def read(self) -> str:
-        """From the disk each time, because `doctor` or `send` may have had it replaced."""
+        """The current token, read from the disk each time, because `doctor` or `send` may have had it replaced."""
         try:
             sealed = self._file.read_bytes()
             return self._unsaved or self._cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], None).decode()

@@ -22,7 +22,7 @@ class Unreadable(Exception):
 
 
 def mail_size_limit(text_bytes: int) -> int:
-    """A client may send the text twice, as plain text and as HTML, and its encoding adds a third."""
+    """The largest mail for a text of this size: a client may add an HTML copy, and encoding adds a third."""
     return 3 * text_bytes + 65536
 
 
@@ -60,7 +60,7 @@ _POLICY = _Policy(message_factory=_Part)
 
 @contextmanager
 def may_be_broken() -> Iterator[None]:
-    """The email package and the codecs raise all of these on malformed parameters and character sets."""
+    """Turn what the email package and the codecs raise on malformed mail into Unreadable."""
     try:
         yield
     except (ValueError, LookupError, TypeError) as error:
@@ -68,7 +68,7 @@ def may_be_broken() -> Iterator[None]:
 
 
 def check_density(count: int, size: int, what: str) -> None:
-    """Each line or tag costs an object, so megabytes of nothing else would take gigabytes."""
+    """Refuse a text with too many lines or tags. Each costs an object, so megabytes of them take gigabytes."""
     if count > 50_000 + size // 25:
         raise Unreadable(f"it has too many {what} for its size")
 

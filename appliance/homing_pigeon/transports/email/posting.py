@@ -56,7 +56,7 @@ class Append:
 
 
 class Post:
-    """Safe to share between threads."""
+    """Composes mail and sends it from one account. Threads may share it."""
 
     def __init__(self, account: Account) -> None:
         self._address = account.address
@@ -64,7 +64,7 @@ class Post:
         self._lock = threading.Lock()
 
     def send(self, recipient: str, subject: str, text: str, thread: Mapping[str, str] | None) -> None:
-        """`thread` is None for a request. For an answer, it is what `parsing.thread_of` gave for the question."""
+        """Send one mail. `thread` is None for a request, and for an answer what `parsing.thread_of` gave."""
         if recipient != self._address and not is_address(recipient):
             raise Undeliverable("The recipient is not one plain address.")
         mail = compose(self._address, recipient, subject, text, thread)

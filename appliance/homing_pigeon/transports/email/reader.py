@@ -1,4 +1,4 @@
-"""Working through one folder by UID, from a cursor that outlasts restarts."""
+"""Read one IMAP folder in UID order, from a cursor that is kept across restarts."""
 
 import logging
 import time
@@ -19,14 +19,14 @@ FETCH_ATTEMPTS = 4
 
 @dataclass(frozen=True)
 class Cursor:
-    """Mail above `done` is new. Mail up to `backlog` was there before us, and has yet to be looked through."""
+    """How far a folder has been read. UIDs above `done` are new; those up to `backlog` are old and still unread."""
 
     mailbox: str
     validity: int
     done: int
     backlog: int
     unread_only: bool  # of the backlog
-    version: int = 1
+    version: int = 2  # 1 if release 1.0.0 was the first to read this mailbox
 
 
 class FolderReader:
@@ -47,7 +47,8 @@ class FolderReader:
         else:
             if known:
                 log.info("the folder %s was rebuilt; looking through its recent mail again", self._folder)
-            self._move(Cursor(mailbox, folder.validity, folder.last_uid, folder.last_uid, unread_only=not known))
+            fresh = Cursor(mailbox, folder.validity, folder.last_uid, folder.last_uid, unread_only=not known)
+            self._move(replace(fresh, version=known.version) if known else fresh)
         self._backlog = self._find_backlog() if self._cursor.backlog else []
 
     def step(self) -> bool:

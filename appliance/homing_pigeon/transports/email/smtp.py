@@ -5,6 +5,7 @@ import smtplib
 import socket
 import ssl
 import time
+from functools import partial
 
 from homing_pigeon.transports.email.account import Account, SignInRefused, connect, tls_context
 from homing_pigeon.transports.interface import TransportError, Undeliverable
@@ -65,7 +66,7 @@ class Smtp:
             # A fixed name, because looking up our own can take seconds and would tell every recipient what it is.
             self._connection = _Connection(self._account.smtp_host, self._account.smtp_port, "[127.0.0.1]")
             self._secure(self._connection)
-            self._sign_in(self._connection)
+            self._account.sign_in(self._server, partial(self._sign_in, self._connection))
         except (OSError, ValueError) as error:
             self.close()
             fix = "Check smtp_host and smtp_port. Where SMTP is blocked, set mail_send to append, gmail or graph."
@@ -86,22 +87,24 @@ class Smtp:
         if connection.sock:
             connection.sock.settimeout(REPLY_TIMEOUT_SEC)
 
-    def _sign_in(self, connection: _Connection) -> None:
+    def _sign_in(self, connection: _Connection, password: str) -> None:
         account = self._account
         if not connection.has_extn("auth"):
             return  # a relay that trusts its network
-        mechanism, response = account.sasl()
+        mechanism, response = account.sasl(password)
         try:
             if account.tokens or mechanism in connection.esmtp_features["auth"].upper().split():
                 code, answer = connection.docmd("AUTH", f"{mechanism} {response}")
                 if code == 334:  # a challenge here holds an error, and wants an empty line
                     code, answer = connection.docmd("")
             else:
-                code, answer = connection.login(account.address, account.password)
+                code, answer = connection.login(account.address, password)
         except smtplib.SMTPAuthenticationError as error:
             code, answer = error.smtp_code, _as_bytes(error.smtp_error)
         if b"5.7.139" in answer:
             raise SignInRefused(f"{self._server} has SMTP turned off. Run `pigeon login --mail-send graph`.")
+        if 400 <= code < 500:
+            raise TransportError(f"{self._server} is busy ({code} {account.quote(answer, response)}).")
         if code != 235:
             raise account.refused(self._server, answer, response)
 

@@ -1,4 +1,4 @@
-"""Deciding what each new mail is: a request for the runner, a question from the owner, or none of our business."""
+"""Sort each new mail: a request for the runner, a message from the owner, or other mail, which is left alone."""
 
 import logging
 from collections.abc import Callable
@@ -19,12 +19,12 @@ Hear = Callable[[OwnerMail], None]
 
 
 class Sorter:
-    def __init__(self, account: Account, intake: Intake, hear: Hear | None = None) -> None:
+    def __init__(self, account: Account, intake: Intake, trusted: TrustedSenders | None, hear: Hear | None) -> None:
         self.intake = intake
         self._settings = account.settings
         self._hear = hear
-        self._gate = TrustedSenders(account) if account.settings.require_trusted_sender else None
-        self._owners = TrustedSenders(account) if hear else None
+        self._gate = trusted if account.settings.require_trusted_sender else None
+        self._owners = trusted if hear else None
 
     def wants(self, heading: Fetched) -> bool:
         """Whether to fetch the whole of a message, going by its Subject, From and size."""
@@ -39,7 +39,7 @@ class Sorter:
         return wanted
 
     def take(self, raw: bytes) -> bool:
-        """Whether the mail was ours and is now recorded."""
+        """Hand the mail to the runner or the owner's chat. Returns whether it is now recorded."""
         try:
             mail = parse_mail(raw)
             return self._take_request(mail) if _is_request(mail) else self._take_question(mail, raw)

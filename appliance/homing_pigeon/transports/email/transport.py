@@ -1,4 +1,4 @@
-"""The runner's end: requests from one mailbox, and replies to it or to the address that a request signed."""
+"""The runner's email transport. It reads requests from one mailbox, and replies there or to a signed `reply_to`."""
 
 import logging
 import threading
@@ -6,7 +6,9 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 
+from homing_pigeon.config.logins import mailbox_warning
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.events import OwnerNeeded
 from homing_pigeon.transports.email.account import Account
 from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, ImapSession, Withheld
 from homing_pigeon.transports.email.posting import Post
@@ -34,13 +36,20 @@ class EmailTransport(Transport):
         self._hear: Hear | None = None
         self._session: ImapSession | None = None
         self._readers: dict[str, FolderReader] = {}
-        if settings.require_trusted_sender or settings.chat.email:
-            TrustedSenders(self._account)  # a gate that cannot work stops the start
+        self._events, self._login_holders = context.events, context.login_holders
+        self._owner_warned = False
+        checks_senders = settings.require_trusted_sender or settings.chat.email
+        self._trusted = TrustedSenders(self._account, context.login_holders) if checks_senders else None
+        if settings.box_address:
+            raise ConfigError("box_address: this is a sender's config. Run the box with its own.")
         if settings.chat.email and settings.mail_send == "append":
             raise ConfigError("chat.email: answers could not reach you while mail_send is append; change one of them")
 
     def listen_to_owner(self, hear: Hear) -> None:
-        """Call before `receive`. `hear` must store the question durably; after a crash it may get one again."""
+        """Pass the owner's mail to `hear`. Call it before `receive`.
+
+        `hear` must store the question durably; after a crash it may get one again.
+        """
         self._hear = hear
 
     def answer_owner(self, to: str, subject: str, text: str, thread: Mapping[str, str]) -> None:
@@ -60,6 +69,7 @@ class EmailTransport(Transport):
 
     def _watch(self, session: ImapSession, spam: str | None, intake: Intake, stop: threading.Event) -> None:
         """Look in the spam folder, where a sealed job can easily land, then watch the inbox until the renewal."""
+        self._warn_of_login_holders()
         if spam:
             try:
                 self._open(session, spam, intake).step()
@@ -76,6 +86,17 @@ class EmailTransport(Transport):
                 return
             session.await_mail(renewal - time.monotonic())
 
+    def _warn_of_login_holders(self) -> None:
+        if not self._owner_warned and (warning := self._login_warning()):
+            self._owner_warned = True
+            log.warning("%s", warning)
+            self._events.publish(OwnerNeeded("mailbox login", warning))
+
+    def _login_warning(self) -> str | None:
+        """Why the owner's mail is being refused, if it is."""
+        holders = self._login_holders() if self._trusted else ()
+        return mailbox_warning(self._account.settings, holders) if holders else None
+
     def drain(self, intake: Intake, *, consume: bool) -> None:
         with closing(ImapSession(self._account)) as session:
             for folder in filter(None, (session.spam_folder(), INBOX)):
@@ -90,13 +111,15 @@ class EmailTransport(Transport):
         return self._readers[folder]
 
     def _reader(self, folder: str, intake: Intake, *, consume: bool) -> FolderReader:
-        sorter = Sorter(self._account, intake, self._hear if consume and folder == INBOX else None)
+        sorter = Sorter(self._account, intake, self._trusted, self._hear if consume and folder == INBOX else None)
         return FolderReader(self._account, folder, self._kv, sorter, consume=consume)
 
     def send(self, message: Outgoing) -> None:
         self._post.send(message.reply_to or self._account.address, str(message.subject), message.body, message.route)
 
     def check(self) -> str:
+        if warning := self._login_warning():
+            raise ConfigError(warning)
         return check_mailbox(self._account)
 
     def wake(self) -> None:

@@ -1,6 +1,7 @@
-"""Who wrote a mail: a machine, or one of the owner's addresses as the mailbox's provider vouches."""
+"""Tell who wrote a mail: a machine, or one of the owner's addresses, by the provider's DMARC verdict."""
 
 import re
+from collections.abc import Callable, Sequence
 from email.message import Message
 
 from homing_pigeon.errors import ConfigError
@@ -13,11 +14,14 @@ _LIST_HEADERS = ("List-Id", "List-Unsubscribe", "X-Autoreply", "X-Autorespond")
 
 
 class Untrusted(Exception):
-    """Says why, in our own words."""
+    """The mail is not known to be from a trusted sender. The reason quotes nothing from the mail."""
 
 
 class TrustedSenders:
-    def __init__(self, account: Account) -> None:
+    """Checks mail against `trusted_senders`. `login_holders` names the keys that can write to the mailbox."""
+
+    def __init__(self, account: Account, login_holders: Callable[[], Sequence[str]]) -> None:
+        self._login_holders = login_holders
         provider = account.provider
         stamp = account.settings.mail_authserv_id or (provider.authserv_id if provider else None)
         if not stamp:
@@ -38,6 +42,10 @@ class TrustedSenders:
         sender = sender_of(mail)
         if sender is None or sender not in self._addresses:
             raise Untrusted("its sender is not in trusted_senders")
+        if holders := self._login_holders():
+            raise Untrusted(
+                f"{', '.join(holders)} may hold the mailbox's login and could have planted it; see `pigeon posture`"
+            )
         # The provider adds its header on top. Any below it may be the sender's own work.
         clauses = [clause.split() for clause in _bare(mail.get("Authentication-Results", "")).lower().split(";")]
         stamp = clauses[0][0] if clauses[0] else ""
