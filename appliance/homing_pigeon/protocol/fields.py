@@ -1,5 +1,6 @@
 """The value types that messages and settings share."""
 
+import base64
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, get_args
@@ -79,6 +80,10 @@ def file_name(text: str) -> str:
     return path
 
 
+def _decode(content: object) -> object:
+    return base64.b64decode("".join(content.split()), validate=True) if isinstance(content, str) else content
+
+
 # People type `Enforce` or `full ` and mean the word.
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -88,6 +93,7 @@ Argument = Annotated[str, Field(max_length=100_000), _must(lambda text: "\0" not
 EnvName = Annotated[
     str, _must(re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,255}").fullmatch, "a variable's name is letters, digits and _")
 ]
+Base64 = Annotated[bytes, BeforeValidator(_decode)]
 FileName = Annotated[str, AfterValidator(file_name)]
 RelativePath = Annotated[str, AfterValidator(relative_path)]
 HttpsUrl = Annotated[

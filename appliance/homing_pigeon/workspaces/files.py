@@ -140,10 +140,10 @@ class WorkspaceFiles:
                 os.close(descriptor)
                 raise
 
-    def write(self, path: str, content: BinaryIO, mode: int | None = None) -> None:
+    def write(self, path: str, content: BinaryIO, mode: int | None = None, mtime_ns: int | None = None) -> None:
         """Replace the file or link of that name in one step, making folders as needed. By default the mode stays."""
         with self._changing(path, create=True) as (folder, leaf):
-            replace_file(folder, leaf, content, mode)
+            replace_file(folder, leaf, content, mode, mtime_ns)
 
     def link(self, path: str, target: str) -> None:
         """Replace the file or link of that name with a symbolic link, making folders as needed."""

@@ -36,7 +36,9 @@ def write_nofollow(root: Path, name: str, content: BinaryIO) -> None:
         replace_file(folder, leaf, content)
 
 
-def replace_file(folder: int, leaf: str, content: BinaryIO, mode: int | None = None) -> None:
+def replace_file(
+    folder: int, leaf: str, content: BinaryIO, mode: int | None = None, mtime_ns: int | None = None
+) -> None:
     """Replace whatever has that name in one step, never writing through it.
 
     A replaced file keeps its owner, where the runner may set that, and its permissions unless `mode` is given.
@@ -49,6 +51,9 @@ def replace_file(folder: int, leaf: str, content: BinaryIO, mode: int | None = N
         descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as file:
             shutil.copyfileobj(content, file)
+            if mtime_ns is not None:
+                file.flush()
+                os.utime(descriptor, ns=(mtime_ns, mtime_ns))
             if old:
                 with suppress(OSError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)

@@ -1,0 +1,108 @@
+"""What one file job may see, change and send back."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from homing_pigeon.disclosure.redaction import Redactor
+from homing_pigeon.text import one_line
+from homing_pigeon.workspaces.files import FileEntry, FileError, WorkspaceFiles
+
+CHUNK_BYTES = 256 * 1024
+MAX_ITEMS = 5000  # names or matches in one answer; a message may hold only 10,000 objects
+NEEDS_FULL = "binary content needs the `full` view, which the owner can give this key with max_result_view"
+_CONTROL = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
+
+
+class BinaryContent(FileError):
+    """A file that is not text, where only text will do."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "it is not text")
+
+
+@dataclass(frozen=True)
+class ToolAnswer:
+    text: str = ""  # the result's `stdout`
+    members: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what was left out, and how to get it
+
+
+@dataclass(frozen=True)
+class ShownEntry:
+    path: str  # as the sender may see it. Globs, order and output all use this, never the real name.
+    real: FileEntry
+
+
+@dataclass(frozen=True)
+class FileAccess:
+    files: WorkspaceFiles
+    redactor: Redactor | None  # None under the `full` view
+    max_text_bytes: int  # of an answer's text
+    max_content_bytes: int  # of the file content in one answer
+    max_answer_bytes: int  # of all its members, as JSON
+    check_stop: Callable[[], None]  # raises once the job is cancelled or out of time
+    check_change: Callable[[str, int], None]  # raises FileError unless that path may get that many bytes
+
+    def shown_name(self, name: str) -> str:
+        name = one_line(name, len(name)) if not name.isprintable() else name
+        return self.redactor.text(name) if self.redactor else name
+
+    def children(self, path: str) -> list[ShownEntry]:
+        """A folder's entries by shown name. The order of the real names would tell a secret one letter by letter."""
+        self.check_stop()
+        entries = [ShownEntry(self.shown_name(entry.path), entry) for entry in self.files.children(path)]
+        return sorted(entries, key=lambda entry: (entry.path, hash(entry.real.path)))
+
+    def shown_text(self, file: BinaryIO, path: str) -> Iterator[bytes]:
+        """A whole text file as the view shows it, with its lines in place. Raises BinaryContent on the way."""
+        chunks = text_chunks(self.chunks(file), path)
+        return self.redactor.stream(chunks, set(), keep_lines=True) if self.redactor else chunks
+
+    def chunks(self, file: BinaryIO) -> Iterator[bytes]:
+        while chunk := file.read(CHUNK_BYTES):
+            self.check_stop()
+            yield chunk
+
+
+def text_chunks(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
+    """Pass chunks on while they are text: no NUL, and either UTF-8 or free of control characters, as Latin-1 is."""
+    decoder, is_utf8 = codecs.getincrementaldecoder("utf-8")(), True
+    for chunk in chunks:
+        try:
+            if is_utf8:
+                decoder.decode(chunk)
+        except UnicodeDecodeError:
+            is_utf8 = False
+        if b"\0" in chunk or (not is_utf8 and _CONTROL.search(chunk)):
+            raise BinaryContent(path)
+        yield chunk
+
+
+class TextBudget:
+    """Collects whole lines for an answer, up to the sender's limit in characters and the box's in bytes."""
+
+    def __init__(self, max_chars: int | None, max_bytes: int, max_lines: int | None = None) -> None:
+        self._max_lines = max_lines
+        self.lines: list[str] = []
+        self.full = False
+        self._chars, self._bytes = max_chars or max_bytes, max_bytes
+
+    def add(self, line: str) -> bool:
+        """False, from then on, once a line does not fit."""
+        size = len(line.encode())
+        self.full = self.full or len(line) > self._chars or size > self._bytes or len(self.lines) == self._max_lines
+        if not self.full:
+            self._chars, self._bytes = self._chars - len(line), self._bytes - size
+            self.lines.append(line)
+        return not self.full
+
+    def start_of(self, line: str) -> str:
+        """As much of a line as would fit."""
+        return line[: self._chars].encode()[: self._bytes].decode(errors="ignore")
+
+    @property
+    def text(self) -> str:
+        return "".join(self.lines)
