@@ -11,7 +11,7 @@ from homing_pigeon.config.profiles import profile_names
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry
-from homing_pigeon.sender.mcp_server import Tools
+from homing_pigeon.sender.mcp_server import TOOL_GROUPS
 from homing_pigeon.senses import kit
 from pigeon_deploy.cli import app as deploy
 from tests.support.boxes import make_box
@@ -30,7 +30,7 @@ def surface(folder):
         *_flags("pigeon-deploy", typer.main.get_command(deploy)),
         *_metrics(make_box(folder)),
         *(line for name, thing in objects.items() for line in _python(f"python {name}", thing)),
-        *_python("mcp tools", Tools),
+        *(line for group in TOOL_GROUPS for line in _python("mcp tools", group)),
     }
 
 

@@ -2,11 +2,11 @@ import asyncio
 import json
 import re
 
-from mcp import Client, StdioServerParameters
+from mcp import Client
 
 from homing_pigeon.config.secrets import new_secret
 from tests.support.boxes import wait_for
-from tests.support.runners import PIGEON
+from tests.support.mcp_host import over_stdio
 
 
 def test_printed_snippet_drives_a_real_runner(make_runner):
@@ -41,8 +41,7 @@ def test_mcp_tools_through_the_sdks_client(make_runner):
     runner, seen = make_runner(recipes={"hello": "echo hello"}), []
 
     async def converse():
-        words = [*PIGEON[1:], "mcp", "--config", str(runner.config_file)]
-        async with Client(StdioServerParameters(command=PIGEON[0], args=words)) as client:
+        async with Client(over_stdio(runner.config_file)) as client:
 
             async def call(tool, **arguments):
                 seen.append(result := await client.call_tool(tool, arguments))

@@ -1,6 +1,7 @@
-"""Talking to a box over any transport."""
+"""Send requests to a box and wait for its verified replies, over any transport."""
 
 import secrets
+import threading
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 from homing_pigeon.config.loading import load_settings, parse_settings
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.errors import PigeonError, Unavailable, UsageError
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.signing import payload_digest
@@ -27,7 +28,7 @@ class NoReply(PigeonError):
 
 
 class Client:
-    """Make one with `from_config` or `from_settings`. Use it from one thread at a time."""
+    """Make one with `from_config` or `from_settings`. Threads may share it."""
 
     def __init__(
         self, settings: Settings, *, key_id: str = "", transport: str | None = None, cleartext: bool = False
@@ -39,7 +40,8 @@ class Client:
             raise UsageError(f"The config has no transport {transport}. It has: {', '.join(settings.transports)}.")
         self._channel = open_channel(transport or settings.transports[0], settings, self._signer.key)
         self._max_bytes, self._audience = settings.max_job_bytes, default_audience(settings)
-        self._digests: dict[Subject, str] = {}
+        self._job_digests: dict[str, str] = {}  # by id, for the jobs that this client sent
+        self._digests_lock = threading.Lock()
 
     @classmethod
     def from_config(
@@ -70,15 +72,25 @@ class Client:
 
     def submit(self, script: str | None = None, **members: Any) -> str:
         """Send a job and return its id. `members` are those of PROTOCOL.md; `kind` is inferred if it is left out."""
-        return self._post("job", {"aud": self._audience} | job_members(script, members)).ident
+        subject, digest = self._post("job", {"aud": self._audience} | job_members(script, members))
+        with self._digests_lock:
+            self._job_digests[subject.ident] = digest
+            if len(self._job_digests) > _MOST_REMEMBERED:
+                del self._job_digests[next(iter(self._job_digests))]
+        return subject.ident
 
     def wait(self, job_id: str, timeout: float = _DEFAULT_JOB_TIMEOUT_SEC + REPLY_WAIT_SEC) -> Result:
-        return Result(self._await(Subject("job", checked_id(job_id)), timeout))
+        return Result(self._await(Subject("job", checked_id(job_id)), self._job_digests.get(job_id), timeout))
 
     def run(self, script: str | None = None, **members: Any) -> Result:
         """Submit a job and wait for as long as it may take."""
         patience = (members.get("timeout_sec") or _DEFAULT_JOB_TIMEOUT_SEC) + REPLY_WAIT_SEC
-        return self.wait(self.submit(script, **members), patience)
+        job_id = self.submit(script, **members)
+        try:
+            return self.wait(job_id, patience)
+        except Unavailable as error:
+            error.args = (f"{error} Job {job_id} was sent, and may run: wait for it rather than send it again.",)
+            raise
 
     def ping(self, timeout: float = REPLY_WAIT_SEC) -> Result:
         return self.wait(self.submit(kind="ping"), timeout)
@@ -86,7 +98,7 @@ class Client:
     def query(
         self, job_id: str, queries: Sequence[Mapping[str, Any]], timeout: float = REPLY_WAIT_SEC
     ) -> dict[str, Any]:
-        return self._await(self._post("query", {"job_id": job_id, "queries": [dict(q) for q in queries]}), timeout)
+        return self._await(*self._post("query", {"job_id": job_id, "queries": [dict(q) for q in queries]}), timeout)
 
     def status(self, job_id: str, timeout: float = REPLY_WAIT_SEC) -> dict[str, Any]:
         return self._control("status", job_id, timeout)
@@ -96,9 +108,10 @@ class Client:
 
     def _control(self, verb: str, job_id: str, timeout: float) -> dict[str, Any]:
         # A box answers each distinct message once, and two in one second would otherwise be the same.
-        return self._await(self._post(verb, {"job_id": job_id, "nonce": secrets.token_hex(8)}), timeout)
+        return self._await(*self._post(verb, {"job_id": job_id, "nonce": secrets.token_hex(8)}), timeout)
 
-    def _post(self, verb: str, members: Mapping[str, Any]) -> Subject:
+    def _post(self, verb: str, members: Mapping[str, Any]) -> tuple[Subject, str]:
+        """Send a request. Returns its subject, and the digest that its reply will name."""
         reply_to = members.get("reply_to") or self._channel.reply_to
         subject, payload = self._signer.request(verb, {**members, "reply_to": reply_to})
         body = self._signer.body(subject, payload)
@@ -108,13 +121,10 @@ class Client:
                 f" ({self._max_bytes}). Send large files by URL, or over several jobs into a workspace."
             )
         self._channel.post(subject, body)
-        self._digests[subject] = payload_digest(payload)
-        if len(self._digests) > _MOST_REMEMBERED:
-            del self._digests[next(iter(self._digests))]
-        return subject
+        return subject, payload_digest(payload)
 
-    def _await(self, request: Subject, timeout: float) -> dict[str, Any]:
-        expected, unverified = self._digests.get(request), 0
+    def _await(self, request: Subject, expected: str | None, timeout: float) -> dict[str, Any]:
+        unverified = 0
         for body in self._channel.replies(request.reply, timeout):
             try:
                 reply = open_reply(body, request.reply, Keyring([self._signer.key]))

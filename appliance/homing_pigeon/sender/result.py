@@ -7,6 +7,8 @@ from typing import Any
 
 from homing_pigeon.sender.messages import BadReply
 
+REJECTED = -2  # the exit code of a job that never ran
+
 
 @dataclass(frozen=True)
 class Result:
@@ -36,7 +38,7 @@ class Result:
 
     @property
     def files(self) -> dict[str, bytes]:
-        """The `outputs` that came home, by name."""
+        """The `outputs` that were returned, by name."""
         files = {}
         for output in self.members.get("outputs", ()):
             if "content_b64" in output:

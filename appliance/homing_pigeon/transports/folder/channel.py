@@ -1,4 +1,4 @@
-"""The sender's end. It looks for replies often rather than waiting for events, which works on any system."""
+"""A sender's end of the folder transport: it writes a request into the inbox, and waits for a file in the outbox."""
 
 import secrets
 import time
@@ -8,6 +8,7 @@ from pathlib import Path
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
+from homing_pigeon.transports.folder.arrivals import Arrivals
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import Channel, TransportError
 
@@ -19,6 +20,7 @@ def open_channel(_name: str, settings: Settings, _derive: Callable[[str], bytes]
 class FolderChannel(Channel):
     def __init__(self, inbox: Path, outbox: Path) -> None:
         self._inbox, self._outbox = inbox, outbox
+        self._arrivals = Arrivals(outbox)
 
     def post(self, subject: Subject, body: str) -> None:
         name = f"{subject.verb}-{subject.ident}-{secrets.token_hex(4)}.job.txt"
@@ -32,10 +34,11 @@ class FolderChannel(Channel):
     def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
         began = time.monotonic()
         for path in reply_paths(self._outbox, subject.ident):
-            while not path.exists():
-                if (waited := time.monotonic() - began) >= timeout:
-                    return
-                time.sleep(min(0.002 + waited / 20, 0.25))
+            if not self._arrivals.wait_for(path, began, timeout):
+                return
             line, body = split_text(path.read_text(encoding="utf-8", errors="replace"))
             if parse_subject(line) == subject:
                 yield body
+
+    def close(self) -> None:
+        self._arrivals.close()
