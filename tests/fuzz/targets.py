@@ -45,7 +45,7 @@ def unsigned_body(data):
 def signed_body(data):
     """With the key, any text at all can be signed."""
     text = data.decode(errors="replace").replace("\r\n", "\n")
-    signature = signing._mac(f"{{{text}}}".encode(), SECRET)
+    signature = signing.mac(f"{{{text}}}".encode(), SECRET)
     rules, request = admission.Rules(True, 3600, None), Subject("job", "a")
     with suppress(Unverified, Rejection):
         opened = open_message(f'{{{text},"sig":"{signature}"}}', "a", KEYS)

@@ -9,7 +9,7 @@ from homing_pigeon.protocol.errors import Unverified
 from homing_pigeon.protocol.framing import Subject, parse_subject, split_text
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.sealing import open_message, seal
-from homing_pigeon.protocol.signing import MAX_BRACES, MAX_NESTING, _mac, sign
+from homing_pigeon.protocol.signing import MAX_BRACES, MAX_NESTING, mac, sign
 
 MAIN, LAPTOP = Key("default", "main secret"), Key("laptop", "laptop secret")
 KEYS = Keyring([MAIN, LAPTOP])
@@ -21,7 +21,7 @@ PAYLOADS = st.dictionaries(AWKWARD, VALUES, min_size=1, max_size=4)
 
 
 def sign_text(text, secret):
-    return f'{text[:-1]},"sig":"{_mac(text.encode(), secret)}"}}'
+    return f'{text[:-1]},"sig":"{mac(text.encode(), secret)}"}}'
 
 
 def refusal(body, ident="a"):

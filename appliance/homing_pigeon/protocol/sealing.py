@@ -1,4 +1,4 @@
-"""Sealing a message, and the only way to open one: verify the envelope, decrypt, verify what was inside."""
+"""Seal and open messages. Opening verifies the envelope, decrypts it, and verifies what was inside."""
 
 import base64
 import hashlib
@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
@@ -16,13 +17,11 @@ from pydantic_core import from_json
 
 from homing_pigeon.protocol.errors import UNSIGNED, Unverified
 from homing_pigeon.protocol.keys import Key, Keyring
+from homing_pigeon.protocol.repair import ADDED_BY_MAIL, repaired_objects
 from homing_pigeon.protocol.signing import Signed, payload_digest, sign, signed_objects
 
 ALGORITHM = "aes-256-gcm/hkdf-sha384"
 NONCE_BYTES = 12
-
-# What mail clients add when they wrap, flow or quote: white space, zero-width breaks and quote marks.
-_MAIL_DAMAGE = dict.fromkeys([*b" \t\r\n\f\v>", 0xA0, 0xAD, *range(0x2000, 0x200C), 0x2028, 0x2029, 0x202F, 0x3000])
 
 
 @dataclass(frozen=True)
@@ -41,27 +40,39 @@ class Opened:
 
 
 def seal(payload: Mapping[str, Any], secret: str, ident: str, key_id: str = "", nonce: bytes | None = None) -> str:
-    """Pass `nonce` only to reproduce a test vector."""
+    """Sign and encrypt a message for the subject id `ident`. Pass `nonce` only to reproduce a test vector."""
     nonce = nonce or os.urandom(NONCE_BYTES)
     ciphertext = _cipher(secret, nonce).encrypt(nonce, sign(payload, secret).encode(), _bound_to(ident, key_id))
     box = {"alg": ALGORITHM, "nonce": base64.b64encode(nonce).decode(), "ct": base64.b64encode(ciphertext).decode()}
     return sign({"hp_enc": box} | ({"key_id": key_id} if key_id else {}), secret)
 
 
-def open_message(body: str, ident: str, keys: Keyring) -> Opened:
-    """Open the signed object in `body`, which came under a subject with the id `ident`. Raises Unverified."""
-    failure = UNSIGNED
-    for signed in _candidates(body):
+def open_message(body: str, ident: str, keys: Keyring, verb: str | None = None, *, repair: bool = True) -> Opened:
+    """Open the signed object in `body`, which came under a subject with the id `ident`. Raises Unverified.
+
+    A mail may quote earlier messages. With `verb`, an unsealed one that has another type or id is returned only if
+    nothing else verifies. Without `repair`, no work is spent on an unsealed message that mail has damaged.
+    """
+    failure, quoted = UNSIGNED, None
+    for signed in chain(_candidates(body), repaired_objects(body) if repair else ()):
         try:
-            return _open(signed, ident, keys)
+            opened = _open(signed, ident, keys)
         except Unverified as error:
             failure = failure if failure[0] == "undecryptable" else (error.reason, str(error))
+            continue
+        own_id = opened.payload.get("query_id" if verb == "query" else "job_id")
+        if opened.sealed or verb is None or (opened.payload.get("type"), own_id) == (verb, ident):
+            return opened
+        quoted = quoted or opened
+    if quoted:
+        return quoted
     raise Unverified(*failure)
 
 
 def _candidates(body: str) -> Iterator[Signed]:
+    """The signed objects in `body` as it came, and then its envelopes without what mail added to them."""
     yield from signed_objects(body)
-    for signed in signed_objects(body.translate(_MAIL_DAMAGE)):
+    for signed in signed_objects(body.translate(ADDED_BY_MAIL)):
         if b'"hp_enc":' in signed.text:
             yield signed
             # Most JSON libraries put a space after each separator unless told otherwise.

@@ -27,7 +27,7 @@ class Signed:
     signature: str
 
     def made_with(self, secret: str) -> bool:
-        return hmac.compare_digest(_mac(self.text, secret), self.signature.lower())
+        return hmac.compare_digest(mac(self.text, secret), self.signature.lower())
 
 
 def compact(payload: Mapping[str, Any], *, sort_keys: bool = False) -> str:
@@ -35,13 +35,13 @@ def compact(payload: Mapping[str, Any], *, sort_keys: bool = False) -> str:
 
 
 def payload_digest(payload: Mapping[str, Any]) -> str:
-    """A message's identity, whatever its JSON style: the protocol's `received_digest`."""
+    """The SHA-384 of a message as sorted, compact JSON. This is the protocol's `received_digest`."""
     return hashlib.sha384(compact(payload, sort_keys=True).encode()).hexdigest()
 
 
 def sign(payload: Mapping[str, Any], secret: str) -> str:
     text = compact(payload)
-    return f'{text[:-1]}{_MARKER}{_mac(text.encode(), secret)}"}}'
+    return f'{text[:-1]}{_MARKER}{mac(text.encode(), secret)}"}}'
 
 
 def signed_objects(body: str) -> Iterator[Signed]:
@@ -70,5 +70,6 @@ def _opening_brace(backwards: str, position: int) -> int | None:
     return None
 
 
-def _mac(text: bytes, secret: str) -> str:
+def mac(text: bytes, secret: str) -> str:
+    """The HMAC-SHA-384 of a text, in hex."""
     return hmac.new(secret.encode(), text, hashlib.sha384).hexdigest()

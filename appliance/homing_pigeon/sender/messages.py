@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.protocol import readable
 from homing_pigeon.protocol.errors import Unverified
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.protocol.framing import Subject, is_id
@@ -61,7 +62,10 @@ class Signer:
 
 def open_reply(body: str, subject: Subject, keys: Keyring) -> dict[str, Any]:
     try:
-        reply = open_message(body, subject.ident, keys).payload
+        if readable.is_readable(body):
+            reply = readable.parse(body, keys)
+        else:
+            reply = open_message(body, subject.ident, keys, repair=False).payload
     except Unverified as error:
         raise BadReply(f"The reply does not verify: {error}. Check the secret, --key-id and the id.") from None
     own_id = reply.get("query_id" if subject.verb == "qresult" else "job_id")

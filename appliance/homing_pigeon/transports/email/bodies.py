@@ -11,6 +11,7 @@ from email.message import Message
 from itertools import chain, islice
 from typing import cast
 
+from homing_pigeon.protocol.readable import is_readable
 from homing_pigeon.transports.email.parsing import MAX_PARTS, Unreadable, check_density, may_be_broken, parse_mail
 
 MAX_BODIES = 6
@@ -22,7 +23,7 @@ _TAG = re.compile(r"<[/!a-zA-Z][^<>]*>")
 def candidate_bodies(mail: Message, most_bytes: float = math.inf) -> list[str]:
     """The texts that may hold a signed message, likeliest first. A part over `most_bytes` is passed over."""
     parts = islice(chain(mail.walk(), _packed_parts(mail)), 2 * MAX_PARTS)
-    texts = dict.fromkeys(text for part in parts for text in _readings(part, most_bytes) if "{" in text)
+    texts = dict.fromkeys(text for part in parts for text in _readings(part, most_bytes) if "{" in text or is_readable(text))
     return sorted(texts, key=lambda text: '"sig"' not in text)[:MAX_BODIES]
 
 
