@@ -179,7 +179,7 @@ class Flow(Expander):
         ]
         return self._perhaps([loop.body], stdin)
 
-    def _function(self, function: tree.FunctionDefinition, stdin: str) -> str:
+    def _functiondefinition(self, function: tree.FunctionDefinition, stdin: str) -> str:
         self.functions[function.name] = function.body
         before, self.unset_is_empty = self.unset_is_empty, False
         with self.subshell():

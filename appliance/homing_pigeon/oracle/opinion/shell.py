@@ -245,7 +245,7 @@ class Shell(State):
                 break
         return status
 
-    def _function(self, function: tree.FunctionDefinition) -> Status:
+    def _functiondefinition(self, function: tree.FunctionDefinition) -> Status:
         self.functions[function.name] = function.body
         return OK
 

@@ -23,7 +23,9 @@ _TAG = re.compile(r"<[/!a-zA-Z][^<>]*>")
 def candidate_bodies(mail: Message, most_bytes: float = math.inf) -> list[str]:
     """The texts that may hold a signed message, likeliest first. A part over `most_bytes` is passed over."""
     parts = islice(chain(mail.walk(), _packed_parts(mail)), 2 * MAX_PARTS)
-    texts = dict.fromkeys(text for part in parts for text in _readings(part, most_bytes) if "{" in text or is_readable(text))
+    texts = dict.fromkeys(
+        text for part in parts for text in _readings(part, most_bytes) if "{" in text or is_readable(text)
+    )
     return sorted(texts, key=lambda text: '"sig"' not in text)[:MAX_BODIES]
 
 
