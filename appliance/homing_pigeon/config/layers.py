@@ -12,7 +12,7 @@ ENV_PREFIX = "PIGEON_"
 MAX_DEPTH = 8
 SECRET_KEYS = (
     *("shared_secret", "mailbox_password", "oauth_client_secret", "oauth_refresh_token"),
-    *("transport_nats.password", "transport_nats.token", "dri.telegram_bot_token"),
+    *("transport_nats.password", "transport_nats.token", "transport_queues.token", "dri.telegram_bot_token"),
 )
 
 # The reference runner's keys for things that we do not offer, each with the values that ask for nothing.

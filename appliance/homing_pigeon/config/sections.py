@@ -84,6 +84,7 @@ class DtlsSettings(Section):
 
 class QueueSettings(Section):
     url: OptionalText = Field(None, description="The queue's base URL.")
+    token: Secret = Field(None, description="The bearer token. Unset: the one in `token_env`.")
     token_env: EnvName = Field("HOMING_PIGEON_QUEUE_TOKEN", description="The variable that holds the bearer token.")
     max_jobs: Positive = Field(8, description="Messages taken by one request.")
 

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
 from homing_pigeon.transports.interface import Channel, TransportError
-from homing_pigeon.transports.queue.service import QueueApi
+from homing_pigeon.transports.queue.service import QueueApi, offered_wait
 
 FIRST_PAUSE_SEC = 0.05
 LONGEST_PAUSE_SEC = 5
@@ -23,6 +22,9 @@ class _Stored(BaseModel):
 
 class _Results(BaseModel):
     results: list[_Stored]
+    # From a queue that can hold a request until there is a reply newer than `last`.
+    max_wait: JsonValue = None
+    last: JsonValue = None
 
 
 def open_channel(name: str, settings: Settings, derive: Callable[[str], bytes]) -> Channel:
@@ -38,8 +40,7 @@ class QueueChannel(Channel):
 
     def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
         deadline, pause, seen = time.monotonic() + timeout, FIRST_PAUSE_SEC, set[str]()
-        fetch = partial(self._service.get, "/results", {"id": subject.ident}, _Results, MAX_ANSWER_BYTES)
-        found = fetch()
+        found = self._fetch(subject)
         while True:
             for stored in found.results:
                 line, body = split_text(stored.envelope)
@@ -48,10 +49,19 @@ class QueueChannel(Channel):
                     yield body
             if (left := deadline - time.monotonic()) <= 0:
                 return
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.5, LONGEST_PAUSE_SEC)
-            with suppress(TransportError):  # it answered before, so it may be back before the timeout
-                found = fetch()
+            wait, began, last = min(offered_wait(found.max_wait), left), time.monotonic(), found.last
+            if wait:
+                with suppress(TransportError):  # it answered before, so it may be back before the timeout
+                    found = self._fetch(subject, after=str(last), wait=f"{wait:.3f}")
+            if found.last == last:  # no long poll, or one that brought nothing, perhaps at once
+                time.sleep(max(0, began + min(pause, left) - time.monotonic()))
+                pause = min(pause * 1.5, LONGEST_PAUSE_SEC)
+            if not wait:
+                with suppress(TransportError):
+                    found = self._fetch(subject)
 
     def close(self) -> None:
         self._service.close()
+
+    def _fetch(self, subject: Subject, **long_poll: str) -> _Results:
+        return self._service.get("/results", {"id": subject.ident, **long_poll}, _Results, MAX_ANSWER_BYTES)

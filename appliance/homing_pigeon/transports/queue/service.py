@@ -14,7 +14,8 @@ from homing_pigeon.config.sections import QueueSettings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
-TIMEOUT_SEC = (10, 30)
+LONGEST_WAIT_SEC = 25  # that a long poll asks for
+TIMEOUT_SEC = (10, LONGEST_WAIT_SEC + 10)
 
 _URL = re.compile(
     r"(https://([\w.-]+|\[[0-9a-f:.]+\])|http://(127\.0\.0\.1|localhost|\[::1\]))(:\d{1,5})?(/[^\s?#]*)?", re.IGNORECASE
@@ -23,19 +24,35 @@ _URL = re.compile(
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
+def queue_token(settings: QueueSettings) -> str:
+    """The bearer token, from the config or else the environment."""
+    token = (settings.token.get_secret_value() if settings.token else os.environ.get(settings.token_env, "")).strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise ConfigError(
+            "Put the queue's bearer token, alone, in transport_queues.token"
+            f" or in the environment variable {settings.token_env}."
+        )
+    return token
+
+
+def offered_wait(max_wait: object) -> float:
+    """How long to ask a queue to hold a request, given the `max_wait` of its last answer. 0 if it offers no wait."""
+    return min(max_wait, LONGEST_WAIT_SEC) if isinstance(max_wait, int | float) and max_wait > 0 else 0
+
+
 class QueueApi:
     def __init__(self, settings: QueueSettings) -> None:
-        self.url, self._token_env = (settings.url or "").rstrip("/"), settings.token_env
+        self.url = (settings.url or "").rstrip("/")
+        self._token_source = "transport_queues.token" if settings.token else settings.token_env
         if not _URL.fullmatch(self.url):
             raise ConfigError(
                 "transport_queues.url must be an https:// address with no password or query."
                 " http:// is allowed for 127.0.0.1 only, since the token would travel in clear text."
             )
-        self._token = os.environ.get(settings.token_env, "").strip()
-        if not re.fullmatch(r"[!-~]+", self._token):
-            raise ConfigError(f"Put the queue's bearer token, alone, in the environment variable {self._token_env}.")
+        self._token = queue_token(settings)
         self._session = requests.Session()
         self._session.auth = self._authorize  # not a plain header, which ~/.netrc would replace
+        self._session.trust_env = self.url.lower().startswith("https:")  # a proxy would see the token of plain HTTP
         self._session.verify = ssl.get_default_verify_paths().cafile or True
 
     def get(self, path: str, query: Mapping[str, str], shape: type[Shape], max_bytes: int) -> Shape:
@@ -89,7 +106,7 @@ class QueueApi:
         if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             raise Undeliverable("the message is larger than the queue accepts (HTTP 413)")
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise TransportError(f"{self.url} refused the token (HTTP {status}). Check {self._token_env}.")
+            raise TransportError(f"{self.url} refused the token (HTTP {status}). Check {self._token_source}.")
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
             raise TransportError(f"{self.url} is busy or failing (HTTP {status} for {request}).")
         if status >= HTTPStatus.MULTIPLE_CHOICES:
