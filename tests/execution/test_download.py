@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from homing_pigeon.execution import download as downloading
+from homing_pigeon.execution.network import download as downloading
 from homing_pigeon.execution.network.addresses import HostList, is_public
 from homing_pigeon.execution.network.download import DownloadError, download
 from tests.support.web import Site

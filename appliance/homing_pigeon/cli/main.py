@@ -33,6 +33,7 @@ COMMANDS = {
     "cancel": ("follow:cancel", "End a job, or keep it from starting."),
     "prompt": ("prompt:prompt", "Print a text that teaches a chat assistant to use this box."),
     "mcp": ("mcp:mcp", "Serve this box to an assistant as MCP tools."),
+    "gateway": ("gateway:app", "Serve the MCP tools over HTTP, to assistants on the web or a phone."),
     "key": ("keys:app", "Add, list and revoke assistants' keys."),
     "jobs": ("jobs:jobs", "List what ran and what was refused."),
     "show": ("jobs:show", "Show one job with its whole output."),

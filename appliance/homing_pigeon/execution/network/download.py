@@ -32,10 +32,13 @@ def download(
     sha384: str | None = None,
     allowed_hosts: Sequence[str] = (),
     stopped: Callable[[], bool] = lambda: False,
+    max_redirects: int = MAX_REDIRECTS,
+    deadline_sec: float | None = None,
 ) -> None:
     digest, size = hashlib.sha384(), 0
+    deadline = time.monotonic() + (deadline_sec or DEADLINE_SEC)
     try:
-        with closing(_chunks(url, HostList(allowed_hosts), limit)) as chunks:
+        with closing(_chunks(url, HostList(allowed_hosts), limit, max_redirects, deadline)) as chunks:
             for chunk in chunks:
                 size += len(chunk)
                 if size > limit or stopped():
@@ -52,9 +55,8 @@ def download(
         raise DownloadError("what came does not match its SHA-384")
 
 
-def _chunks(url: str, allowed: HostList, limit: int) -> Generator[bytes, None, None]:
-    deadline = time.monotonic() + DEADLINE_SEC
-    for _ in range(MAX_REDIRECTS + 1):
+def _chunks(url: str, allowed: HostList, limit: int, redirects: int, deadline: float) -> Generator[bytes, None, None]:
+    for _ in range(redirects + 1):
         with _get(url, allowed, deadline) as response:
             if response.status in (301, 302, 303, 307, 308) and (location := response.getheader("Location")):
                 url = urljoin(url, location)
@@ -67,7 +69,7 @@ def _chunks(url: str, allowed: HostList, limit: int) -> Generator[bytes, None, N
             if response.length or time.monotonic() >= deadline:
                 raise DownloadError("the download was cut short")
             return
-    raise DownloadError(f"more than {MAX_REDIRECTS} redirects")
+    raise DownloadError(f"more than {redirects} redirects")
 
 
 @contextmanager
