@@ -6,9 +6,11 @@ import random
 import pytest
 
 from homing_pigeon.file_tools import giving
+from homing_pigeon.protocol.framing import Subject, join_text
 from homing_pigeon.sender import NoReply, Result
 from homing_pigeon.sender.pull import pull_tree
 from homing_pigeon.sender.push import push_tree
+from homing_pigeon.transports.replies import ReplyBuffer
 from tests.support.file_tools import TOKEN, plant
 
 BIG = random.Random(1).randbytes(200_000)
@@ -119,3 +121,15 @@ def test_pull_trusts_no_name_link_or_content(tmp_path, full):
     report = pull(full.remote(box), back)
     assert [set(report.skipped), set(report.failed)] == [{one["path"] for one in bad} for bad in (bad_links, bad_files)]
     assert (list(outside.iterdir()), {path.name for path in back.iterdir()}) == ([], {"mine", "here", "good"})
+
+
+def test_large_replies_are_forgotten_only_after_they_were_read():
+    buffer, subjects = ReplyBuffer(), [Subject("result", f"piece-{number}") for number in range(20)]
+    for subject in subjects:
+        buffer.expect(subject), buffer.put(join_text(subject, "x" * 300_000).encode())
+
+    def kept(subject):
+        return bool(list(buffer.follow(subject, 0, lambda: None)))
+
+    assert all(map(kept, subjects))
+    assert (kept(subjects[0]), kept(subjects[-1])) == (False, True)

@@ -8,6 +8,8 @@ from homing_pigeon.protocol.framing import Subject, parse_subject, split_text
 
 MAX_SUBJECTS = 10_000
 MAX_KEPT_CHARS = 128 * 1024 * 1024
+LARGE_CHARS = 256 * 1024
+MAX_LARGE_READ = 8  # so that pulling a large tree takes no more memory than a small one
 MAX_BODIES = 16
 LOOK_AGAIN_SEC = 1
 
@@ -18,6 +20,7 @@ class ReplyBuffer:
     def __init__(self) -> None:
         self._bodies: dict[Subject, list[str]] = {}
         self._chars = 0
+        self._large_read: list[Subject] = []
         self._arrived = threading.Condition()
 
     def expect(self, subject: Subject) -> None:
@@ -50,11 +53,16 @@ class ReplyBuffer:
                 listen()
             with self._arrived:
                 fresh = self._arrived.wait_for(unseen, min(deadline - time.monotonic(), LOOK_AGAIN_SEC))
+                if any(len(body) > LARGE_CHARS for body in fresh) and subject not in self._large_read:
+                    self._large_read.append(subject)
+                    self._trim()
             seen.update(fresh)
             yield from fresh
             if time.monotonic() >= deadline:
                 return
 
     def _trim(self) -> None:
+        while len(self._large_read) > MAX_LARGE_READ:
+            self._chars -= sum(map(len, self._bodies.pop(self._large_read.pop(0), ())))
         while len(self._bodies) > MAX_SUBJECTS or self._chars > MAX_KEPT_CHARS:
             self._chars -= sum(map(len, self._bodies.pop(next(iter(self._bodies)))))
