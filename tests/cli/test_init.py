@@ -88,7 +88,7 @@ def test_the_sandbox_is_on_whatever_the_profile(config, profile, capsys):
 
 
 def test_a_sandbox_that_cannot_start_stays_on_and_the_fix_is_named(config, monkeypatch, capsys):
-    monkeypatch.setattr("homing_pigeon.execution.trial.bwrap_path", lambda: None)
+    monkeypatch.setenv("PATH", "/absent")
     init(config, transport=Pipe.file)
     assert "install bubblewrap" in capsys.readouterr().err
     assert load_settings(config).sandboxed

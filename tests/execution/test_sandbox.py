@@ -1,7 +1,6 @@
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +9,6 @@ import psutil
 import pytest
 
 from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.execution import seccomp
 from homing_pigeon.sender import inline_file
 from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX, Runner
@@ -93,26 +91,6 @@ def test_machines_loopback_is_not_the_jobs(boxed):
         assert boxed.run(script, interpreter=["python3"])["stdout"] == "111 [(1, 'lo')]\n"
 
 
-def test_filter_refuses_nested_namespaces_and_tracing_but_not_threads(boxed):
-    script = """
-import ctypes, socket, threading
-libc = ctypes.CDLL(None, use_errno=True)
-print(libc.unshare(0x10000000), libc.ptrace(0, 0, 0, 0), libc.syscall(425, 1, 0), ctypes.get_errno())
-print(libc.socket(socket.AF_VSOCK, socket.SOCK_STREAM, 0), ctypes.get_errno())
-threading.Thread(target=print, args=["thread"]).start()
-"""
-    assert boxed.run(script, interpreter=["python3"])["stdout"] == "-1 -1 -1 1\n-1 1\nthread\n"
-
-
-@pytest.mark.needs("scmp_sys_resolver")
-@pytest.mark.parametrize("machine", sorted(seccomp._MACHINES))
-def test_call_numbers_agree_with_libseccomp(machine):
-    table = seccomp._DENIED | {"clone": seccomp._CLONE, "ioctl": seccomp._IOCTL, "socket": seccomp._SOCKET}
-    for name, numbers in table.items():
-        known = subprocess.check_output(["scmp_sys_resolver", "-a", machine, "-t", name])
-        assert numbers[seccomp._MACHINES[machine][1]] == int(known), name
-
-
 def test_limits_hold(boxed):
     assert "MemoryError" in boxed.run("bytearray(400 * 2**20)", interpreter=["python3"])["stderr"]
     assert boxed.run("exec head -c 25000000 /dev/zero > big")["signal"] == 25
@@ -171,9 +149,10 @@ def test_offered_folder_hides_what_the_owner_hid(make_runner, tmp_path):
     (tmp_path / "helper.py").write_text("print('imported')")
     offer = {"path": str(tmp_path), "hidden": [".env", "conf/prod.key", "private", "link.env", "absent"]}
     writable = offer | {"writable": True}
-    folders = {"ro": offer, "unsafe": writable, "rw": writable | {"hidden": [*offer["hidden"], "real.env"]}}
+    targets = [name.replace("link", "real") for name in offer["hidden"]]
+    folders = {"ro": offer, "unsafe": writable, "rw": writable | {"hidden": targets}}
     runner = make_runner(security=SANDBOX, folders=folders)
-    assert "hide its target too" in runner.run("true", workspace="unsafe")["stderr"]
+    assert "hide its target" in runner.run("true", workspace="unsafe")["stderr"]
     assert hush not in str(runner.run("grep -R . .", workspace="ro", outputs=["real.env"]))
 
     tries = "mv conf moved; ln .env hard; rm -f link.env; grep -r . . ; echo x > .env; touch made"

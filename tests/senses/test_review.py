@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ ALL = ["network", "listen", "subprocess", "native"]
 
 
 def findings_in(folder):
-    return folder_review.review_folder(folder, read_manifest(folder), STATE, [Path("/srv/pigeon.json")])
+    return folder_review.review_folder(folder, read_manifest(folder), STATE, [Path("/srv/pigeon.json")], shutil.which)
 
 
 @pytest.fixture

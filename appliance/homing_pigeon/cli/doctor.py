@@ -18,7 +18,7 @@ from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.execution.trial import sandbox_fault
+from homing_pigeon.execution.trial import folder_faults, sandbox_fault
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner.channels import telegram_bot, url_channels
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
@@ -93,6 +93,8 @@ def _sandbox(loaded: Loaded) -> Finding:
         return "warn", f"jobs run with all this user's rights. Set security.modes.confinement to enforce. {fault or ''}"
     if fault:
         return "fail", fault
+    if faults := folder_faults(loaded):
+        return "fail", f"jobs are refused: {'; '.join(faults)}."
     if os.geteuid() == 0:
         return "warn", "it works, but is weaker under root. Run the runner as an ordinary user."
     return "ok", "a trial job ran in bubblewrap"

@@ -66,7 +66,7 @@ def unit_text(loaded: Loaded, *, system: bool) -> str:
             f"The service would not have what the environment sets now: {', '.join(from_environment)}."
             f" Put that in {loaded.path}."
         )
-    command = (sys.executable, "-m", "homing_pigeon", "run", "--config", str(loaded.path))
+    command = (sys.executable, "-P", "-m", "homing_pigeon", "run", "--config", str(loaded.path))
     # No Protect* or Restrict* lines: they would keep bubblewrap from making its namespaces.
     lines = [
         *("[Unit]", "Description=Homing Pigeon runner", "After=network-online.target", "", "[Service]"),

@@ -15,6 +15,7 @@ _MOST_PATH = 4096
 _MOST_REMEMBERED = 256
 # What a loop of links or an overlong path resolves to. No file has this name.
 _NOWHERE = "/\0"
+_LINK_STATUS = os.stat_result((stat.S_IFLNK | 0o777, *[0] * 9))
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Mount:
     target: str
     source: Path | None
     writable: bool = False
+    verified: bool = False  # a job might swap the source for a link, so it is opened, checked and mounted by descriptor
+    link: str | None = None  # if set, the target is a link to this path of the job's
 
 
 class _Found(NamedTuple):
@@ -65,6 +68,7 @@ class JobEnvironment:
     staged: Mapping[str, bytes | None] = field(default_factory=dict)
     # Where the system's folders on PATH lead, as `resolve` found once. What is in them is looked up for each job.
     known_folders: Mapping[str, str] = field(default_factory=dict)
+    guard_sockets: bool = False  # a read-only folder of the owner's is shown, which may hold sockets and pipes
 
     def host_path(self, path: str) -> Path | None:
         """Where the host keeps what the job would find there, or None if it would find nothing of the host's."""
@@ -159,6 +163,8 @@ class JobEnvironment:
         if resolved in self._remembered:
             return self._remembered[resolved]
         mount = self.mount_of(resolved)
+        if mount and mount.link:
+            return _Found("", _LINK_STATUS, mount.link)
         if mount is None or mount.source is None:
             return None
         found = _look(str(mount.source).rstrip("/") + resolved[len(mount.target.rstrip("/")) :] or "/")

@@ -4,9 +4,10 @@ import shutil
 import socket
 import stat
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from homing_pigeon.execution.environment import Mount
+from homing_pigeon.execution.environment import Mount, Network
 from homing_pigeon.workspaces.workdir import JOB_HOME
 
 JOB_UID = 1000
@@ -23,7 +24,7 @@ _LIVE = ("alternatives", "ld.so.cache")
 _CERTIFICATES = ("ssl/certs", "ssl/cert.pem", "ca-certificates", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust")
 
 
-def build_etc(folder: Path, *, online: bool, resolver: bool) -> list[Mount]:
+def build_etc(folder: Path) -> list[Mount]:
     """Fill the empty `folder`, and return the mounts that make it /etc."""
     written = {
         "passwd": f"{JOB_USER}:x:{JOB_UID}:{JOB_UID}::{JOB_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
@@ -37,13 +38,26 @@ def build_etc(folder: Path, *, online: bool, resolver: bool) -> list[Mount]:
     for source in (found for pattern in _COPIED for found in _ETC.glob(pattern)):
         for file in source.rglob("*") if source.is_dir() else [source]:
             _copy_if_public(file, folder / file.relative_to(_ETC))
-    mounts = [Mount("/etc", folder)]
-    for name in (*_LIVE, *(_CERTIFICATES if online else ()), *(("resolv.conf",) if resolver else ())):
-        if (source := (_ETC / name).resolve()).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).mkdir() if source.is_dir() else (folder / name).touch()
-            mounts.append(Mount(f"/etc/{name}", source))
-    return mounts
+    for mount in (*_host_files(*_LIVE), *network_files("open")):
+        point = folder / Path(mount.target).relative_to(_ETC)
+        point.parent.mkdir(parents=True, exist_ok=True)
+        if mount.source and mount.source.is_dir():
+            point.mkdir(exist_ok=True)
+        else:
+            point.touch()
+    return [Mount("/etc", folder), *_host_files(*_LIVE)]
+
+
+def network_files(network: Network) -> list[Mount]:
+    """The mounts in /etc that only a job with a network needs."""
+    if network == "none":
+        return []
+    return _host_files(*_CERTIFICATES, *(["resolv.conf"] if network == "open" else []))
+
+
+@cache
+def _host_files(*names: str) -> list[Mount]:
+    return [Mount(f"/etc/{name}", (_ETC / name).resolve()) for name in names if (_ETC / name).exists()]
 
 
 def _copy_if_public(source: Path, target: Path) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
+from homing_pigeon.execution.backends.mount_points import mount_points
 from homing_pigeon.execution.backends.pool import SandboxPool
 from homing_pigeon.execution.backends.unsandboxed import UnsandboxedProcess
 from homing_pigeon.execution.builder import SCRIPT_DIR, SandboxBuilder
@@ -130,14 +131,12 @@ class Execution:
             workdir.script_folder if not environment.sandboxed else SCRIPT_DIR if workdir.lasting else environment.cwd
         )
         argv = [*program.interpreter, f"{folder}/{program.file_name}", *program.args]
-        with self._proxy.serving(argv) if self._proxy else nullcontext((argv, ())) as (argv, passed):
+        with mount_points(environment.mounts), self._proxy.serving() if self._proxy else nullcontext() as channel:
 
             def start(stdout: int, stderr: int) -> ProcessTree:
                 workdir.script_folder.mkdir(exist_ok=True)
                 if environment.sandboxed:
-                    return SandboxedProcess(
-                        argv, environment, plan.builder.limits, (stdout, stderr, *passed), plan.builder.folder
-                    )
+                    return SandboxedProcess(argv, environment, plan.builder, stdout, stderr, channel)
                 return UnsandboxedProcess(argv, environment.env, workdir.path, stdout, stderr)
 
             pool: PipedProcess[ProcessTree] | None = (

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,10 @@ from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import InputFile, Job
 from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
+from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
+
+_BLOCK_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,15 @@ def fetch_inputs(
 
 
 def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
+    """Write the sent files into the working folder. Raises Rejection, before any is written if a rule forbids one."""
     for file in inputs:
-        if not workdir.writable or _is_hidden(file.name, workdir):
+        if not workdir.writable or _is_among(workdir.path / file.name, (*workdir.hidden, *workdir.read_only)):
             raise Rejection(f"file {file.name} would go where the owner allows no writing", "policy")
+    if inputs and workdir.max_bytes is not None:
+        growth = sum(_growth(file, workdir.path) for file in inputs)
+        if growth > 0 and tree_bytes(workdir.path) + growth > workdir.max_bytes:
+            limit = f"max_workspace_bytes ({workdir.max_bytes})"
+            raise Rejection(f"these files would take the workspace over {limit}; delete files from it", "quota")
     for file in inputs:
         workdir.path.mkdir(exist_ok=True)
         try:
@@ -76,7 +86,7 @@ def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
 def collect_outputs(names: Sequence[str], workdir: Workdir, room: int) -> Iterator[OutputFile]:
     for name in dict.fromkeys(names):
         try:
-            if _is_hidden(name, workdir):
+            if _is_among(workdir.path / name, workdir.hidden):
                 raise FileNotFoundError(name)
             with open_nofollow(workdir.path, name) as file:
                 content = file.read(room + 1)
@@ -90,10 +100,20 @@ def collect_outputs(names: Sequence[str], workdir: Workdir, room: int) -> Iterat
             yield OutputFile(name, content) if fits else OutputFile(name, None, "over max_output_file_bytes")
 
 
-def _is_hidden(name: str, workdir: Workdir) -> bool:
+def _growth(file: FetchedFile, root: Path) -> int:
+    """How much more disk space the folder takes once the file is in it, with the folders that it needs."""
+    size = len(file.source) if isinstance(file.source, bytes) else file.source.stat().st_size
+    size += -size % _BLOCK_BYTES
+    try:
+        with open_nofollow(root, file.name) as replaced:
+            return size - os.fstat(replaced.fileno()).st_blocks * 512
+    except OSError:
+        return size + _BLOCK_BYTES * sum(not os.path.lexists(root / above) for above in Path(file.name).parents)
+
+
+def _is_among(path: Path, places: Sequence[Path]) -> bool:
     # Without regard to case, since the folder may be on a disk that has none.
-    path = Path(str(workdir.path / name).casefold())
-    return any(path.is_relative_to(str(hidden).casefold()) for hidden in workdir.hidden)
+    return any(Path(str(path).casefold()).is_relative_to(str(place).casefold()) for place in places)
 
 
 def _download(what: str, url: str, sink: BinaryIO, limit: int, settings: Settings, stopped: Callable[[], bool]) -> None:

@@ -42,12 +42,20 @@ class CancelToken:
             self._cord = -1
 
 
-@dataclass(frozen=True)
+@dataclass
 class PeriodicCheck:
-    """`look` is called this often while the job runs, and may pull the brake. A quick job is never looked at."""
+    """Calls `look` this often while a job runs, counting across a runbook's steps. `look` may cancel the job."""
 
     every_sec: float = math.inf
     look: Callable[[ProcessTree], None] = lambda _tree: None
+
+    def __post_init__(self) -> None:
+        self.due = time.monotonic() + self.every_sec
+
+    def run_if_due(self, tree: ProcessTree) -> None:
+        if time.monotonic() >= self.due:
+            self.look(tree)
+            self.due = time.monotonic() + self.every_sec
 
 
 def wait_for_exit(
@@ -61,9 +69,9 @@ def wait_for_exit(
     poll = select.poll()
     for descriptor in (*pipes, tree.fileno(), cancel_token.fileno()):
         poll.register(descriptor, select.POLLIN)
-    next_look, kill_at, stopping = time.monotonic() + periodic_check.every_sec, math.inf, False
+    kill_at, stopping = math.inf, False
     while True:
-        alarm = kill_at if stopping else min(deadline, next_look)
+        alarm = kill_at if stopping else min(deadline, periodic_check.due)
         ready = dict(poll.poll(max(0, min(alarm - time.monotonic(), 3600)) * 1000))
         for descriptor in ready.keys() & pipes.keys():
             if not _copy(descriptor, pipes[descriptor], cancel_token):
@@ -73,9 +81,8 @@ def wait_for_exit(
         now = time.monotonic()
         if now >= deadline:
             cancel_token.cancel("timed_out")
-        if cancel_token.halt is None and now >= next_look:
-            periodic_check.look(tree)
-            next_look = time.monotonic() + periodic_check.every_sec
+        if cancel_token.halt is None:
+            periodic_check.run_if_due(tree)
         if cancel_token.halt is not None and not stopping:
             poll.unregister(cancel_token.fileno())
             stopping, kill_at = True, now  # a job that tripped a wire gets no time to tidy up

@@ -1,4 +1,4 @@
-"""Keeping a job from filling the disk or its workspace. Measured while it runs, so it can overshoot a little."""
+"""Keep a job within its disk limits. They are measured while it runs and when it ends, so it can overshoot a little."""
 
 import time
 from dataclasses import replace
@@ -15,26 +15,31 @@ _REST_FACTOR = 20  # measuring a large tree takes at most a twentieth of the tim
 class Quota:
     def __init__(self, workdir: Workdir, settings: Settings, cancel_token: CancelToken) -> None:
         self._workdir, self._settings, self._cancel_token = workdir, settings, cancel_token
-        self._applies = workdir.lasting and not workdir.offered
         # A workspace that is already over may shrink, or no job could ever clean it.
-        self._most = max(settings.max_workspace_bytes, tree_bytes(workdir.path)) if self._applies else 0
+        self._most = None if workdir.max_bytes is None else max(workdir.max_bytes, tree_bytes(workdir.path))
         self._rest_until = 0.0
-        self._why = f"the workspace is over max_workspace_bytes ({settings.max_workspace_bytes}); delete files from it"
 
     def look(self) -> None:
         began = time.monotonic()
         if disk_is_full(self._settings.base_dir):
             self._cancel_token.cancel("aborted", "the box's disk is full")
         elif began >= self._rest_until:
-            if self._is_over():
-                self._cancel_token.cancel("aborted", self._why)
+            if excess := self._excess():
+                self._cancel_token.cancel("aborted", excess)
             self._rest_until = began + (time.monotonic() - began) * _REST_FACTOR
 
     def settle(self, run: Run) -> Run:
-        """A job that was over before anyone looked fails all the same."""
-        if run.ending.halt is None and self._is_over():
-            return replace(run, ending=replace(run.ending, exit_code=ENDED_BY_RUNNER, halt="aborted", detail=self._why))
+        """Fail a job that passed a limit and ended before the next measurement."""
+        if run.ending.halt is None and (excess := self._excess()):
+            return replace(run, ending=replace(run.ending, exit_code=ENDED_BY_RUNNER, halt="aborted", detail=excess))
         return run
 
-    def _is_over(self) -> bool:
-        return self._applies and tree_bytes(self._workdir.path) > self._most
+    def _excess(self) -> str | None:
+        """Which limit is passed, in words for the sender."""
+        workdir, max_tmp_bytes = self._workdir, self._settings.security.confinement.max_tmp_bytes
+        if self._most is not None and tree_bytes(workdir.path) > self._most:
+            return f"the workspace is over max_workspace_bytes ({workdir.max_bytes}); delete files from it"
+        for target, folder in workdir.scratch.items():
+            if tree_bytes(folder) > max_tmp_bytes:
+                return f"{target} is over max_tmp_bytes ({max_tmp_bytes})"
+        return None

@@ -19,10 +19,11 @@ from homing_pigeon.extensions.manifest import MANIFEST, Manifest, read_manifest
 from homing_pigeon.extensions.manifest import ExtensionRefused as ExtensionRefused
 from homing_pigeon.extensions.review.folder import review_folder
 from homing_pigeon.extensions.supervision import ExtensionProgram, keep_running
+from homing_pigeon.workspaces.exposure import JobWritable, keep_from_jobs
 
 log = logging.getLogger(__name__)
 
-_INHERITED = ("PATH", "HOME", "TZ", "SSL_CERT_FILE")
+_INHERITED = ("HOME", "TZ", "SSL_CERT_FILE")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Extension:
     manifest: Manifest
     base_dir: Path
     strictness: str
+    job_writable: JobWritable
     config_files: Sequence[Path] = ()
 
     @property
@@ -38,7 +40,7 @@ class Extension:
         return self.manifest.name
 
     def findings(self) -> list[str]:
-        return review_folder(self.folder, self.manifest, self.base_dir, self.config_files)
+        return review_folder(self.folder, self.manifest, self.base_dir, self.config_files, self.job_writable.which)
 
     def admit(self) -> None:
         """Raises ExtensionRefused."""
@@ -58,7 +60,8 @@ def files_behind(loaded: Loaded) -> list[Path]:
 
 def open_extension(folder: Path, settings: Settings, config_files: Sequence[Path] = ()) -> Extension:
     """Reads the manifest and reviews nothing."""
-    return Extension(folder, read_manifest(folder), settings.base_dir, settings.extension_review, config_files)
+    manifest, job_writable = read_manifest(folder), JobWritable(settings)
+    return Extension(folder, manifest, settings.base_dir, settings.extension_review, job_writable, config_files)
 
 
 def installed(settings: Settings) -> list[Path]:
@@ -124,7 +127,13 @@ def run_extension(
         argv = [word.replace(f"{{{name}}}", value) for word in argv]
     if (extension.folder / argv[0]).is_file():
         argv[0] = str(extension.folder / argv[0])
-    env = {"PATH": os.defpath, "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    elif argv[0] != sys.executable:  # the runner's own Python is read-only to jobs
+        if (program := extension.job_writable.which(argv[0])) is None:
+            raise ExtensionRefused(f"the extension {extension.name} needs {argv[0]}, installed where no job can write")
+        argv[0] = program
+    search_path = extension.job_writable.search_path()
+    keep_from_jobs([argv[0], *search_path])
+    env = {"PATH": os.pathsep.join(search_path), "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env |= {RUNTIME_VARIABLE: placeholders["runtime_config"]} if "runtime_config" in placeholders else {}
     env |= {SECRET_VARIABLE: secret} if secret else {}

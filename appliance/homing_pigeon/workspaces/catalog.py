@@ -8,6 +8,7 @@ from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.workspaces.exposure import JobWritable, protect
 from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -51,23 +52,20 @@ def choose_workdir(
     if workspace is None:
         return Workdir(job_folder, job_folder / "work")
     if offer := settings.folders.get(workspace):
-        root = offer.path.resolve()
+        what = f"the folder offered as {workspace}"
+        root = JobWritable(settings).real_path(offer.path, what)
         if not root.is_dir():
-            raise Rejection(f"the folder offered as {workspace} is not there now; ask the owner")
-        named = [root / name for name in offer.hidden]
-        real = [Path(os.path.realpath(path)) for path in named]
-        if offer.writable and any(path.is_relative_to(root) and path not in named for path in real):
-            # A job could delete the link, and the next one read what it led to.
-            raise Rejection(f"a hidden path in {workspace} goes through a link; the owner must hide its target too")
-        hidden = (*named, *real, *private_within(root))
-        return Workdir(job_folder, root, lasting=True, offered=True, writable=offer.writable, hidden=hidden)
+            raise Rejection(f"{what} is not there now; ask the owner")
+        hidden = [root / name for name in offer.hidden]
+        protection = protect(root, settings, what, writable=offer.writable, hidden=hidden, private=private_within(root))
+        return Workdir(job_folder, root, lasting=True, offered=True, writable=offer.writable, **vars(protection))
     home = _root(settings) / key / workspace
     if not home.exists() and len(list(home.parent.glob("*"))) >= settings.max_workspaces:
         names = ", ".join(sorted(other.name for other in home.parent.glob("*")))
         raise Rejection(
             f"this key already has max_workspaces ({settings.max_workspaces}); reuse one of: {names}", "quota"
         )
-    return Workdir(job_folder, home / "files", lasting=True)
+    return Workdir(job_folder, home / "files", lasting=True, max_bytes=settings.max_workspace_bytes)
 
 
 def prepare_workdir(workdir: Workdir) -> None:

@@ -62,6 +62,8 @@ class WorkspaceFiles:
         root = workdir.path
         inside = (path.relative_to(root) for path in workdir.hidden if path.is_relative_to(root))
         self._hidden = tuple(_folded("".join(f"/{part}" for part in path.parts) + "/") for path in inside)
+        self._read_only = tuple(_folded(f"/{path.relative_to(root)}/") for path in workdir.read_only)
+        self._pinned = {_folded(str(path.relative_to(root))) for path in workdir.pinned}
 
     def is_hidden(self, path: str) -> bool:
         return bool(self._hidden) and _folded(f"/{path}/").startswith(self._hidden)
@@ -147,6 +149,7 @@ class WorkspaceFiles:
 
     def link(self, path: str, target: str) -> None:
         """Replace the file or link of that name with a symbolic link, making folders as needed."""
+        self._require_unpinned(path)
         with self._changing(path, create=True) as (folder, leaf):
             replace_link(folder, leaf, target)
 
@@ -158,6 +161,7 @@ class WorkspaceFiles:
 
     def remove(self, path: str) -> None:
         """Remove a file, a link or an empty folder."""
+        self._require_unpinned(path)
         with self._changing(path, create=False) as (folder, leaf):
             is_folder = stat.S_ISDIR(os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode)
             (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=folder)
@@ -169,6 +173,12 @@ class WorkspaceFiles:
                 raise FileError(path, "the folder is offered read-only; the owner can set `writable` on it")
             if not path:
                 raise FileError(path, "it is the workspace itself")
+            if _folded(f"/{path}/").startswith(self._read_only):
+                raise FileError(path, "the runner loads its own code from there, so it is read-only")
+
+    def _require_unpinned(self, path: str) -> None:
+        if _folded(path) in self._pinned:
+            raise FileError(path, "a hidden path or another of the owner's settings leads through it, so it must stay")
 
     def _below_root(self, target: str, path: str) -> str:
         for root in (str(self.workdir.path), _MOUNT_POINT):

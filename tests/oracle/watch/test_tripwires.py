@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -153,3 +155,17 @@ def test_model_kills_only_with_a_clear_order(make_runner, tmp_path, answer, kill
     assert (result["exit_code"], result.get("remediation", {}).get("authority")) == (
         (-1, "oracle") if killed else (0, None)
     )
+
+
+@pytest.mark.parametrize("broken", ["folder", "table"])
+def test_output_is_withheld_even_if_quarantine_fails(make_runner, broken):
+    runner = make_runner()
+    if broken == "folder":
+        (runner.state / "quarantine").touch()
+    else:
+        with closing(sqlite3.connect(runner.state / "pigeon.db")) as db:
+            db.execute("CREATE TRIGGER broken BEFORE INSERT ON quarantine BEGIN SELECT RAISE(FAIL, 'broken'); END")
+    result = runner.run(f"echo $((6000 + 42))-units; {HIDDEN_REFERENCE} > next.sh", outputs=["next.sh"])
+    later = runner.client.query(result["job_id"], [{"op": "tail"}])
+    assert ("remediation" in result, "could not be" in runner.log) == (True, True)
+    assert "6042-units" not in str([result, later]) and "content_b64" not in str(result)

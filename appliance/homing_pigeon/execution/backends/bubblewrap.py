@@ -1,19 +1,24 @@
-"""Starting a command in bubblewrap, with exactly the mounts of its scene."""
+"""Start a command in bubblewrap, with exactly the mounts of its environment."""
 
+import marshal
 import os
 import re
 import resource
 import select
-import shutil
 import signal
+import stat
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from homing_pigeon.config.sections import Confinement
+from homing_pigeon.execution.backends.landlock import landlock_guards_sockets, landlock_rules
+from homing_pigeon.execution.backends.mount_points import open_real
 from homing_pigeon.execution.backends.seccomp import seccomp_program
+from homing_pigeon.execution.builder import PROXY_PORT, PYTHON, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Mount
 from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
@@ -24,57 +29,58 @@ _ISOLATION = (
 )
 _TEARDOWN_MS = 10_000
 _CHILD_PID = re.compile(rb'\{ *"child-pid": *(\d+)\D')  # the start of bwrap's report, which comes in many pieces
-
-
-@cache
-def bwrap_path() -> str | None:
-    return shutil.which("bwrap")
+_LAUNCHER = (str(PYTHON), "-I", "-S", "-c", Path(__file__).with_name("launcher.py").read_text())
 
 
 class SandboxedProcess(ProcessTree):
-    """Make it in a thread that will outlast it: the kernel kills the sandbox when the thread that made it ends."""
+    """A command in its own sandbox. The kernel kills it when the thread that made it ends."""
 
     def __init__(
         self,
         argv: Sequence[str],
-        environment: JobEnvironment | bytes,
-        limits: Confinement,
-        streams: Sequence[int],
-        label: Path,
+        environment: JobEnvironment,
+        builder: SandboxBuilder,
+        stdout: int,
+        stderr: int,
+        proxy_channel: int | None = None,
     ) -> None:
-        """`streams` is stdout, stderr and any more descriptors to pass in. `label` lets `kill_strays` find it.
-
-        A `scene` that is used again and again can be given as its `bwrap_options`.
-        """
         self._killed = False
-        with ExitStack() as passed:
+        passed = [] if proxy_channel is None else [proxy_channel]
+        with ExitStack() as ours_if_it_fails, ExitStack() as theirs:
+
+            def pass_in(descriptor: int) -> str:
+                theirs.callback(os.close, descriptor)
+                passed.append(descriptor)
+                return str(descriptor)
+
+            if orders := _launcher_orders(environment, proxy_channel):
+                argv = [*_LAUNCHER, pass_in(_memory_file(marshal.dumps(orders))), *argv]
+                environment = replace(environment, env={})
+            seccomp = seccomp_program(unix_sockets=not environment.guard_sockets or landlock_guards_sockets())
+            # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
+            wiring = ["--args", pass_in(_memory_file(bwrap_options(environment, builder.limits, pass_in)))]
+            wiring += ["--seccomp", pass_in(_memory_file(seccomp))]
             self._status, status = os.pipe()
             blocked, self._release = os.pipe()
-            seccomp = _memory_file(seccomp_program())
-            # By descriptor, so that a job's variables are on no command line and never reach bwrap's own environment.
-            options = _memory_file(
-                environment if isinstance(environment, bytes) else bwrap_options(environment, limits)
-            )
-            for descriptor in (status, blocked, seccomp, options):
-                passed.callback(os.close, descriptor)
-            wiring = {"--args": options, "--seccomp": seccomp, "--json-status-fd": status, "--block-fd": blocked}
+            wiring += ["--json-status-fd", pass_in(status), "--block-fd", pass_in(blocked)]
+            for descriptor in (self._status, self._release):
+                ours_if_it_fails.callback(os.close, descriptor)
             try:
                 self._bwrap = subprocess.Popen(
-                    [f"bwrap:{label}", *(str(word) for pair in wiring.items() for word in pair), "--", *argv],
-                    executable=bwrap_path() or "bwrap",
+                    [f"bwrap:{builder.folder}", *wiring, "--", *argv],  # `kill_strays` finds it by this name
+                    executable=builder.bwrap,
                     env={},
                     stdin=subprocess.DEVNULL,
-                    stdout=streams[0],
-                    stderr=streams[1],
-                    pass_fds=[*wiring.values(), *streams[2:]],
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=passed,
                     start_new_session=True,
                 )
             except OSError as error:
-                os.close(self._status)
-                os.close(self._release)
                 raise LaunchError(f"bwrap: {error.strerror}") from None
+            ours_if_it_fails.pop_all()
         self._ended = os.pidfd_open(self._bwrap.pid)
-        self._init = self._limit_init(limits)
+        self._init = self._limit_init(builder.limits)
 
     def shows(self, folder: Path, *, at: str) -> bool:
         """Whether it is set up, with the host's `folder` in place."""
@@ -177,35 +183,58 @@ def _within_our_own(kind: int, wanted: int) -> int:
     return wanted if ours == resource.RLIM_INFINITY else min(wanted, ours)
 
 
-def bwrap_options(environment: JobEnvironment, limits: Confinement) -> bytes:
-    return os.fsencode("\0".join((*_options(environment, limits), "")))
+def _launcher_orders(environment: JobEnvironment, proxy_channel: int | None) -> dict[str, object]:
+    """What launcher.py must do before the job starts. Most jobs need nothing, and start without it."""
+    orders: dict[str, object] = {}
+    if environment.guard_sockets and (rules := landlock_rules(environment)):
+        orders["landlock"] = rules
+    if proxy_channel is not None:
+        orders["proxy"] = (proxy_channel, PROXY_PORT)
+    return orders | {"env": {**environment.env, "PWD": environment.cwd}} if orders else {}
 
 
-def _options(environment: JobEnvironment, limits: Confinement) -> Iterator[str]:
+def bwrap_options(environment: JobEnvironment, limits: Confinement, pass_in: Callable[[int], str] = str) -> bytes:
+    """The options, as `--args` reads them. `pass_in` takes over a descriptor that bwrap must inherit."""
+    return os.fsencode("\0".join((*_options(environment, limits, pass_in), "")))
+
+
+def _options(environment: JobEnvironment, limits: Confinement, pass_in: Callable[[int], str]) -> Iterator[str]:
     yield from _ISOLATION
     if environment.network != "open":
         yield "--unshare-net"
     for mount in environment.mounts:
-        yield from _mount_options(mount, limits)
+        yield from _mount_options(mount, limits, pass_in)
     # Last, because mount points have to be made in these first. /proc is among them: when the runner is root, so is
     # the job as far as file ownership goes, and it could otherwise write to the kernel's settings.
     for mount in environment.mounts:
-        if mount.source is None and not mount.writable:
+        if not (mount.source or mount.link or mount.writable) and environment.mount_of(mount.target) is mount:
             yield from ("--remount-ro", mount.target)
     yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", environment.cwd, "--clearenv")
     for name, value in environment.env.items():
         yield from ("--setenv", name, value)
 
 
-def _mount_options(mount: Mount, limits: Confinement) -> tuple[str, ...]:
+def _mount_options(mount: Mount, limits: Confinement, pass_in: Callable[[int], str]) -> tuple[str, ...]:
+    if mount.link:
+        return "--symlink", mount.link, mount.target
     if mount.source is None:
         special = {"/proc": ("--proc",), "/dev": ("--dev",)}
         return (*special.get(mount.target, ("--size", str(limits.max_tmp_bytes), "--tmpfs")), mount.target)
     if mount.target.startswith("/dev/"):
         return "--dev-bind", str(mount.source), mount.target
+    bind = "--bind" if mount.writable else "--ro-bind"
+    if mount.verified:
+        try:
+            descriptor = open_real(mount.source)
+        except OSError as error:
+            raise LaunchError(f"the source path of {mount.target} cannot be opened ({error.strerror})") from None
+        number = pass_in(descriptor)
+        if stat.S_ISLNK(os.fstat(descriptor).st_mode):
+            raise LaunchError("a folder that it is shown was replaced by a link")
+        return f"{bind}-fd", number, mount.target
     if mount.source.is_symlink():
         return "--symlink", str(mount.source.readlink()), mount.target
-    return "--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target
+    return bind, str(mount.source), mount.target
 
 
 def _memory_file(content: bytes) -> int:

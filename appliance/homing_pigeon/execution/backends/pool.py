@@ -7,10 +7,10 @@ it, so there is nothing that it could run by itself. A job that differs in any w
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess, bwrap_options
+from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
 from homing_pigeon.execution.builder import WORKDIR, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.launch import PipedProcess, launch
@@ -25,7 +25,8 @@ _SURPLUS_KEPT_SEC = 1
 class SandboxPool:
     def __init__(self, builder: SandboxBuilder) -> None:
         self._builder = builder
-        self._likeness = _apart_from_workdir(builder.environment(Workdir(builder.folder, builder.folder), {}))
+        plain = Workdir(builder.folder, builder.folder)
+        self._likeness = _apart_from_workdir(builder.environment(plain, {})) if builder.shows_only_the_system else None
         self._lock = threading.Lock()
         self._made: dict[Path, PipedProcess[SandboxedProcess]] = {}  # by folder, oldest first
         self._asked = threading.Event()
@@ -69,20 +70,17 @@ class SandboxPool:
         return None
 
     @cached_property
-    def _options(self) -> dict[Path, bytes]:
-        """For each of the folders that spares take turns to use."""
+    def _environments(self) -> dict[Path, JobEnvironment]:
+        """For each of the folders that the pool's sandboxes take turns to use."""
         builder = self._builder
         workdirs = (Workdir(builder.folder, builder.folder / f"spare-{number}") for number in range(_MOST))
-        return {workdir.path: bwrap_options(builder.environment(workdir, {}), builder.limits) for workdir in workdirs}
+        return {workdir.path: builder.environment(workdir, {}) for workdir in workdirs}
 
     def _make(self) -> None:
         with self._lock:
-            folder = next(folder for folder in self._options if folder not in self._made)
+            folder = next(folder for folder in self._environments if folder not in self._made)
         folder.mkdir(exist_ok=True)
-        builder = self._builder
-        made = launch(
-            lambda *streams: SandboxedProcess(_ARGV, self._options[folder], builder.limits, streams, builder.folder)
-        )
+        made = launch(partial(SandboxedProcess, _ARGV, self._environments[folder], self._builder))
         with self._lock:
             self._made[folder] = made
 

@@ -12,6 +12,7 @@ from homing_pigeon.errors import Unavailable
 # The audit id of each machine, and its column in the tables below.
 _MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1), "arm": (0x40000028, 2)}
 _CLONE, _IOCTL, _SOCKET, _CLONE3 = (56, 220, 120), (16, 29, 54), (41, 198, 281), 435
+_SOCKETPAIR = (53, 199, 288)
 _DENIED = {
     "acct": (163, 89, 51),
     "add_key": (248, 217, 309),
@@ -45,6 +46,7 @@ _DENIED = {
 _DENIED_EVERYWHERE = (*range(425, 434), 438, 442)
 
 _CLONE_NEWUSER, _TIOCSTI, _TIOCLINUX, _AF_ALG, _AF_VSOCK, _X32 = 0x10000000, 0x5412, 0x541C, 38, 40, 0x40000000
+_AF_UNIX, _DATAGRAM_TYPES = 1, 2  # that bit is set in SOCK_DGRAM and SOCK_RAW, and in no other type of Unix socket
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _KILL, _REFUSE, _ABSENT = 0x7FFF0000, 0x80000000, 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
@@ -53,7 +55,8 @@ _FEW = 6
 
 
 @cache
-def seccomp_program() -> bytes:
+def seccomp_program(*, unix_sockets: bool = True) -> bytes:
+    """The filter as classic BPF. Without `unix_sockets`, the only ones allowed are pairs that stay connected."""
     machine = platform.machine()
     if machine.startswith("arm") or (machine == "aarch64" and sys.maxsize < 2**32):
         machine = "arm"
@@ -67,14 +70,19 @@ def seccomp_program() -> bytes:
     calls[_CLONE[column]] = _refuse_by_argument(_FIRST_ARGUMENT, _IF_ANY_BIT, _CLONE_NEWUSER)
     calls[_IOCTL[column]] = _refuse_by_argument(_SECOND_ARGUMENT, _IF_EQUAL, _TIOCSTI, _TIOCLINUX)
     # A network namespace does not confine vsock, which reaches a virtual machine's host.
-    calls[_SOCKET[column]] = _refuse_by_argument(_FIRST_ARGUMENT, _IF_EQUAL, _AF_ALG, _AF_VSOCK)
+    families = [_AF_ALG, _AF_VSOCK]
+    if not unix_sockets:
+        families.append(_AF_UNIX)
+        # One of a datagram pair could still send to any path.
+        calls[_SOCKETPAIR[column]] = _refuse_by_argument(_SECOND_ARGUMENT, _IF_ANY_BIT, _DATAGRAM_TYPES)
+    calls[_SOCKET[column]] = _refuse_by_argument(_FIRST_ARGUMENT, _IF_EQUAL, *families)
     program = _op(_LOAD, _ARCHITECTURE) + _op(_IF_EQUAL, audit_id, skip_if_so=1) + _op(_RETURN, _KILL)
     program += _op(_LOAD, _NUMBER) + _when(_IF_AT_LEAST, _X32, _op(_RETURN, _ABSENT))
     return program + _search(sorted(calls.items()))
 
 
 def _search(calls: Sequence[tuple[int, bytes]]) -> bytes:
-    """By halves, since the kernel tries the filter on every call number each time that a sandbox loads it."""
+    """A binary search for the call's number. Loading a filter runs it on every number, so a list would be slow."""
     if len(calls) <= _FEW:
         return b"".join(_when(_IF_EQUAL, number, verdict) for number, verdict in calls) + _op(_RETURN, _ALLOW)
     lower, upper = calls[: len(calls) // 2], calls[len(calls) // 2 :]

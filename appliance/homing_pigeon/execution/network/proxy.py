@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from homing_pigeon.execution.builder import PROXY_PORT, PYTHON
 from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
 from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
 from homing_pigeon.threads import start_thread
@@ -22,19 +21,6 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 64
 MAX_REFUSALS_NAMED = 16
 _HEAD_TIMEOUT_SEC = 30
-
-_LAUNCHER = f"""
-import os, signal, socket, sys
-with socket.socket(fileno=int(sys.argv[1])) as runner, socket.create_server(("127.0.0.1", {PROXY_PORT})) as port:
-    socket.send_fds(runner, [b"."], [port.fileno()])
-for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
-    signal.signal(ignored_by_python, signal.SIG_DFL)
-try:
-    os.execvp(sys.argv[2], sys.argv[2:])
-except OSError as error:
-    print(sys.argv[2] + ":", error.strerror, file=sys.stderr)
-    sys.exit(127)
-"""
 
 
 class JobProxy:
@@ -49,12 +35,12 @@ class JobProxy:
         self._launch = 0  # counts up, so that what belongs to an ended process can tell
 
     @contextmanager
-    def serving(self, argv: Sequence[str]) -> Iterator[tuple[list[str], Sequence[int]]]:
-        """The command to run in place of `argv`, and descriptors to pass to it. All connections end with the block."""
+    def serving(self) -> Iterator[int]:
+        """Serve one sandbox, whose launcher is given the descriptor. All connections end with the block."""
         ours, theirs = socket.socketpair()
         start_thread("egress", partial(self._accept, ours, self._launch))
         try:
-            yield [str(PYTHON), "-I", "-S", "-c", _LAUNCHER, str(theirs.fileno()), *argv], [theirs.fileno()]
+            yield theirs.fileno()
         finally:
             theirs.close()
             with self._lock:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -28,15 +28,15 @@ _RUNNER_STATE = (
 )
 
 
-def review_folder(folder: Path, manifest: Manifest, base_dir: Path, config_files: Sequence[Path] = ()) -> list[str]:
-    """What is wrong, as `file:line: what`. Nothing means that it passes."""
+def review_folder(folder: Path, manifest: Manifest, base_dir: Path, config_files: Sequence[Path], which: Callable[[str], str | None]) -> list[str]:
+    """What is wrong, as `file:line: what`. Nothing means that it passes. `which` finds the syntax checkers."""
     if folder.is_symlink():
         return ["its folder is a symlink; copy it here"]
     try:
         paths = list(islice(files_of(folder), MAX_FILES + 1))
         if len(paths) > MAX_FILES or sum(path.lstat().st_size for path in paths) > MAX_FOLDER_BYTES:
             return [f"it is too large to review: over {MAX_FILES} files or {MAX_FOLDER_BYTES >> 20} MiB"]
-        findings = _Review(folder, manifest, paths, base_dir, config_files).findings()
+        findings = _Review(folder, manifest, paths, base_dir, config_files, which).findings()
         return list(dict.fromkeys(islice(findings, MAX_FINDINGS)))
     except OSError as error:
         return [f"cannot read {error.filename}: {error.strerror}"]
@@ -55,9 +55,9 @@ def files_of(folder: Path) -> Iterator[Path]:
 
 class _Review:
     def __init__(
-        self, folder: Path, manifest: Manifest, paths: list[Path], base_dir: Path, config_files: Sequence[Path]
+        self, folder: Path, manifest: Manifest, paths: list[Path], base_dir: Path, config_files: Sequence[Path], which: Callable[[str], str | None]
     ) -> None:
-        self._folder, self._manifest, self._paths = folder, manifest, paths
+        self._folder, self._manifest, self._paths, self._which = folder, manifest, paths, which
         self._script, self._interpreter = self._entry_script()
         self._own_places = (str(folder), str(base_dir / "local-inbox"))
         places = "|".join(re.escape(str(place)) for place in (base_dir, *config_files))
@@ -107,7 +107,7 @@ class _Review:
         if found := _BIDI.search(text):
             line = text.count("\n", 0, found.start()) + 1
             yield f"{name}:{line}: it has the bidi control character U+{ord(found[0]):04X}"
-        reading = read_code(path, content, language) if language else self._read_other(path, content, text)
+        reading = read_code(path, content, language, self._which) if language else self._read_other(path, content, text)
         if reading.fault:
             yield f"{name}: it does not compile: {reading.fault}"
         first_uses = {use.needs: use for use in sorted(reading.uses, reverse=True)}

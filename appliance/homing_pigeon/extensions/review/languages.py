@@ -1,8 +1,8 @@
 """Which language a file is in, and what review can tell of those that it does not parse."""
 
 import re
-import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ def language_of(path: Path, content: bytes) -> Language | None:
     return (run_by(shebang[1].decode()) if shebang and by_suffix is not PYTHON else None) or by_suffix
 
 
-def read_code(path: Path, content: bytes, language: Language) -> FileFindings:
+def read_code(path: Path, content: bytes, language: Language, which: Callable[[str], str | None]) -> FileFindings:
     if language is PYTHON:
         return read_python(content, path.name)
     lines = enumerate(content.decode(errors="replace").split("\n"), 1)
@@ -78,11 +78,11 @@ def read_code(path: Path, content: bytes, language: Language) -> FileFindings:
         for number, line in code
         if (found := re.search(pattern, line))
     ]
-    return FileFindings(uses, code, _syntax_fault(path, language.checker))
+    return FileFindings(uses, code, _syntax_fault(path, language.checker, which))
 
 
-def _syntax_fault(path: Path, checker: tuple[str, ...]) -> str | None:
-    if not (program := checker and shutil.which(checker[0])):
+def _syntax_fault(path: Path, checker: tuple[str, ...], which: Callable[[str], str | None]) -> str | None:
+    if not (program := checker and which(checker[0])):
         return None
     command = [program, *checker[1:], str(path)]
     try:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from homing_pigeon.context import AppContext
@@ -25,6 +26,7 @@ from homing_pigeon.oracle.watch.quarantine import Quarantine
 from homing_pigeon.oracle.watch.snapshot import Change, Snapshot
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.threads import start_thread
+from homing_pigeon.workspaces.exposure import JobWritable
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -138,29 +140,47 @@ class JobMonitor:
         return replace(report, remediation=remediation)
 
     def _act(self, trip: Trip, run: Run, names: Sequence[str]) -> Remediation | None:
-        watch, record, mode = self._watch, self._record, self._settings.remediation_mode
+        """Quarantine, record and report. The output is withheld if a Remediation is returned, whichever step fails."""
+        watch, record, settings = self._watch, self._record, self._settings
         remediation, folder = None, None
-        if mode != "off":
-            folder = watch.quarantine.take(record, self._plan.workdir, names)
+        if settings.remediation_mode != "off":
             authority: Literal["oracle", "tripwire"] = "oracle" if trip.wire == "oracle" else "tripwire"
             act: Literal["killed", "quarantined"] = "killed" if run.ending.halt == "remediated" else "quarantined"
-            remediation = Remediation(mode, authority, trip.wire, trip.detail, act, ask_antivirus(folder))
+            remediation = Remediation(settings.remediation_mode, authority, trip.wire, trip.detail, act, "unavailable")
+            with self._logging_failure("quarantined"):
+                folder = watch.quarantine.take(record, self._plan.workdir, names)
+                remediation = replace(remediation, av_verdict=ask_antivirus(folder, JobWritable(settings)))
         done = remediation.act if remediation else "recorded"
-        story = {"detail": trip.detail, "act": done, "mode": mode, "key": record.key_name, "title": record.title}
-        story |= {
+        log.warning("job %s tripped %s (%s): %s", record.job_id, trip.wire, trip.detail, done)
+        with self._logging_failure("recorded"):
+            self._write_record(trip, done, remediation, folder)
+        with self._logging_failure("reported"):
+            watch.context.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
+        return remediation
+
+    def _write_record(self, trip: Trip, done: str, remediation: Remediation | None, folder: Path | None) -> None:
+        quarantine, record, settings = self._watch.quarantine, self._record, self._settings
+        story = {
+            "detail": trip.detail,
+            "act": done,
+            "mode": settings.remediation_mode,
+            "key": record.key_name,
+            "title": record.title,
             "av_verdict": remediation.av_verdict if remediation else "not asked",
             "received_digest": record.digest,
+            "commands": self._commands,
         }
-        watch.quarantine.record(record, trip.wire, story | {"commands": self._commands}, folder)
-        log.warning("job %s tripped %s (%s): %s", record.job_id, trip.wire, trip.detail, done)
-        watch.context.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
+        quarantine.record(record, trip.wire, story, folder)
         if folder:
-            start_thread(
-                "archive",
-                lambda: watch.quarantine.archive_past_caps(self._settings),
-                retry_until=watch.context.stopping,
-            )
-        return remediation
+            stopping = self._watch.context.stopping
+            start_thread("archive", lambda: quarantine.archive_past_caps(self._watch.context.settings), retry_until=stopping)
+
+    @contextmanager
+    def _logging_failure(self, step: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.error("job %s tripped a wire, but could not be %s: %s", self._record.job_id, step, error)
 
     def _pull(self, trip: Trip) -> None:
         self._trip = self._trip or trip

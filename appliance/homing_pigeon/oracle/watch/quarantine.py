@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 import subprocess
 import threading
@@ -16,8 +17,9 @@ from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.output import Output
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.workspaces.exposure import JobWritable
 from homing_pigeon.workspaces.nofollow import open_nofollow
-from homing_pigeon.workspaces.trees import remove_tree, tree_bytes
+from homing_pigeon.workspaces.trees import make_readable, remove_tree, tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -86,17 +88,19 @@ class Quarantine:
                     count >= settings.remediation_quarantine_max_jobs
                     or total > settings.remediation_quarantine_max_bytes
                 ):
-                    self._archive(seq)
+                    self._archive(seq, JobWritable(settings))
 
     def forget_records(self, before: float) -> None:
         self._db.execute("DELETE FROM quarantine WHERE state IN ('recorded', 'released') AND at < ?", (before,))
 
-    def _archive(self, seq: int) -> None:
-        archive = self._root / f"{seq}.tar.gz"
-        subprocess.run(["chmod", "-R", "u+rX", self._root / str(seq)], capture_output=True, check=False)
-        if subprocess.run(["tar", "-czf", archive, "-C", self._root, str(seq)], capture_output=True).returncode:
+    def _archive(self, seq: int, job_writable: JobWritable) -> None:
+        archive, tar = self._root / f"{seq}.tar.gz", job_writable.which("tar")
+        make_readable(self._root / str(seq))
+        arguments = ["-czf", str(archive), "-C", str(self._root), str(seq)]
+        env = {"PATH": os.pathsep.join(job_writable.search_path())}  # where tar finds gzip
+        if not tar or subprocess.run([tar, *arguments], env=env, capture_output=True).returncode:
             archive.unlink(missing_ok=True)
-            log.error("cannot archive %s, so it stays as it is; check the disk's free space", self._root / str(seq))
+            log.error("cannot archive %s, so it stays as it is; check that tar is installed and the disk has room", self._root / str(seq))
             return
         self._db.execute(
             "UPDATE quarantine SET state = 'archived', bytes = ? WHERE seq = ?", (archive.stat().st_size, seq)

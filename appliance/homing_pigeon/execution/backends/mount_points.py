@@ -1,0 +1,88 @@
+"""Make the mount points that lie in folders which jobs can write to, and remove them afterwards.
+
+bubblewrap would make them itself, but it would follow a link that a job had left on the way, and leave them behind
+in the owner's folder. A hidden path that does not exist gets an empty folder, which git does not list.
+"""
+
+import os
+import stat
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from homing_pigeon.execution.environment import Mount
+from homing_pigeon.execution.process import LaunchError
+
+_lock = threading.Lock()
+# Removing a mount point lifts the mount in every sandbox, so each stays until the last one that uses it has ended.
+_users: Counter[Path] = Counter()
+_made: set[Path] = set()
+
+
+@contextmanager
+def mount_points(mounts: Sequence[Mount]) -> Iterator[None]:
+    """Keep the mount points of `mounts` in existence during the block. Raises LaunchError."""
+    held: list[Path] = []
+    try:
+        for number, mount in enumerate(mounts):
+            below = next((m for m in reversed(mounts[:number]) if mount.target.startswith(f"{m.target}/")), None)
+            if below and below.writable and below.source:
+                with _lock:
+                    _make(below.source if below.verified else below.source.resolve(), mount.target[len(below.target) + 1 :].split("/"), mount, held)
+        yield
+    finally:
+        with _lock:
+            for path in reversed(held):
+                _release(path)
+
+
+def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
+    is_folder = mount.link is None and not (mount.source and mount.source.exists() and not mount.source.is_dir())
+    try:
+        for depth, name in enumerate(parts):
+            held.append(path := root.joinpath(*parts[: depth + 1]))
+            _users[path] += 1
+            with _open_real_folder(path.parent) as folder:
+                try:
+                    is_link = stat.S_ISLNK(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
+                except FileNotFoundError:
+                    if is_folder or depth < len(parts) - 1:
+                        os.mkdir(name, dir_fd=folder)
+                        _made.add(path)
+                    continue
+                if is_link and mount.link and depth == len(parts) - 1:
+                    os.unlink(name, dir_fd=folder)  # an earlier sandbox's, which this one makes again
+                elif is_link:
+                    raise LaunchError("a link is in the way of a hidden path or a bind")
+    except OSError as error:
+        raise LaunchError(f"a hidden path or a bind cannot be covered ({error.strerror})") from None
+
+
+def _release(path: Path) -> None:
+    _users[path] -= 1
+    if not _users[path]:
+        del _users[path]
+        if path in _made:
+            _made.remove(path)
+            with suppress(OSError, LaunchError), _open_real_folder(path.parent) as folder:  # it stays if something was put in it
+                os.rmdir(path.name, dir_fd=folder)
+
+
+@contextmanager
+def _open_real_folder(path: Path) -> Iterator[int]:
+    descriptor = open_real(path)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def open_real(path: Path) -> int:
+    """An O_PATH descriptor of `path`, which must have no link before its last part. Raises OSError or LaunchError."""
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    if Path(f"/proc/self/fd/{descriptor}").readlink() != path:
+        os.close(descriptor)
+        raise LaunchError("a folder that it is shown was replaced by a link")
+    return descriptor
