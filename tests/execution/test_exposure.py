@@ -133,7 +133,9 @@ def test_file_jobs_cannot_swap_a_step_either(tmp_path, app):
 
 @pytest.mark.parametrize("name", [".envrc", ".git/hooks", "a/new/deep"])
 def test_a_hidden_path_cannot_be_made_and_leaves_no_trace(tmp_path, app, name):
-    script = f"rm -rf {name.split('/')[0]}; mkdir -p $(dirname {name}); (echo x > {name} || echo x > {name}/x) || echo held"
+    script = (
+        f"rm -rf {name.split('/')[0]}; mkdir -p $(dirname {name}); (echo x > {name} || echo x > {name}/x) || echo held"
+    )
     assert Sandbox(tmp_path, **offering(app, hidden=[name])).run(script) == "held\n"
     assert [path.name for path in app.iterdir()] == ["a"]
     assert not (app / name).exists()
@@ -182,8 +184,10 @@ attempt("stream", lambda: socket.socket(socket.AF_UNIX).connect("{0}/stream"))
 attempt("datagram", lambda: socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)[0].sendto(b"x", "{0}/datagram"))
 attempt("pipe", lambda: os.open("{0}/pipe", os.O_RDWR))
 attempt("pair", socket.socketpair)
-attempt("own", lambda: (own := socket.create_server("/tmp/s", family=socket.AF_UNIX), socket.socket(socket.AF_UNIX).connect("/tmp/s")))
-attempt("move", lambda: (os.mkdir("/tmp/d"), open("/tmp/f", "w"), os.rename("/tmp/f", "/tmp/d/f"), open(os.devnull, "w")))
+def own():
+    with socket.create_server("/tmp/s", family=socket.AF_UNIX): socket.socket(socket.AF_UNIX).connect("/tmp/s")
+attempt("own", own)
+attempt("move", lambda: (open(os.devnull, "w"), open("/tmp/f", "w"), os.renames("/tmp/f", "/tmp/d/f")))
 """
 
 
@@ -214,7 +218,9 @@ def test_sockets_and_pipes_in_a_read_only_folder_are_out_of_reach(tmp_path, shor
     if how == "folder":
         found = reached(Sandbox(tmp_path, **offering(short, writable=False)), short, seen_as, "app")
     else:
-        found = reached(Sandbox(tmp_path, confinement={"extra_ro_binds": [[str(short), seen_as]]}), short, seen_as, None)
+        found = reached(
+            Sandbox(tmp_path, confinement={"extra_ro_binds": [[str(short), seen_as]]}), short, seen_as, None
+        )
     expected = {"pair", "move"} | ({"own"} if rights & landlock.RESOLVE_UNIX else set())
     assert found == expected | (set() if rights else {"pipe"})
 
@@ -243,7 +249,8 @@ def test_the_runners_own_code_is_read_only(tmp_path, app, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(app / ".venv"))
     monkeypatch.setattr(sys, "path", [*sys.path, str(app / "a" / "inner"), str(app / "absent")])
     sandbox = Sandbox(tmp_path, extensions_dir=str(tmp_path / "extensions"))
-    script = "for d in .venv/lib a/inner absent sense a; do mkdir -p $d/new && echo $d; done; mv .venv b; cat .venv/lib/*.py"
+    script = """for d in .venv/lib a/inner absent sense a; do mkdir -p $d/new && echo $d; done
+        mv .venv b; cat .venv/lib/*.py"""
     assert sandbox.run(script) == "a\noriginal\n"
     with pytest.raises(Rejection, match="no writing"):
         place_inputs([FetchedFile(".venv/lib/planted.pth", b"")], sandbox.workdir())
@@ -283,7 +290,7 @@ def test_a_running_box_starts_nothing_that_a_job_planted(make_runner, tmp_path, 
     extension = runner.state / "extensions" / "probe"
     extension.mkdir(parents=True)
     (extension / "main.sh").write_text(f"rm -f absent; : > {tmp_path}/sensed; sleep 60\n")
-    (extension / "manifest.json").write_text(
+    (extension / "extension.json").write_text(
         '{"name": "probe", "kind": "sense", "version": "1", "api_version": 1, "entry": ["sh", "main.sh"]}'
     )
     sensors = {"probe": {"enabled": True, "key_id": "probe"}}

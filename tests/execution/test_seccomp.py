@@ -15,7 +15,7 @@ REFUSED = """
     acct add_key bpf chroot delete_module finit_module init_module kexec_file_load kexec_load keyctl mount
     open_by_handle_at perf_event_open pivot_root process_vm_readv process_vm_writev ptrace quotactl reboot request_key
     setns swapoff swapon syslog umount2 unshare userfaultfd io_uring_setup io_uring_enter io_uring_register open_tree
-    move_mount fsopen fsconfig fsmount fspick pidfd_getfd mount_setattr""".split()
+    move_mount fsopen fsconfig fsmount fspick pidfd_getfd mount_setattr"""
 
 # Each call gets arguments that no kernel accepts, so it does nothing even if the filter lets it through. It then
 # fails with EINVAL, EFAULT or EBADF, except for the few that first ask for a capability, which a job never has.
@@ -45,9 +45,8 @@ def answers(runner, *calls):
 
 
 def test_dangerous_calls_are_refused(runner):
-    assert dict(zip(REFUSED, answers(runner, *([name] for name in REFUSED)), strict=True)) == dict.fromkeys(
-        REFUSED, "EPERM"
-    )
+    names = REFUSED.split()
+    assert dict(zip(names, answers(runner, *([name] for name in names)), strict=True)) == dict.fromkeys(names, "EPERM")
 
 
 def test_some_calls_are_judged_by_an_argument(runner):

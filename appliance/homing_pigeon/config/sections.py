@@ -98,6 +98,9 @@ class Confinement(Section):
     extra_ro_binds: list[Bind] = Field([], description="`[from, to]` pairs that jobs may read.")
     extra_rw_binds: list[Bind] = Field([], description="`[from, to]` pairs that jobs may write.")
     devices: list[AbsolutePath] = Field([], description="Devices that jobs may use, such as `/dev/ttyUSB0`.")
+    allow_sockets: bool = Field(
+        False, description="Let jobs use the Unix sockets and named pipes in read-only folders and binds."
+    )
     network: Annotated[Literal["none", "open"], Word] = Field(
         "none", description="`open` shares the machine's network, its loopback included."
     )

@@ -87,7 +87,9 @@ class SandboxBuilder:
         if binds:
             own["PATH"] = self._search_path([group[0] for group in groups])
         if workdir.offered:
-            groups.append(protected(Mount(WORKDIR, workdir.path, workdir.writable, verified=True), workdir, self._empty))
+            groups.append(
+                protected(Mount(WORKDIR, workdir.path, workdir.writable, verified=True), workdir, self._empty)
+            )
         groups.sort(key=lambda group: group[0].target.count("/"))  # so that none covers one that lies inside it
         mounts += moved_out_of_scratch([mount for group in groups for mount in group])
         if not workdir.offered:

@@ -133,7 +133,12 @@ def run_extension(
         argv[0] = program
     search_path = extension.job_writable.search_path()
     keep_from_jobs([argv[0], *search_path])
-    env = {"PATH": os.pathsep.join(search_path), "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {
+        "PATH": os.pathsep.join(search_path),
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
     env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env |= {RUNTIME_VARIABLE: placeholders["runtime_config"]} if "runtime_config" in placeholders else {}
     env |= {SECRET_VARIABLE: secret} if secret else {}

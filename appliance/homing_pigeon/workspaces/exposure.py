@@ -55,7 +55,7 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 class JobWritable:
-    """The places that sandboxed jobs can write to. Without the sandbox nothing can be kept from a job, so none count."""
+    """The places that sandboxed jobs can write to. None count without the sandbox, which alone confines a job."""
 
     def __init__(self, settings: Settings) -> None:
         named = [offer.path for offer in settings.folders.values() if offer.writable]

@@ -30,7 +30,12 @@ def mount_points(mounts: Sequence[Mount]) -> Iterator[None]:
             below = next((m for m in reversed(mounts[:number]) if mount.target.startswith(f"{m.target}/")), None)
             if below and below.writable and below.source:
                 with _lock:
-                    _make(below.source if below.verified else below.source.resolve(), mount.target[len(below.target) + 1 :].split("/"), mount, held)
+                    _make(
+                        below.source if below.verified else below.source.resolve(),
+                        mount.target[len(below.target) + 1 :].split("/"),
+                        mount,
+                        held,
+                    )
         yield
     finally:
         with _lock:
@@ -66,8 +71,11 @@ def _release(path: Path) -> None:
         del _users[path]
         if path in _made:
             _made.remove(path)
-            with suppress(OSError, LaunchError), _open_real_folder(path.parent) as folder:  # it stays if something was put in it
-                os.rmdir(path.name, dir_fd=folder)
+            with (
+                suppress(OSError, LaunchError),
+                _open_real_folder(path.parent) as folder,
+            ):
+                os.rmdir(path.name, dir_fd=folder)  # fails if something was put in it
 
 
 @contextmanager

@@ -28,7 +28,9 @@ _RUNNER_STATE = (
 )
 
 
-def review_folder(folder: Path, manifest: Manifest, base_dir: Path, config_files: Sequence[Path], which: Callable[[str], str | None]) -> list[str]:
+def review_folder(
+    folder: Path, manifest: Manifest, base_dir: Path, config_files: Sequence[Path], which: Callable[[str], str | None]
+) -> list[str]:
     """What is wrong, as `file:line: what`. Nothing means that it passes. `which` finds the syntax checkers."""
     if folder.is_symlink():
         return ["its folder is a symlink; copy it here"]
@@ -55,7 +57,13 @@ def files_of(folder: Path) -> Iterator[Path]:
 
 class _Review:
     def __init__(
-        self, folder: Path, manifest: Manifest, paths: list[Path], base_dir: Path, config_files: Sequence[Path], which: Callable[[str], str | None]
+        self,
+        folder: Path,
+        manifest: Manifest,
+        paths: list[Path],
+        base_dir: Path,
+        config_files: Sequence[Path],
+        which: Callable[[str], str | None],
     ) -> None:
         self._folder, self._manifest, self._paths, self._which = folder, manifest, paths, which
         self._script, self._interpreter = self._entry_script()

@@ -173,14 +173,16 @@ class JobMonitor:
         quarantine.record(record, trip.wire, story, folder)
         if folder:
             stopping = self._watch.context.stopping
-            start_thread("archive", lambda: quarantine.archive_past_caps(self._watch.context.settings), retry_until=stopping)
+            start_thread(
+                "archive", lambda: quarantine.archive_past_caps(self._watch.context.settings), retry_until=stopping
+            )
 
     @contextmanager
     def _logging_failure(self, step: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            log.error("job %s tripped a wire, but could not be %s: %s", self._record.job_id, step, error)
+        except Exception:
+            log.exception("job %s tripped a wire, but could not be %s", self._record.job_id, step)
 
     def _pull(self, trip: Trip) -> None:
         self._trip = self._trip or trip

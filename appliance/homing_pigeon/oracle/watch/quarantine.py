@@ -100,7 +100,10 @@ class Quarantine:
         env = {"PATH": os.pathsep.join(job_writable.search_path())}  # where tar finds gzip
         if not tar or subprocess.run([tar, *arguments], env=env, capture_output=True).returncode:
             archive.unlink(missing_ok=True)
-            log.error("cannot archive %s, so it stays as it is; check that tar is installed and the disk has room", self._root / str(seq))
+            log.error(
+                "cannot archive %s, so it stays as it is; check tar and the free space",
+                self._root / str(seq),
+            )
             return
         self._db.execute(
             "UPDATE quarantine SET state = 'archived', bytes = ? WHERE seq = ?", (archive.stat().st_size, seq)
