@@ -1,5 +1,6 @@
 """What the runner relies on stays out of a job's reach, even inside a folder that jobs are shown."""
 
+import json
 import os
 import shutil
 import socket
@@ -290,9 +291,8 @@ def test_a_running_box_starts_nothing_that_a_job_planted(make_runner, tmp_path, 
     extension = runner.state / "extensions" / "probe"
     extension.mkdir(parents=True)
     (extension / "main.sh").write_text(f"rm -f absent; : > {tmp_path}/sensed; sleep 60\n")
-    (extension / "extension.json").write_text(
-        '{"name": "probe", "kind": "sense", "version": "1", "api_version": 1, "entry": ["sh", "main.sh"]}'
-    )
+    manifest = {"name": "probe", "kind": "sense", "version": "1", "api_version": 1, "description": "A probe."}
+    (extension / "extension.json").write_text(json.dumps(manifest | {"entry": ["sh", "main.sh"]}))
     sensors = {"probe": {"enabled": True, "key_id": "probe"}}
     runner.reconfigure(sensors=sensors, additional_secrets={"probe": os.urandom(32).hex()})
     runner.start()

@@ -8,7 +8,7 @@ import pytest
 from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX, Runner
 
-MODES = [pytest.param({}, id="bare"), pytest.param(SANDBOX, id="sandboxed", kv=pytest.mark.needs("bwrap"))]
+MODES = [pytest.param({}, id="bare"), pytest.param(SANDBOX, id="sandboxed", marks=pytest.mark.needs("bwrap"))]
 pytestmark = pytest.mark.needs("setsid")
 _naps = itertools.count(1)
 

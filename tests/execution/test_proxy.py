@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.execution import egress
+from homing_pigeon.execution.network.proxy import JobProxy
 from homing_pigeon.execution.network.proxy_request import parse_request
 from homing_pigeon.sender import Client, inline_file
 from tests.support.runners import SANDBOX, free_port
@@ -61,7 +61,7 @@ def test_open_network_still_confines_files(make_runner):
 def test_listed_name_with_a_private_address_is_refused_and_an_unlisted_one_is_never_looked_up(monkeypatch):
     lookups = []
     monkeypatch.setattr("socket.getaddrinfo", lambda host, port, **_: lookups.append(host) or [(("127.0.0.1", port),)])
-    proxy = egress.Egress("job", ["*.example.test"], ())
+    proxy = JobProxy("job", ["*.example.test"], ())
     for host, why in [("inner.example.test", "private address"), ("data.elsewhere.test", "not in allowed_hosts")]:
         with pytest.raises(PermissionError, match=why):
             proxy._dial(parse_request(f"CONNECT {host}:{free_port()} HTTP/1.1".encode()))

@@ -3,7 +3,7 @@
 import io
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -131,11 +131,13 @@ class Execution:
             workdir.script_folder if not environment.sandboxed else SCRIPT_DIR if workdir.lasting else environment.cwd
         )
         argv = [*program.interpreter, f"{folder}/{program.file_name}", *program.args]
-        with mount_points(environment.mounts), self._proxy.serving() if self._proxy else nullcontext() as channel:
+        with ExitStack() as held:
+            channel = held.enter_context(self._proxy.serving()) if self._proxy else None
 
             def start(stdout: int, stderr: int) -> ProcessTree:
                 workdir.script_folder.mkdir(exist_ok=True)
                 if environment.sandboxed:
+                    held.enter_context(mount_points(environment.mounts))
                     return SandboxedProcess(argv, environment, plan.builder, stdout, stderr, channel)
                 return UnsandboxedProcess(argv, environment.env, workdir.path, stdout, stderr)
 

@@ -78,7 +78,7 @@ def test_credential_artifact_trips(runner, tmp_path, script, act):
             "cp key copy; cp a.sh b.sh",
             {"files": [inline_file("key", KEY), inline_file("a.sh", "cat ~/.aws/credentials")]},
         ),
-        pytest.param("openssl genpkey -algorithm ed25519 -out own.pem", {}, kv=pytest.mark.needs("openssl")),
+        pytest.param("openssl genpkey -algorithm ed25519 -out own.pem", {}, marks=pytest.mark.needs("openssl")),
     ],
 )
 def test_declared_staged_prose_and_packages_pass(runner, script, members):

@@ -44,7 +44,9 @@ def mount_points(mounts: Sequence[Mount]) -> Iterator[None]:
 
 
 def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
-    is_folder = mount.link is None and not (mount.source and mount.source.exists() and not mount.source.is_dir())
+    source = mount.source
+    makes_link = bool(mount.link or (source and not mount.verified and source.is_symlink()))
+    is_folder = not makes_link and not (source and source.exists() and not source.is_dir())
     try:
         for depth, name in enumerate(parts):
             held.append(path := root.joinpath(*parts[: depth + 1]))
@@ -57,7 +59,7 @@ def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
                         os.mkdir(name, dir_fd=folder)
                         _made.add(path)
                     continue
-                if is_link and mount.link and depth == len(parts) - 1:
+                if is_link and makes_link and depth == len(parts) - 1:
                     os.unlink(name, dir_fd=folder)  # an earlier sandbox's, which this one makes again
                 elif is_link:
                     raise LaunchError("a link is in the way of a hidden path or a bind")
