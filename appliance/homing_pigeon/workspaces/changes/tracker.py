@@ -1,0 +1,323 @@
+"""Track one workspace: record each job's changes, undo them, and apply or discard what waits for review."""
+
+import hashlib
+import logging
+import math
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from homing_pigeon.workspaces.changes import limits
+from homing_pigeon.workspaces.changes.database import TrackingDatabase
+from homing_pigeon.workspaces.changes.history import ChangeSummary, History, RecordedJob
+from homing_pigeon.workspaces.changes.index import TreeIndex
+from homing_pigeon.workspaces.changes.layer import Proposal, ReviewLayer
+from homing_pigeon.workspaces.changes.versions import (
+    Change,
+    ChangesError,
+    HiddenPaths,
+    Version,
+    name_some,
+    open_path,
+    pieces,
+    shown_name,
+)
+from homing_pigeon.workspaces.changes.writer import Journal, TreeWriter
+
+log = logging.getLogger(__name__)
+
+_PRUNE_AFTER_BYTES = 64 * limits.MIB
+_INTERRUPTED = "the box stopped during this job, so its changes were worked out afterwards"
+
+Attribution = Callable[[str, float], bool]  # whether a change to this path at this time is the job's
+
+
+def _always(_path: str, _at: float) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class TrackedTree:
+    """Where jobs work, and where the records of it are kept. Under review, `root` is the private copy of `real`."""
+
+    root: Path
+    store: Path
+    hidden: tuple[str, ...] = ()
+    real: Path | None = None
+    most_bytes: int = 2**62
+    retention_sec: float = math.inf
+
+
+class Tracker:
+    """Any thread may call it. Between `begin` and `end`, all that changes in the tree counts as that job's."""
+
+    def __init__(self, tree: TrackedTree) -> None:
+        self.tree = tree
+        self._lock = threading.RLock()
+        self._db = db = TrackingDatabase(tree.store / "changes.db")
+        self._index = TreeIndex(db, "work", tree.root, keeps_copies=True)
+        self._history = history = History(db)
+        self._undoing = Journal(db, "undo", TreeWriter(tree.root, lambda step: history.open_copy(step.after)))
+        self._layer = ReviewLayer(db, tree.real, tree.root) if tree.real else None
+        self._job: int | None = None
+        self._heartbeat = tree.store / "heartbeat"
+
+    def begin(self, job_id: str, key: str) -> None:
+        """Take in what others changed since the last job, and start recording this one."""
+        with self._working():
+            self._require_idle()
+            self._catch_up()
+            self._job = self._history.begin(job_id, key)
+            self.note_alive(1)
+
+    def note_alive(self, for_sec: float) -> None:
+        """Record that the job may run for this much longer. After a crash, later changes are not taken for its own."""
+        until = time.time() + for_sec
+        self._heartbeat.touch()
+        os.utime(self._heartbeat, (until, until))
+
+    def sample(self, *, final: bool = False) -> None:
+        """Bring the running job's changes up to date."""
+        with self._working():
+            self._refresh(final=final)
+
+    def size(self) -> int | None:
+        """Return the tree's bytes on disk as last seen, or None if some folder could not be looked into."""
+        with self._working():
+            return self._index.totals.bytes if self._index.is_complete() else None
+
+    def written_files(self, most: int) -> list[str]:
+        """Return the files and links that the running job has added or changed, as last seen."""
+        with self._working():
+            changes = self._history.changes(self._job or 0)
+            written = (change.path for change in changes if change.after and change.after.kind != "folder")
+            return [path for path, _ in zip(written, range(most), strict=False)]
+
+    def end(self) -> ChangeSummary:
+        with self._working():
+            job = self._job
+            assert job is not None
+            try:
+                self._close_job(job)
+            finally:
+                self._job = None
+            if self._index.totals.released - self._db.fact("pruned at", 0) > _PRUNE_AFTER_BYTES:
+                self._prune()
+            return self._summary(job)
+
+    def recover(self) -> None:
+        """Finish what a crash cut short: an undo, an apply, or the record of a job."""
+        with self._working():
+            self._recover()
+
+    def job_changes(self, job_id: str, key: str | None) -> tuple[list[Change], ChangeSummary]:
+        """Return a job's changes, apart from paths that are hidden now. With a `key`, the job must be that key's."""
+        with self._working():
+            self._recover()
+            job, hidden = self._find(job_id, key), HiddenPaths(self.tree.hidden)
+            changes = [change for change in self._history.changes(job.number) if change.path not in hidden]
+            return changes, self._summary(job.number)
+
+    def summary_of(self, job_id: str) -> ChangeSummary | None:
+        with self._working():
+            self._recover()
+            job = self._history.find(job_id)
+            return self._summary(job.number) if job else None
+
+    def latest_jobs(self, key: str | None) -> list[str]:
+        with self._working():
+            return self._history.latest(key)
+
+    def kept_content(self, version: Version | None) -> bytes | None:
+        """Return the content that a version of a job's change had, or None if no copy is kept."""
+        if version is None or version.kind != "file":
+            return _link_target(version)
+        with self._working(), suppress(FileNotFoundError):
+            return self._history.open_copy(version).read()
+        return None
+
+    def undo(self, job_id: str, key: str | None) -> dict[str, str]:
+        """Take back a job's changes, as part of the running job. Return what stays as it is, and why."""
+        with self._working():
+            assert self._job is not None
+            job = self._find(job_id, key)
+            steps, staying = self._history.plan_undo(job, self.tree.root, self._index.hidden)
+            if failed := self._undoing.write(steps):
+                raise ChangesError(f"Job {job_id} was undone only in part. {_failures(failed)}")
+            untracked, written = self._summary(job.number).untracked, {step.path for step in steps}
+            left = {path: why for path, why in untracked.items() if path not in written}
+            return left | dict.fromkeys(staying, "a folder that holds other files")
+
+    def proposal(self) -> Proposal:
+        with self._working():
+            if self._job is None:
+                self._catch_up()
+            else:
+                self._refresh(final=False)
+            proposal = self._review_layer().proposal(self.tree.most_bytes)
+            self._bring_in()
+            return proposal
+
+    def proposed_content(self, change: Change) -> tuple[bytes | None, bytes | None]:
+        """Return both contents of a change that waits for review. One that is too large to show is None."""
+        real = self._review_layer().real
+        return _read(real, change.path, change.before), _read(self.tree.root, change.path, change.after)
+
+    def apply(self, digest: str | None) -> Sequence[Change]:
+        """Write all that waits to the real folder, or nothing. With a `digest`, only if that is what was shown."""
+        with self._working():
+            self._require_idle()
+            layer, proposal = self._review_layer(), self.proposal()
+            if proposal.conflicts:
+                reasons = [f"{shown_name(path)}: {why}" for path, why in list(proposal.conflicts.items())[:10]]
+                raise ChangesError(f"Nothing was applied. {'; '.join(reasons)}.")
+            if proposal.changes and digest not in (None, proposal.digest):
+                raise ChangesError("Nothing was applied: the changes are no longer those that were shown.")
+            failed = layer.journal.write(proposal.changes)
+            if failed:
+                raise ChangesError(
+                    f"The changes were applied only in part, and the rest still wait. {_failures(failed)}"
+                )
+            layer.discard()
+            self._bring_in()
+            return proposal.changes
+
+    def discard(self, paths: Sequence[str] = (), digest: str | None = None) -> None:
+        """Drop the waiting changes at and below these paths, or all of them."""
+        with self._working():
+            self._require_idle()
+            if digest is not None and digest != self.proposal().digest:
+                raise ChangesError("Nothing was discarded: the changes are no longer those that were shown.")
+            self._recover()
+            self._refresh(thorough=True)
+            self._review_layer().discard(paths)
+            self._bring_in()
+
+    def catch_up(self) -> None:
+        """Under review, copy in what the owner has changed, unless a job is running."""
+        with self._working():
+            if self._job is None:
+                self._catch_up()
+
+    def sweep(self, now: float) -> None:
+        with self._working():
+            if self._history.has_jobs_from_before(now - self.tree.retention_sec):
+                self._prune(now)
+
+    def is_usable(self) -> bool:
+        return self._db.is_in_place()
+
+    def close(self) -> None:
+        with self._lock:
+            self._index.close()
+            if self._layer:
+                self._layer.close()
+            self._db.close()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                self._db.drop_if_damaged(error)
+                cause = error.strerror if isinstance(error, OSError) else error
+                raise ChangesError(f"the workspace or its records cannot be used ({cause})") from error
+
+    def _require_idle(self) -> None:
+        if self._job is not None:
+            raise ChangesError("A job is running in this workspace. Let it end, or stop it, and try again.")
+
+    def _review_layer(self) -> ReviewLayer:
+        assert self._layer
+        return self._layer
+
+    def _catch_up(self) -> None:
+        self._recover()
+        self._refresh()
+        self._bring_in()
+
+    def _recover(self) -> None:
+        if self._job is not None:
+            return
+        hidden = HiddenPaths(self.tree.hidden)
+        if self._layer:
+            self.tree.root.mkdir(exist_ok=True)
+            self.tree.root.chmod(0o755)  # in case a job locked itself out
+            self._layer.hide(hidden)
+        self._index.hide(hidden)
+        unfinished_undo = self._undoing.paths()
+        undone = self._undoing.finish()
+        for path, error in (undone | (self._layer.journal.finish() if self._layer else {})).items():
+            log.warning("%s was left as it is after a crash: %s", shown_name(path), error.strerror)
+        if (job := self._history.unfinished()) is not None:
+            alive_until = self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0
+            self._close_job(job, _INTERRUPTED, lambda path, at: at <= alive_until or path in unfinished_undo)
+
+    def _close_job(self, job: int, note: str | None = None, is_its_own: Attribution = _always) -> None:
+        try:
+            self._refresh(job=job, is_its_own=is_its_own)
+        except (ChangesError, OSError) as error:
+            why = f"its changes could not be recorded: {getattr(error, 'strerror', None) or error}"
+            self._history.end(job, why, why)
+        else:
+            self._history.end(job, note)
+
+    def _refresh(
+        self, *, job: int | None = None, is_its_own: Attribution = _always, final: bool = True, thorough: bool = False
+    ) -> None:
+        job = job or self._job
+
+        def report(change: Change, at: float) -> None:
+            if job is not None and is_its_own(change.path, at):
+                self._history.record(job, change)
+            if self._layer:
+                self._layer.note(change)
+
+        self._index.refresh(report, final=final, thorough=thorough)
+
+    def _bring_in(self) -> None:
+        if self._layer and self._job is None and self._layer.bring_in(self.tree.most_bytes):
+            self._refresh()
+            self._layer.done()
+
+    def _find(self, job_id: str, key: str | None) -> RecordedJob:
+        job = self._history.find(job_id)
+        if job is None or key not in (None, job.key):
+            raise ChangesError(
+                f"No changes are kept for a job {job_id} in this workspace. It did not run here with this key, or it is"
+                f" past the limits: output_retention_days, and {limits.MAX_HISTORY_BYTES // limits.MIB} MiB of changes."
+            )
+        return job
+
+    def _summary(self, job: int) -> ChangeSummary:
+        return replace(self._history.summary(job, HiddenPaths(self.tree.hidden)), under_review=bool(self._layer))
+
+    def _prune(self, now: float | None = None) -> None:
+        self._history.prune((now or time.time()) - self.tree.retention_sec)
+        self._db.set_fact("pruned at", self._index.totals.released)
+
+
+def _failures(failed: dict[str, OSError]) -> str:
+    return f"{name_some(failed)} could not be written: {next(iter(failed.values())).strerror}."
+
+
+def _link_target(version: Version | None) -> bytes:
+    return os.fsencode(version.content or "") if version and version.kind == "link" else b""
+
+
+def _read(root: Path, path: str, version: Version | None) -> bytes | None:
+    if version is None or version.kind != "file":
+        return _link_target(version)
+    if version.content is None or version.size > limits.MAX_COPY_BYTES:
+        return None
+    with suppress(OSError), open_path(root, path) as file:
+        content = b"".join(pieces(file, version.size))
+        if hashlib.sha256(content).hexdigest() == version.content:
+            return content
+    raise ChangesError(f"{shown_name(path)} changed while it was being read. Try again.")
