@@ -1,4 +1,4 @@
-"""A thread that does what is due, then sleeps until it is woken or more is due."""
+"""A background task that does what is due, then sleeps until it is woken or more is due."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from homing_pigeon.threads import Thread, start_thread
 
-# Given the time, does one piece of work. Returns when to be called again, or None for "when woken".
+# Given the time, does one piece of work. Returns when to be called again, or None to sleep until woken.
 Step = Callable[[float], float | None]
 
 
@@ -19,7 +19,8 @@ class PeriodicTask:
         self._finishing = False
 
     def start(self) -> None:
-        self._thread = start_thread(self._name, self._work, retry_until=self._stop)
+        """Start its thread, unless it has one."""
+        self._thread = self._thread or start_thread(self._name, self._work, retry_until=self._stop)
 
     def wake(self) -> None:
         self._woken.set()
@@ -31,6 +32,11 @@ class PeriodicTask:
         if self._thread:
             self._thread.join(max(0, patience_sec))
         self._stop.set()
+
+    def cancel(self, patience_sec: float) -> None:
+        """Stop after the step that is under way, and wait this long for that."""
+        self._stop.set()
+        self.finish(patience_sec)
 
     def _work(self) -> None:
         while not self._stop.is_set():

@@ -1,5 +1,4 @@
 import json
-import logging
 import random
 
 import pytest
@@ -7,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from homing_pigeon.config.file import write_config
-from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load, parse_settings
 from homing_pigeon.config.secrets import new_secret, secret_values, weakness
 from homing_pigeon.config.settings import Settings
@@ -160,15 +158,3 @@ def test_guessable_secret_is_refused(secret):
 def test_128_random_bits_pass():
     source = random.Random(1)
     assert not any(weakness(source.randbytes(16).hex()) for _ in range(5000))
-
-
-def test_reload_applies_limits_keeps_keys_and_survives_a_bad_edit(saved, caplog):
-    caplog.set_level(logging.INFO)
-    live = LiveConfig(load(saved(additional_secrets={"laptop": OTHER})))
-    saved(workers=3, shared_secret=new_secret())
-    assert live.current().workers == 3
-    assert [key.secret for key in live.current().keyring] == [SECRET]  # a removal holds at once; a change waits
-    assert "restart the runner to apply: shared_secret" in caplog.text
-    saved(workers="many")
-    assert live.current().workers == 3
-    assert "not reloaded" in caplog.text

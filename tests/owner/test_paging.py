@@ -6,10 +6,13 @@ import time
 import pytest
 
 from homing_pigeon import events
+from homing_pigeon.config.file import editing_config
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.owner import notifications
+from homing_pigeon.owner.held_pages import BURST, HeldJobPager, without_decided_jobs
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery, latest_pages
-from homing_pigeon.owner.pager import Pager
+from homing_pigeon.owner.pager import Pager, record_incident
 from homing_pigeon.owner.triggers import PageTriggers
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 from tests.support.boxes import make_box, wait_for
@@ -71,7 +74,7 @@ def pages(box):
 def test_a_flood_is_one_page_and_then_one_digest_even_across_a_restart(box):
     pager = new_pager(box)
     for number in range(200):
-        pager.report("judge_block", f"job {number}")
+        record_incident(box.db, "judge_block", f"job {number}")
         pager.page_what_is_due(NOW + number)
     assert len(pages(box)) == 1
     assert new_pager(box).page_what_is_due(NOW + 3599) == NOW + 3600
@@ -82,10 +85,10 @@ def test_a_flood_is_one_page_and_then_one_digest_even_across_a_restart(box):
 
 def test_other_topics_join_the_next_page_after_the_digest_window(box):
     pager = new_pager(box)
-    pager.report("judge_block", "first")
+    record_incident(box.db, "judge_block", "first")
     pager.page_what_is_due(NOW)
-    pager.report("remediation", "second")
-    pager.report("key_probe", "third")
+    record_incident(box.db, "remediation", "second")
+    record_incident(box.db, "key_probe", "third")
     assert pager.page_what_is_due(NOW + 1) == NOW + 300
     pager.page_what_is_due(NOW + 300)
     assert [("second" in page, "third" in page) for page in pages(box)] == [(False, False), (True, True)]
@@ -93,16 +96,16 @@ def test_other_topics_join_the_next_page_after_the_digest_window(box):
 
 def test_a_clock_that_was_set_back_does_not_silence_the_pager(box):
     pager = new_pager(box)
-    pager.report("judge_block", "first")
+    record_incident(box.db, "judge_block", "first")
     pager.page_what_is_due(NOW * 1000)
-    pager.report("judge_block", "second")
+    record_incident(box.db, "judge_block", "second")
     assert pager.page_what_is_due(NOW) == NOW + 3600
 
 
 def test_a_page_is_redacted_inert_and_one_message_long(box):
     pager, secret = new_pager(box), box.settings.shared_secret.get_secret_value()
     for number in range(35):
-        pager.report(f"topic {number % 7}", f"{number} {AWS_KEY} {secret} \x1b[2J\ud800 " + "x" * 5000)
+        record_incident(box.db, f"topic {number % 7}", f"{number} {AWS_KEY} {secret} \x1b[2J\ud800 " + "x" * 5000)
     pager.page_what_is_due(NOW)
     (page,) = pages(box)
     assert len(page) <= 4096
@@ -211,3 +214,60 @@ def test_the_test_page_reports_each_channel(tmp_path, telegram, webhook):
     assert webhook.pages == ["This is a test page."]
     assert (done.returncode, done.stdout[:13]) == (69, "Sent by json-")
     assert "chat not found. Check dri.telegram_chat_id" in done.stderr
+
+
+def edit(box, **settings):
+    with editing_config(box.config.loaded.path) as config:
+        config.update(settings)
+    assert box.config.status().refused == []
+
+
+def test_paging_is_set_up_moved_and_turned_off_without_a_restart(lines, telegram, webhook):
+    box = lines.start()
+    quick = {"enabled": True, "cooldown_sec": 0, "digest_window_sec": 0}
+    edit(box, dri=quick | {"urls": [webhook.url]})
+    box.events.publish(BLOCKED)
+    assert "it wipes a disk" in wait_for(lambda: webhook.pages)[0]
+    edit(box, dri=telegram.dri() | quick | {"triggers": {"refusal": True}})
+    assert "not paused" in telegram.ask("/status")
+    box.events.publish(REJECTED)
+    telegram.message_with("Job late was rejected")
+    edit(box, dri={})
+    box.events.publish(ESCAPED)
+    assert (len(webhook.pages), box.db.value("SELECT sum(count) FROM incidents")) == (1, 0)
+
+
+def test_each_held_job_pages_at_once_even_just_after_another_page(lines, webhook):
+    box = lines.start(dri={"enabled": True, "urls": [webhook.url]})
+    box.events.publish(BLOCKED)
+    wait_for(lambda: webhook.pages)
+    for _ in range(2):
+        job_id = hold_job(box).job_id
+        wait_for(lambda: f"Job {job_id} waits" in webhook.pages[-1])  # noqa: B023
+    assert len(webhook.pages) == 3
+
+
+def test_a_page_names_no_job_that_was_decided_before_it_could_be_sent(box):
+    sent, approvals = [], Approvals(box)
+    delivery = NotificationDelivery(box, "test", without_decided_jobs(box, lambda page: sent.append(page.text)))
+    pager = HeldJobPager(box, {"test": delivery})
+    alone = hold_job(box)
+    pager.page_new_jobs(time.time())
+    decided, waiting = hold_job(box), hold_job(box)
+    pager.page_new_jobs(time.time())
+    for record in (alone, decided):
+        approvals.decide(approvals.for_job(record.job_id).token, "denied", "a test")
+    while delivery.deliver_next(time.time()):
+        continue
+    assert [(waiting.job_id in text, text.count("waits")) for text in sent] == [(True, 1)]
+    assert len(latest_pages(box.db, 5)) == 1
+
+
+def test_a_flood_of_held_jobs_shares_a_page(box):
+    pager = HeldJobPager(box, {"test": NotificationDelivery(box, "test", print)})
+    for _ in range(BURST + 8):
+        hold_job(box)
+        due_at = pager.page_new_jobs(NOW)
+    assert (len(pages(box)), due_at) == (BURST, NOW + 300)
+    pager.page_new_jobs(due_at)
+    assert "And 3 more" in pages(box)[-1]

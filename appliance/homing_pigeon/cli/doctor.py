@@ -20,7 +20,7 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.execution.trial import folder_faults, sandbox_fault
 from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.owner.channels import telegram_bot, url_channels
+from homing_pigeon.owner.channels import check_channels, has_channel
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.store.database import Database
@@ -143,7 +143,8 @@ def _paging(context: AppContext) -> Finding:
     paging = context.settings.dri
     if not paging.enabled:
         return "ok", "off"
-    if telegram_bot(paging) or url_channels(paging):
+    check_channels(paging)
+    if has_channel(paging):
         return "ok", "set up; `pigeon page --test` sends a page"
     return "warn", "on, but with nowhere to send. Set dri.urls, or dri.telegram_bot_token and dri.telegram_chat_id."
 

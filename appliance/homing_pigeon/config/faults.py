@@ -1,4 +1,4 @@
-"""Saying what is wrong with a config: the key, the nearest valid one, and what is allowed."""
+"""Describe what is wrong with a config. Each fault names the key, and the nearest valid key or the allowed values."""
 
 import difflib
 import re
@@ -56,16 +56,16 @@ def mail_faults(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def meaning_faults(settings: Settings) -> Iterator[str]:
-    """Settings that are each valid but cannot hold together."""
+    """The faults of settings that are each valid, but contradict one another."""
     yield from _key_faults(settings)
     if settings.security.modes.audience != "off" and not settings.runner_id:
         yield "runner_id: missing, and security.modes.audience needs it"
     if settings.transport_nats.fleet and not settings.runner_id:
         yield "runner_id: missing, and each runner of a fleet needs its own"
     if (settings.require_trusted_sender or settings.chat.email) and not settings.trusted_senders:
-        yield "trusted_senders: empty, so no mail would be heard; list your address"
+        yield "trusted_senders: empty, so no mail would be accepted; list your address"
     yield from approval_faults(settings)
-    yield from _sandbox_faults(settings)
+    yield from sandbox_faults(settings)
 
 
 def approval_faults(settings: Settings) -> Iterator[str]:
@@ -74,7 +74,7 @@ def approval_faults(settings: Settings) -> Iterator[str]:
         yield "approval: `flagged` holds what the judge objects to, but judge is off; set judge to advisory"
 
 
-def _sandbox_faults(settings: Settings) -> Iterator[str]:
+def sandbox_faults(settings: Settings) -> Iterator[str]:
     hosts = [*settings.security.confinement.allowed_hosts]
     hosts += [host for policy in settings.key_policies.values() for host in policy.allowed_hosts]
     for host in [*hosts, *settings.allowed_download_hosts]:

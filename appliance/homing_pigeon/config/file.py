@@ -1,10 +1,10 @@
-"""config.json on disk: where it is, reading it, and changing it safely."""
+"""Find, read and safely change config.json."""
 
 import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,16 @@ MAX_CONFIG_BYTES = 1024 * 1024
 
 def default_config_path() -> Path:
     return Path(os.environ.get("PIGEON_CONFIG") or user_config_path(APP_NAME) / "config.json")
+
+
+def config_path(given: Path | None) -> Path:
+    """The absolute path of the config that `--config` names, or of the default one."""
+    return (given or default_config_path()).expanduser().absolute()
+
+
+def state_pointer(config: Path) -> Path:
+    """The file beside a config in which a runner notes its state folder, for use while the config is broken."""
+    return config.with_name(f".{config.name}.state")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -49,18 +59,48 @@ def read_config(path: Path) -> dict[str, Any]:
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
     """Replace the file whole, readable by its owner alone."""
     try:
+        content = (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
+    except UnicodeEncodeError:
+        raise ConfigError(f"{path} takes only UTF-8 text, and was not changed.") from None
+    write_private_file(path, content)
+
+
+def write_private_file(path: Path, content: bytes) -> None:
+    """Replace a file whole, with mode 0600. It keeps its owner, so that sudo does not lock the runner out."""
+    try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path.resolve(), (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode())
+        old = path.stat() if path.exists() else None
+        write_atomically(path.resolve(), content)
+        if old and old.st_uid != path.stat().st_uid:
+            with suppress(PermissionError):
+                os.chown(path, old.st_uid, old.st_gid)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 @contextmanager
 def editing_config(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's own keys, comments included, written back if the block ends well."""
-    config = read_config(path)
-    yield config
-    write_config(path, config)
+    """Yield the file's own keys, comments included, and write them back unless the block raises."""
+    with config_lock(path):
+        config = read_config(path)
+        yield config
+        write_config(path, config)
+
+
+@contextmanager
+def config_lock(path: Path) -> Iterator[None]:
+    """Make other editors of this config wait, so that no change is lost. The lock is on its folder, which stays."""
+    if os.name != "posix" or not path.parent.is_dir():
+        yield
+        return
+    import fcntl
+
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 def _refuse_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Turning the profile, the file and the environment into one tree of values, and noting where each came from."""
+"""Merge the profile, the file and the environment into one tree of values, and note where each value came from."""
 
 import difflib
 import json
@@ -15,7 +15,7 @@ SECRET_KEYS = (
     *("transport_nats.password", "transport_nats.token", "transport_queues.token", "dri.telegram_bot_token"),
 )
 
-# The reference runner's keys for things that we do not offer, each with the values that ask for nothing.
+# The reference runner's settings that this one lacks. One in NOT_OFFERED is a fault unless its value is in _NOTHING.
 _NOTHING: tuple[object, ...] = (None, False, "", "off", [], {})
 NOT_OFFERED = (
     *("dag_mode", "require_review", "worker_allowlist", "worker_compartments", "review_patterns_extra"),
@@ -28,7 +28,7 @@ NO_EFFECT = (
 
 
 class Layers:
-    """Later layers win. Problems gather in `faults`, so that all can be reported at once."""
+    """The merged values. A later layer overrides an earlier one. All problems are collected in `faults`."""
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
@@ -38,7 +38,7 @@ class Layers:
         self.secret_files: list[Path] = []
 
     def add(self, tree: Mapping[str, Any], source: str, folder: Path = Path()) -> None:
-        """`folder` is where the layer's relative secret files are."""
+        """Merge one layer. The paths of its secret files are relative to `folder`."""
         leaves = dict(_leaves(tree, ()))
         for path, value in leaves.items():
             key = ".".join(path)
@@ -53,7 +53,7 @@ class Layers:
                 self._set(path, value, source)
 
     def add_environment(self, environ: Mapping[str, str]) -> None:
-        """`PIGEON_MAX_RESULT_VIEW=summary`, `PIGEON_METRICS__PORT=9464`, `PIGEON_TRANSPORTS='["file"]'`."""
+        """Merge variables such as `PIGEON_METRICS__PORT=9464` and `PIGEON_TRANSPORTS='["file"]'`."""
         known = [*Settings.model_fields, *(f"{key}_file" for key in SECRET_KEYS), "additional_secrets_files"]
         for name in sorted(name for name in environ if name.startswith(ENV_PREFIX)):
             path = name.removeprefix(ENV_PREFIX).lower().split("__")

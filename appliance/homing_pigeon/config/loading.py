@@ -1,4 +1,4 @@
-"""From a path to checked settings. The environment beats the file, which beats the profile."""
+"""Load and check the settings. The environment overrides the file, which overrides the profile."""
 
 import os
 import stat
@@ -10,15 +10,25 @@ from typing import Any
 from pydantic import ValidationError
 
 from homing_pigeon.config.faults import mail_faults, meaning_faults, secret_faults, shape_faults
-from homing_pigeon.config.file import default_config_path, read_config
+from homing_pigeon.config.file import config_path, read_config, state_pointer
 from homing_pigeon.config.layers import Layers
 from homing_pigeon.config.profiles import read_profile
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
 
 
+class InvalidSettings(ConfigError):
+    """The config was read, and has these faults."""
+
+    def __init__(self, what: str, faults: list[str]) -> None:
+        super().__init__("\n  - ".join([f"{what} cannot be used:", *faults]))
+        self.faults = faults
+
+
 @dataclass(frozen=True)
 class Loaded:
+    """Checked settings, and where they came from."""
+
     settings: Settings
     path: Path  # may not exist, when all comes from the environment
     sources: Mapping[str, str]  # where each dotted key that is not at its default came from
@@ -27,12 +37,13 @@ class Loaded:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self.path, *self.secret_files
+        """The files that no job may read or change."""
+        return self.path, state_pointer(self.path), *self.secret_files
 
 
 def load(path: Path | None = None, *, needs_mailbox: bool = True) -> Loaded:
     """A path that is given must exist. The default one need not, since the environment can supply everything."""
-    chosen = (path or default_config_path()).expanduser().absolute()
+    chosen = config_path(path)
     exists = path is not None or os.path.lexists(chosen)
     layers = _stack(read_config(chosen) if exists else {}, os.environ, chosen.parent)
     warnings = _check_mode(chosen) if exists else []
@@ -53,13 +64,13 @@ def parse_settings(config: Mapping[str, Any], *, needs_mailbox: bool = True) -> 
 
 
 def check_edit(config: Mapping[str, Any], path: Path) -> Settings:
-    """What `load` would make of `config` if it were saved at `path`."""
+    """The settings that `load` would give if `config` were saved at `path`."""
     return _validate(_stack(config, os.environ, path.parent), "With this change, the settings", needs_mailbox=True)
 
 
 def _stack(config: Mapping[str, Any], environ: Mapping[str, str], folder: Path) -> Layers:
     layers = Layers()
-    if default := environ.get("PIGEON_DEFAULT_PROFILE"):  # the image's: naming another must not lose its sandbox
+    if default := environ.get("PIGEON_DEFAULT_PROFILE"):  # the image sets it, and its sandbox outlasts another profile
         layers.add({"security": read_profile(default).get("security", {})}, f"profile {default}")
     named = environ.get("PIGEON_PROFILE", config.get("profile", default))
     if profile := str(named or "").strip().lower():
@@ -78,7 +89,7 @@ def _validate(layers: Layers, what: str, *, needs_mailbox: bool) -> Settings:
     else:
         faults += meaning_faults(settings)
     if faults:
-        raise ConfigError("\n  - ".join([f"{what} cannot be used:", *faults]))
+        raise InvalidSettings(what, faults)
     return settings
 
 

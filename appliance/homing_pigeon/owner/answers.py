@@ -1,4 +1,4 @@
-"""Answering the owner from the box's records. It only reads, and adds notes: no path leads from here to a job."""
+"""Answer the owner from the box's records. This module reads records and adds notes. It cannot start a job."""
 
 import re
 import time
@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.ids import whole_id
+from homing_pigeon.control.operations import approvals, box
+from homing_pigeon.control.registry import Control
 from homing_pigeon.errors import UsageError
 from homing_pigeon.events import BudgetSpent
-from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.owner import memory
 from homing_pigeon.owner.memory import Memory, MemoryEntry, Search
 from homing_pigeon.owner.questions import read_question, refers_back, search_words, words_in
 from homing_pigeon.owner.tails import output_tail
 from homing_pigeon.owner.wording import shareable, shorten
-from homing_pigeon.store import pause
-from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.store.kv import KeyValueStore
 
 MOST_ENTRIES = 8
@@ -56,7 +56,7 @@ class Exchange(NamedTuple):
 
 
 def command_in(text: str) -> tuple[str | None, str]:
-    """The command that a message starts with, and the rest."""
+    """Split a message into the /command that it starts with, if any, and the rest."""
     found = _COMMAND.match(text)
     return (found[1].lower(), text[found.end() :].strip()) if found else (None, text)
 
@@ -69,14 +69,14 @@ class Oracle:
     def answer(self, question: str, history: Sequence[Exchange] = (), preamble: str = "") -> Answer:
         command, rest = command_in(question)
         if command:
-            answer = self._obey(command, rest)
+            answer = self._run_command(command, rest)
         else:
             answer = self._gather(question, history)
             if self._model.available:
                 answer = self._narrate(answer, f"{preamble}\n{question}".strip(), history)
         return replace(answer, text=shareable(self._context.settings, answer.text))
 
-    def _obey(self, command: str, rest: str) -> Answer:
+    def _run_command(self, command: str, rest: str) -> Answer:
         if command == "status":
             return Answer(self._status())
         if command == "note":
@@ -85,22 +85,29 @@ class Oracle:
             except UsageError as error:
                 return Answer(str(error))
         if command == "job" and rest:
-            return self._facts(Memory(self._context).jobs_named(rest.split()[:1]))
+            return self._job(rest.split()[0])
         if command == "search" and (search := search_words(rest)).phrases:
             return self._look_up(Memory(self._context), search)
         if command in _LISTS:
             return self._look_up(Memory(self._context), Search(kinds=(_LISTS[command],)))
         return Answer(_REPLIES.get(command, HELP))
 
+    def _job(self, typed: str) -> Answer:
+        try:
+            return self._facts(Memory(self._context).jobs_named([whole_id(self._context.db, typed)]))
+        except UsageError as error:
+            return Answer(str(error))
+
     def _status(self) -> str:
-        ledger, waiting = Ledger(self._context.db), Approvals(self._context).waiting()
-        state = "paused" if pause.is_paused(self._context.db) else "not paused"
-        counts = f"Running: {ledger.count('started')}. Queued: {ledger.count('received')}. Held: {len(waiting)}."
+        control = Control(self._context, "chat")
+        status, waiting = box.status(control), approvals.waiting(control)
+        state = "paused" if status.paused else "not paused"
+        counts = f"Running: {status.jobs['running']}. Queued: {status.jobs['queued']}. Held: {len(waiting)}."
         held = "".join(f"\nJob {request.job_id} waits for your approval." for request in waiting[:MOST_ENTRIES])
         return f"The box is {state}. {counts}{held}"
 
     def _gather(self, question: str, history: Sequence[Exchange]) -> Answer:
-        """The facts: the same with a model and without."""
+        """Find the records that bear on a question. A model, if there is one, only puts these into words."""
         known, search = Memory(self._context), read_question(question, time.time())
         earlier = known.recall(history[-1].answer.cited) if history else []
         if named := known.jobs_named([word for word in words_in(question) if not word.isalpha()]):

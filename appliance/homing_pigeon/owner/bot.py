@@ -1,15 +1,12 @@
-"""The few calls of Telegram's Bot API that we use. Its URLs hold the token, so no error quotes one."""
+"""A client for the few calls of Telegram's Bot API that we use. Its URLs hold the token, so no error quotes one."""
 
 import json
-import re
 import time
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import requests
 
-from homing_pigeon.errors import ConfigError
 from homing_pigeon.owner.wording import shorten
 from homing_pigeon.text import one_line
 from homing_pigeon.transports.interface import TransportError, Undeliverable
@@ -35,20 +32,18 @@ def fits(text: str) -> bool:
 
 
 class Bot:
-    """One thread may send messages while another polls."""
+    """One bot in one chat. One thread may send messages while another polls."""
 
     def __init__(self, api_url: str, token: str, chat_id: str) -> None:
-        if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
-            raise ConfigError("dri.telegram_bot_token is not a bot's token. Copy all of it from BotFather: 123:ABC...")
         self.id = token.partition(":")[0]
         self.chat_id = chat_id
         self._token = token
-        self._base = _checked(api_url.strip().rstrip("/"))
+        self._base = api_url.strip().rstrip("/")
         self._free_at = 0.0  # when the next message may go
         self._banned_until = 0.0
 
     def say(self, text: str, buttons: Buttons | None = None) -> None:
-        """As one code block with no parse mode, so that nothing in it is markup, a link or a command to tap."""
+        """Send text as one code block, so that nothing in it is markup, a link or a command to tap."""
         if not fits(text):
             self.send_file("message.txt", text, "This is too long for a message.", buttons)
             return
@@ -64,7 +59,7 @@ class Bot:
         self._call("sendDocument", data=fields, files={"document": (name, content.encode(), "text/plain")})
 
     def updates(self, offset: int | None, wait_sec: int = LONG_POLL_SEC) -> list[dict[str, Any]]:
-        """An offset acknowledges every update before it."""
+        """Wait for new messages and button presses. Passing an offset acknowledges every update before it."""
         query = {"offset": offset or 0, "timeout": wait_sec, "allowed_updates": ["message", "callback_query"]}
         return list(self._call("getUpdates", json=query))
 
@@ -97,19 +92,8 @@ class Bot:
         raise failure(f"Telegram answered {status}: {said}. {_ADVICE.get(status, 'This usually passes')}")
 
 
-def _checked(api_url: str) -> str:
-    try:
-        parts = urlsplit(api_url)
-    except ValueError:
-        parts = urlsplit("")
-    local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
-    if not (local or (parts.scheme == "https" and parts.hostname)):
-        raise ConfigError("dri.telegram_api_url must start with https://, unless the server is on loopback.")
-    return api_url
-
-
 def _units(text: str) -> int:
-    """Telegram counts in UTF-16."""
+    """The length of a text as Telegram counts it, in UTF-16 code units."""
     return len(text.encode("utf-16-le")) // 2
 
 

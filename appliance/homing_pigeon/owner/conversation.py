@@ -1,4 +1,4 @@
-"""Questions and their answers. A question is on disk from before its channel is acknowledged until it is answered."""
+"""Store the owner's questions and answer them. A question is stored before its channel is acknowledged."""
 
 import json
 import logging
@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.operations.box import pause
+from homing_pigeon.control.registry import Control
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import notifications
 from homing_pigeon.owner.answers import Answer, Exchange, Oracle, command_in
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
 from homing_pigeon.periodic import PeriodicTask
-from homing_pigeon.store import pause
 from homing_pigeon.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -49,19 +50,19 @@ class Conversations(PeriodicTask):
         self._deliveries = deliveries
 
     def hear(self, question: Question) -> None:
-        """/stop acts here, so that it never waits behind a slow model."""
+        """Store a question for answering. /stop is carried out here, so that it never waits behind a slow model."""
         if self._db.value("SELECT 1 FROM turns WHERE channel = ? AND ident = ?", (question.channel, question.ident)):
             return
         at_once = _TOO_LONG if len(question.text) > MOST_QUESTION_CHARS else None
         if command_in(question.text)[0] == "stop":
-            pause.pause(self._context, question.channel)
+            pause(Control(self._context, question.channel))
             at_once = _STOPPED
         elif self._db.value("SELECT count(*) FROM turns WHERE answer IS NULL") >= MOST_PENDING:
             at_once = _TOO_MANY
         with self._db.transaction():
             number = self._record(question)
             if at_once:
-                self._settle(number, Answer(at_once))
+                self._queue_answer(number, Answer(at_once))
         self._deliveries[question.channel].wake()
         self.wake()
 
@@ -77,17 +78,17 @@ class Conversations(PeriodicTask):
         history = self._history(turn["channel"], turn["conversation"])
         answer = self._oracle.answer(turn["question"], history, turn["preamble"])
         with self._db.transaction():
-            self._settle(turn["id"], answer)
+            self._queue_answer(turn["id"], answer)
         self._deliveries[turn["channel"]].wake()
         return now
 
     def ask(self, question: Question) -> Answer:
-        """For an owner who waits at the terminal."""
+        """Answer a question in the caller's thread, for an owner who waits at the terminal or the console."""
         if len(question.text) > MOST_QUESTION_CHARS:
             return Answer(_TOO_LONG)
         answer = self._oracle.answer(question.text, self._history(question.channel, question.conversation))
         with self._db.transaction():
-            self._keep(self._record(question), answer)
+            self._store_answer(self._record(question), answer)
         return answer
 
     def _record(self, question: Question) -> int:
@@ -100,18 +101,18 @@ class Conversations(PeriodicTask):
         kept = (text[:MOST_QUESTION_CHARS].encode(errors="replace").decode() for text in texts)
         return int(self._db.value(sql, (*names, *kept)))
 
-    def _keep(self, number: int, answer: Answer) -> None:
+    def _store_answer(self, number: int, answer: Answer) -> None:
         sql = "UPDATE turns SET answer = ?, cited = ?, had_output = ? WHERE id = ?"
         self._db.execute(sql, (answer.text, json.dumps(answer.cited), answer.has_output, number))
 
-    def _settle(self, number: int, answer: Answer) -> None:
-        self._keep(number, answer)
+    def _queue_answer(self, number: int, answer: Answer) -> None:
+        self._store_answer(number, answer)
         for turn in self._db.rows("SELECT channel, route, asked_at FROM turns WHERE id = ?", (number,)):
             notification = Notification("answer", answer.text, json.loads(turn["route"]))
             notifications.queue(self._db, turn["channel"], notification, time.time(), turn["asked_at"] + DAY_SEC)
 
     def _history(self, channel: str, conversation: str) -> list[Exchange]:
-        """Once output is turned off, the model does not get to repeat what it said of it before."""
+        """The latest turns. Those that quoted job output are left out once `chat.include_output` is off."""
         rows = self._db.rows(
             "SELECT question, answer, cited, had_output FROM turns WHERE channel = ? AND conversation = ?"
             " AND answer IS NOT NULL AND had_output <= ? ORDER BY id DESC LIMIT ?",

@@ -1,4 +1,4 @@
-"""A full-text index of the box's records. It catches up when somebody searches, so a job pays nothing for it."""
+"""A full-text index of the box's records. It is updated when somebody searches, so it slows no job."""
 
 import hashlib
 import json
@@ -38,7 +38,7 @@ class MemoryEntry:
 
 @dataclass(frozen=True)
 class Search:
-    """What is left empty does not narrow the search. Any one of the phrases will do, and the best match is first."""
+    """What to look for. An empty member does not narrow the search, and a record needs only one of the phrases."""
 
     phrases: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ def forget_expired(db: Database) -> None:
 
 
 class Memory:
-    """Up to date as of the moment that it is made."""
+    """The index. Building this object brings it up to date."""
 
     def __init__(self, context: AppContext) -> None:
         self._db = context.db
@@ -125,7 +125,7 @@ class Memory:
 
 
 def _redaction_stamp(settings: Settings) -> str:
-    """Changes when something new counts as a secret."""
+    """A digest of the redaction settings. When it changes, the index is built again."""
     secrets = (sorted(secret_values(settings)), settings.redact_patterns_extra)
     return hashlib.sha384(json.dumps(secrets).encode()).hexdigest()[:8]
 

@@ -1,4 +1,4 @@
-"""Reading a question in plain English as a search: which period, which records, which words."""
+"""Turn a question in plain English into a search by period, kind of record and words."""
 
 import math
 import re
@@ -39,7 +39,7 @@ def search_words(text: str) -> Search:
 
 
 def refers_back(question: str, search: Search) -> bool:
-    """Like "Why?" and "Why did it fail?", which are about the last answer."""
+    """Whether a question is about the last answer, as "Why?" and "Why did it fail?" are."""
     pointing = {"it", "that", "they", "those", "them"} & set(words_in(question.lower()))
     return search == Search() or bool(pointing and not search.phrases and not search.since)
 

@@ -1,19 +1,23 @@
-"""The owner's line as the runner starts it. What is not set up costs no thread and no import."""
+"""Run paging and chat inside the runner. A channel that is not set up costs no thread and no import."""
 
 import logging
 import threading
 import time
 from typing import TYPE_CHECKING
 
+from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.sections import Paging
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import JobHeld
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import channels, conversation, memory, notifications
+from homing_pigeon.owner.channels import TELEGRAM
 from homing_pigeon.owner.conversation import Conversations
+from homing_pigeon.owner.held_pages import HeldJobPager, without_decided_jobs
 from homing_pigeon.owner.mail import EMAIL, Mailbox, chat_by_mail
 from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
-from homing_pigeon.owner.pager import APPROVAL, Pager
+from homing_pigeon.owner.pager import Pager, record_incident
 from homing_pigeon.owner.triggers import PageTriggers
 from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.threads import start_thread
@@ -27,40 +31,47 @@ _FLUSH_SEC = 2
 
 
 class OwnerService:
-    """Building it checks the settings (ConfigError) and subscribes, so build it before anything that publishes."""
+    """Building it checks the settings (ConfigError) and subscribes to events, so build it before any publisher starts.
+
+    The paging channels follow the config: they are closed and opened again whenever `dri` or `chat.telegram` changes.
+    """
 
     def __init__(self, context: AppContext, model: LocalModel, mail: Mailbox | None) -> None:
         self._context = context
-        self._stop = threading.Event()
-        self._tasks: list[PeriodicTask] = []
-        self._deliveries: dict[str, NotificationDelivery] = {}
+        self._lock = threading.Lock()  # held while channels open or close
+        self._running = False
+        self._deliveries: dict[str, NotificationDelivery] = {}  # for the channels that carry answers
         self._conversations = Conversations(context, model, self._deliveries)
-        self._telegram: TelegramChat | None = None
+        self._paging: _PagingChannels | None = None
         settings = context.settings
         if settings.dri.enabled:
-            self._set_up_paging(settings.dri)
+            channels.check_channels(settings.dri)
+        self._wanted = settings
+        self._triggers = PageTriggers(settings.dri.triggers, self._report)
+        self._triggers.watch(context.events)
+        context.events.subscribe(JobHeld, self._ask_for_approval)
+        context.config.on_reload(self._on_reload)
         if settings.chat.email and mail:
             self._deliveries[EMAIL] = chat_by_mail(context, mail, self._conversations.hear)
         elif settings.chat.email:
             log.warning("chat.email is on, but `email` is not among the transports, so no mail is answered")
-        if EMAIL in self._deliveries or (self._telegram and self._telegram.listens):
-            self._tasks.append(self._conversations)
-        self._tasks += self._deliveries.values()
 
     def start(self) -> None:
-        for task in self._tasks:
-            task.start()
-        if telegram := self._telegram:
-            telegram.queue_cards()
-            if telegram.listens:
-                start_thread("telegram", lambda: telegram.listen(self._stop), retry_until=self._stop)
+        if by_mail := self._deliveries.get(EMAIL):
+            by_mail.start()
+            self._conversations.start()
+        self._running = True
+        self._follow_settings()
 
     def stop(self) -> None:
-        """What is unsent stays on disk for the next start."""
-        self._stop.set()
-        deadline = time.monotonic() + _FLUSH_SEC
-        for task in self._tasks:  # those that write letters come before those that carry them
-            task.finish(deadline - time.monotonic())
+        """Send what can be sent in a moment. The rest stays on disk for the next start."""
+        with self._lock:
+            self._running = False
+            deadline = time.monotonic() + _FLUSH_SEC
+            by_mail = [self._deliveries[EMAIL]] if EMAIL in self._deliveries else []
+            paging = self._paging.stop_listening() if self._paging else []
+            for task in (self._conversations, *paging, *by_mail):  # those that queue come before those that deliver
+                task.finish(deadline - time.monotonic())
 
     def sweep(self, now: float) -> None:
         before = now - self._context.settings.output_retention_days * DAY_SEC
@@ -68,26 +79,82 @@ class OwnerService:
         conversation.sweep(self._context.db, now, before)
         memory.forget_expired(self._context.db)
 
-    def _set_up_paging(self, dri: Paging) -> None:
-        context = self._context
-        self._deliveries |= {
-            name: NotificationDelivery(context, name, send) for name, send in channels.url_channels(dri).items()
+    def _on_reload(self, settings: Settings, _loaded: Loaded) -> None:
+        before, self._wanted = self._wanted, settings
+        self._triggers.follow(settings.dri.triggers)
+        if _channel_settings(settings) != _channel_settings(before):
+            start_thread("paging settings", self._follow_settings)
+
+    def _follow_settings(self) -> None:
+        with self._lock:
+            settings, old = self._context.settings, self._paging
+            if not self._running or (old and old.settings == _channel_settings(settings)):
+                return
+            for task in old.stop_listening() if old else ():
+                task.cancel(_FLUSH_SEC)
+            new = self._paging = _PagingChannels(self._context, settings, self._conversations)
+            for name in old.deliveries.keys() - new.deliveries.keys() if old else ():
+                notifications.give_up_channel(self._context.db, name)
+            if new.telegram:
+                self._deliveries[TELEGRAM] = new.telegram.delivery
+                if new.telegram.listens:
+                    self._conversations.start()
+            new.start()
+
+    def _report(self, topic: str, detail: str) -> None:
+        """Goes by the settings and not by the open channels, so that nothing is lost while those are being opened."""
+        if self._wanted.dri.enabled and channels.has_channel(self._wanted.dri):
+            record_incident(self._context.db, topic, detail)
+            if self._paging:
+                self._paging.pager.wake()
+
+    def _ask_for_approval(self, _held: JobHeld) -> None:
+        if self._paging:
+            self._paging.ask_for_approvals()
+
+
+class _PagingChannels:
+    """The channels that one version of `dri` sets up, and the tasks that feed them."""
+
+    def __init__(self, context: AppContext, settings: Settings, conversations: Conversations) -> None:
+        self.settings = _channel_settings(settings)
+        self.telegram: TelegramChat | None = None
+        self._stop = threading.Event()
+        dri = settings.dri if settings.dri.enabled else Paging.model_construct()
+        self.deliveries = {
+            name: NotificationDelivery(context, name, without_decided_jobs(context, send))
+            for name, send in channels.url_channels(dri).items()
         }
         if bot := channels.telegram_bot(dri):
-            from homing_pigeon.owner.telegram import TelegramChat
+            from homing_pigeon.owner import telegram
 
-            self._telegram = TelegramChat(context, bot, self._conversations.hear)
-            self._deliveries[channels.TELEGRAM] = self._telegram.delivery
-        if not self._deliveries:
+            self.telegram = telegram.TelegramChat(context, bot, conversations.hear)
+            self.deliveries[TELEGRAM] = self.telegram.delivery
+        if dri.enabled and not self.deliveries:
             log.warning("dri.enabled is on, but nobody can be paged: set up Telegram or dri.urls (docs/paging.md)")
-            return
-        pager = Pager(context, dict(self._deliveries))
-        self._tasks.append(pager)
-        PageTriggers(dri.triggers, pager.report).watch(context.events)
-        context.events.subscribe(JobHeld, lambda held: self._ask_about(held.job_id, pager))
+        self.pager, self._held_pager = Pager(context, self.deliveries), HeldJobPager(context, self.deliveries)
+        pagers = [self.pager] if self.telegram else [self.pager, self._held_pager]
+        self._tasks: list[PeriodicTask] = [*pagers, *self.deliveries.values()] if self.deliveries else []
 
-    def _ask_about(self, job_id: str, pager: Pager) -> None:
-        if self._telegram:
-            self._telegram.queue_cards()
+    def start(self) -> None:
+        for task in self._tasks:
+            task.start()
+        self.ask_for_approvals()
+        if (chat := self.telegram) and chat.listens:
+            start_thread("telegram", lambda: chat.listen(self._stop), retry_until=self._stop)
+
+    def ask_for_approvals(self) -> None:
+        if self.telegram:
+            self.telegram.queue_cards()
         else:
-            pager.report(APPROVAL, f"Job {job_id} waits for you. On the box: pigeon approve {job_id} --show")
+            self._held_pager.wake()
+
+    def stop_listening(self) -> list[PeriodicTask]:
+        """Returns the tasks, which the caller then ends."""
+        self._stop.set()
+        return self._tasks
+
+
+def _channel_settings(settings: Settings) -> tuple[object, ...]:
+    """The settings that the channels and their tasks are built from."""
+    return *(value for name, value in settings.dri if name != "triggers"), settings.chat.telegram

@@ -1,4 +1,4 @@
-"""The owner's Telegram chat: cards and answers out, taps and questions in."""
+"""The owner's Telegram chat. It sends cards, pages and answers, and receives button presses and questions."""
 
 import logging
 import threading
@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.operations import approvals
+from homing_pigeon.control.registry import Control
 from homing_pigeon.jobs.approval import Approvals, Decision, NotWaiting
 from homing_pigeon.owner import notifications
 from homing_pigeon.owner.bot import Bot, fits
 from homing_pigeon.owner.channels import TELEGRAM
 from homing_pigeon.owner.conversation import Question
-from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
+from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery, Obsolete
 from homing_pigeon.owner.wording import shareable
 from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.transports.interface import TransportError
@@ -48,7 +50,7 @@ class TelegramChat:
         self.delivery.wake()
 
     def listen(self, stop: threading.Event) -> None:
-        """An update is acknowledged only after its effect is on disk, and has no further effect if it comes again."""
+        """Receive updates until `stop`. Each is acknowledged once its effect is on disk, and a repeat has no effect."""
         while not stop.is_set():
             offset = self._kv.get("offset")
             updates = self._bot.updates(offset)
@@ -76,7 +78,7 @@ class TelegramChat:
         if (decision := _DECISIONS.get(verb)) is None:
             return
         try:
-            notice = f"Job {self._approvals.decide(token, decision, TELEGRAM).job_id} is {decision}."
+            notice = f"Job {approvals.decide(Control(self._context, TELEGRAM), token, decision).job_id} is {decision}."
         except NotWaiting as error:
             notice = str(error)
         notice, now = shareable(self._context.settings, notice), time.time()
@@ -92,7 +94,7 @@ class TelegramChat:
             self._bot.say(notification.text)
             return
         if (request := self._approvals.for_token(notification.route["token"])) is None:
-            return  # decided on the box, cancelled or expired meanwhile
+            raise Obsolete
         card = self._approvals.card(request)
         shown = card.redacted
         buttons = {"Approve": f"approve:{request.token}", "Deny": f"deny:{request.token}"}

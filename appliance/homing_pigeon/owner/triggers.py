@@ -1,4 +1,4 @@
-"""Which events are worth a page, and in what words."""
+"""Decide which events are worth a page, and word them."""
 
 import time
 from collections import deque
@@ -16,6 +16,11 @@ class PageTriggers:
         self._triggers = triggers
         self._report = report
         self._probes: deque[float] = deque(maxlen=triggers.key_probe.threshold)
+
+    def follow(self, triggers: Triggers) -> None:
+        """Use new settings from now on."""
+        self._triggers = triggers
+        self._probes = deque(self._probes, maxlen=triggers.key_probe.threshold)
 
     def watch(self, source: events.Events) -> None:
         source.subscribe(events.MessageRefused, self._refused)
@@ -70,5 +75,5 @@ class PageTriggers:
             self._fire("sensor_fused_score", story)
 
     def _briefed(self, brief: events.BriefWritten) -> None:
-        if brief.sensor != RESOURCE_SENSOR:  # `resource_pressure` speaks for that one, or is off
+        if brief.sensor != RESOURCE_SENSOR:  # its alerts page through `resource_pressure`, if at all
             self._report(f"brief ({brief.sensor})", brief.text)

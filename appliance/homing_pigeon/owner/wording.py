@@ -1,4 +1,4 @@
-"""Text on its way to a channel that is not sealed."""
+"""Prepare text for a channel that is not end-to-end encrypted."""
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.disclosure.redaction import redactor_for
@@ -6,7 +6,7 @@ from homing_pigeon.text import printable
 
 
 def shareable(settings: Settings, text: str) -> str:
-    """With secrets redacted and control characters spelled out."""
+    """The text with secrets redacted and control characters spelled out."""
     return printable(redactor_for(settings).text(text.replace("\r\n", "\n")))
 
 

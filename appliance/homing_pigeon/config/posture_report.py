@@ -1,0 +1,50 @@
+"""The posture's statements together with where each setting came from, as `pigeon posture` shows them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from homing_pigeon.config.live import ConfigStatus, is_within
+from homing_pigeon.config.loading import Loaded
+from homing_pigeon.config.posture import describe
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.protocol.keys import Key
+
+
+@dataclass(frozen=True)
+class SourcedStatement:
+    topic: str
+    text: str
+    sources: dict[str, str]  # for each dotted key that makes it so: the profile, the file, the environment or default
+
+
+@dataclass(frozen=True)
+class Posture:
+    config_file: Path | None
+    profile: str | None
+    statements: list[SourcedStatement]
+    sources: dict[str, str]  # for every setting that is not at its default
+    warnings: list[str]
+    waiting: list[str]  # as in ConfigStatus
+    refused: list[str]
+
+
+def explain(
+    settings: Settings, loaded: Loaded, status: ConfigStatus, revoked: Collection[Key], login_holders: Sequence[str]
+) -> Posture:
+    """`settings` are those in force, which differ from the ones in `loaded` as `status` says."""
+    sections = {key.rpartition(".")[0] for key in loaded.sources}
+    sources = {key: source for key, source in loaded.sources.items() if key not in sections}
+    sources |= dict.fromkeys(status.waiting, "as at the start, until a restart")
+    statements = [
+        SourcedStatement(topic, said.text, {key: _source(key, sources) for key in said.settings})
+        for topic, topic_statements in describe(settings, revoked, login_holders).items()
+        for said in topic_statements
+    ]
+    file = loaded.path if loaded.path.exists() else None
+    return Posture(file, settings.profile, statements, sources, list(loaded.warnings), status.waiting, status.refused)
+
+
+def _source(section: str, sources: Mapping[str, str]) -> str:
+    found = dict.fromkeys(source for key, source in sources.items() if is_within(key, section))
+    return " and ".join(found) or "default"

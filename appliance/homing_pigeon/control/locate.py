@@ -1,0 +1,144 @@
+"""Find the state folder of the box that a config belongs to, even while that config is broken."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from homing_pigeon.atomic import write_atomically
+from homing_pigeon.config.file import MAX_CONFIG_BYTES, config_path, state_pointer
+from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.store.database import FILE_NAME
+from homing_pigeon.store.lock import runner_is_running
+
+CONFIG_POINTER = "config-path"  # in the state folder: the config that the last runner was started with
+_BASE_DIR = re.compile(r'"base_dir"\s*:\s*("(?:[^"\\\n]|\\.)*")')
+
+
+class NoBox(Unavailable):
+    """No box on this machine belongs to the config."""
+
+
+@dataclass(frozen=True)
+class BoxLocation:
+    """Where a box keeps its state, and what its config says now."""
+
+    config: Path
+    base_dir: Path
+    loaded: Loaded | ConfigError
+
+    def settings_or_defaults(self) -> Loaded:
+        """The config as it loads. If it is broken: the defaults, with no keys and the right state folder."""
+        if isinstance(self.loaded, Loaded):
+            return self.loaded
+        defaults = Settings.model_construct(base_dir=self.base_dir)
+        # The owner's own limit is unknown, so nothing may be trimmed from the audit list.
+        security = defaults.security.model_copy(update={"audit_max_lines": 2**53})
+        return Loaded(defaults.replacing({"security": security}), self.config, {}, (), ())
+
+
+def note_location(loaded: Loaded) -> None:
+    """Have the config and the state folder each name the other. The runner calls this at its start."""
+    base_dir = loaded.settings.base_dir
+    notes = {base_dir / CONFIG_POINTER: loaded.path}
+    if loaded.path.is_file():
+        notes[state_pointer(loaded.path)] = base_dir
+    for file, target in notes.items():
+        with suppress(OSError):  # the config's folder may be read-only
+            if _read_pointer(file) != target:
+                write_atomically(file, os.fsencode(target))
+
+
+def locate_box(config: Path | None) -> BoxLocation:
+    """Raises NoBox, saying where the box may be, or ConfigError if a broken config leads nowhere. Creates nothing."""
+    if deployment := deployment_name(config_path(config)):
+        raise NoBox(
+            f"{config_path(config)} is the copy that pigeon-deploy keeps, and its box is on another machine."
+            f" Nothing was done. Run the command there: pigeon-deploy exec --name {deployment} -- COMMAND"
+        )
+    location = expected_location(config)
+    if has_state(location.base_dir):
+        _check_ownership(location)
+        return location
+    if isinstance(location.loaded, ConfigError):
+        raise location.loaded
+    raise NoBox(
+        f"There is no box in {location.base_dir}, the state folder of {location.config}. Nothing was done.\n"
+        "  - If it has never run, start it: pigeon run\n"
+        "  - If it has another config or runs as another user, pass --config, as that user.\n"
+        "  - If it is in a container: podman exec pigeon pigeon COMMAND\n"
+        "  - If pigeon-deploy set it up: pigeon-deploy exec -- COMMAND"
+    )
+
+
+def expected_location(config: Path | None) -> BoxLocation:
+    """Where the state of this config's box is, or would be. It may not exist."""
+    path = config_path(config)
+    noted = _read_pointer(state_pointer(path))
+    if noted and _read_pointer(noted / CONFIG_POINTER) != path:
+        noted = None  # a runner with another config has used that folder since, or the config was copied
+    try:
+        loaded = load(config)
+    except ConfigError as error:
+        if not (noted or os.path.lexists(path) or config is None):
+            raise  # a mistyped --config must not lead to the default box
+        return BoxLocation(path, _base_dir_of_broken(path, noted), error)
+    # While a change of base_dir waits for a restart, the box is where its runner is.
+    return BoxLocation(path, noted if noted and runner_is_running(noted) else loaded.settings.base_dir, loaded)
+
+
+def has_state(base_dir: Path) -> bool:
+    try:
+        return (base_dir / FILE_NAME).exists() or runner_is_running(base_dir)
+    except PermissionError:
+        raise Unavailable(f"{base_dir} belongs to another user. Run the command as the runner's user.") from None
+
+
+def deployment_name(config: Path) -> str | None:
+    """The name of the deployment, if this is the config in one of pigeon-deploy's record folders."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        record = json.loads(config.resolve().with_name("record.json").read_bytes())
+        if config.resolve().name == "config.json" and record["format"] and record["kind"]:
+            return str(record["name"])
+    return None
+
+
+def _base_dir_of_broken(config: Path, noted: Path | None) -> Path:
+    if noted and runner_is_running(noted):
+        return noted
+    named = os.environ.get("PIGEON_BASE_DIR")
+    with suppress(OSError, ValueError), config.open("rb") as file:
+        content = file.read(MAX_CONFIG_BYTES)
+        if not named and (found := _BASE_DIR.search(content.decode(json.detect_encoding(content), "replace"))):
+            named = json.loads(found[1])
+    if named:
+        return Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 - never raises
+    return noted or Settings.model_construct().base_dir
+
+
+def _check_ownership(location: BoxLocation) -> None:
+    """Two configs may name one state folder, often the default. They are of one box only if they share a key."""
+    other = _read_pointer(location.base_dir / CONFIG_POINTER)
+    if other is None or not other.exists() or other.resolve() == location.config.resolve():
+        return
+    if isinstance(location.loaded, ConfigError):
+        raise location.loaded
+    with suppress(ConfigError):
+        if {key.secret for key in load(other).settings.keyring} & {k.secret for k in location.loaded.settings.keyring}:
+            return
+    raise NoBox(
+        f"The box in {location.base_dir} runs on {other}, and {location.config} does not hold one of its keys. Nothing"
+        f" was done. For that box, pass --config {other}. For a deployed one: pigeon-deploy exec -- COMMAND"
+    )
+
+
+def _read_pointer(file: Path) -> Path | None:
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return None
+    return Path(os.fsdecode(content)) if content and b"\0" not in content else None

@@ -1,0 +1,83 @@
+"""The box as a whole: how it is, what it allows, and the pause switch."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from homing_pigeon import __version__
+from homing_pigeon.config.live import ConfigStatus
+from homing_pigeon.config.posture_report import Posture, explain
+from homing_pigeon.control.health import saved_statuses
+from homing_pigeon.control.registry import Control, operation, operation_without_settings
+from homing_pigeon.store import pause as switch
+from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.store.kv import KeyValueStore
+from homing_pigeon.store.revocations import is_revoked
+from homing_pigeon.transports.email.holders import login_holders
+
+
+@dataclass(frozen=True)
+class BoxStatus:
+    version: str
+    running: bool  # whether the runner is
+    paused: bool
+    state_folder: Path
+    config_file: Path
+    config: ConfigStatus
+    jobs: dict[str, int]  # how many are running, queued and held
+    transports: dict[str, str | None]  # what is wrong with each, if anything; empty unless the runner is running
+    metrics_port: int | None
+
+
+@operation_without_settings
+def status(control: Control) -> BoxStatus:
+    ledger, settings, config, now = Ledger(control.db), control.settings, control.context.config, time.time()
+    running = control.jobs is not None
+    transports = saved_statuses(control.db) if running else {}
+    return BoxStatus(
+        version=__version__,
+        running=running,
+        paused=switch.is_paused(control.db),
+        state_folder=settings.base_dir,
+        config_file=config.loaded.path,
+        config=config.status(),
+        jobs={"running": ledger.count("started"), "queued": ledger.count("received"), "held": ledger.count("held")},
+        transports={name: heard.fault(settings, now) for name, heard in transports.items()},
+        metrics_port=settings.metrics.port or None,
+    )
+
+
+@operation_without_settings
+def check_ledger(control: Control) -> None:
+    """Raises unless the database can be written."""
+    KeyValueStore(control.db).set("health.checked_at", time.time())
+
+
+@operation
+def posture(control: Control) -> Posture:
+    """What the settings in force allow, in plain words."""
+    settings, config = control.settings, control.context.config
+    revoked = [key for key in settings.keyring if is_revoked(control.db, key)]
+    return explain(settings, config.loaded, config.status(), revoked, login_holders(settings, control.db))
+
+
+@operation_without_settings
+def pause(control: Control) -> None:
+    """End running jobs, and reject waiting and new ones until `resume`."""
+    switch.pause(control.context, control.by)
+    control.apply()
+
+
+@operation_without_settings
+def resume(control: Control) -> bool:
+    """Returns whether the box was paused."""
+    if not switch.resume(control.context):
+        return False
+    control.apply()
+    return True
+
+
+@operation_without_settings
+def apply_decisions(control: Control) -> None:
+    """Have the runner act on the pause, revocations and approvals that are in the database."""
+    control.apply()

@@ -1,0 +1,113 @@
+"""Serve the owner's operations on a Unix socket in the state folder."""
+
+import logging
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from homing_pigeon import __version__
+from homing_pigeon.control import wire
+from homing_pigeon.control.registry import Control, find_operation
+from homing_pigeon.errors import PigeonError, Unavailable, UsageError
+from homing_pigeon.threads import start_thread
+
+log = logging.getLogger(__name__)
+
+_CLIENT_TIMEOUT_SEC = 30
+_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
+
+
+class ControlServer:
+    """Build it while holding the state folder's lock. Clients can connect from then on, and wait until `start`."""
+
+    def __init__(self, base_dir: Path) -> None:
+        self._path = base_dir / wire.SOCKET_NAME
+        self._closed = threading.Event()
+        self._listener = socket.socket(socket.AF_UNIX)
+        try:
+            self._path.unlink(missing_ok=True)  # left by a runner that was killed
+            with wire.socket_address(base_dir) as address:
+                self._listener.bind(address)
+            self._path.chmod(0o600)  # nobody can connect before `listen`
+            self._listener.listen(64)
+        except OSError as error:
+            self._listener.close()
+            raise Unavailable(
+                f"Cannot make the control socket {self._path}: {error.strerror or error}."
+                " Put base_dir on a local file system."
+            ) from None
+
+    def start(self, control_for: Callable[[str], Control]) -> None:
+        """`control_for` is given the place that a request says the owner is at."""
+
+        def accept() -> None:
+            while True:
+                connection, _ = self._listener.accept()
+                start_thread("control request", partial(_serve, connection, control_for))
+
+        start_thread("control socket", accept, retry_until=self._closed)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)  # ends the wait in `accept`
+        self._listener.close()
+
+
+def _serve(connection: socket.socket, control_for: Callable[[str], Control]) -> None:
+    connection.settimeout(_CLIENT_TIMEOUT_SEC)
+    with connection, connection.makefile("rb") as reader, suppress(OSError, EOFError):  # the client went away
+        if refusal := _refusal(connection):
+            log.warning("control socket: %s", refusal)
+            wire.write_message(connection, wire.error_message(PigeonError(refusal)))
+            return
+        wire.write_message(connection, {"version": __version__})
+        try:
+            request = wire.read_message(reader, wire.MAX_REQUEST_BYTES)
+        except (ValueError, RecursionError) as error:
+            reply = wire.error_message(UsageError(f"The runner cannot read the request: {error}."))
+        else:
+            reply = _answer(request, control_for)
+        wire.write_message(connection, reply)
+
+
+def _answer(request: dict[str, Any], control_for: Callable[[str], Control]) -> dict[str, Any]:
+    name, arguments = str(request.get("operation")), request.get("arguments", {})
+    try:
+        if not isinstance(arguments, dict):
+            raise UsageError("`arguments` must be a JSON object.")
+        return {"result": find_operation(name).run(control_for(str(request.get("by", "a client"))), arguments)}
+    except PigeonError as error:
+        return wire.error_message(error)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return wire.error_message(PigeonError(f"{place}{error.strerror or error}"))
+    except Exception:
+        log.exception("the operation %s failed", name)
+        return wire.error_message(PigeonError(f"The runner failed to carry out {name}. Its log says why."))
+
+
+def _refusal(connection: socket.socket) -> str | None:
+    """Why the process at the other end may not use the socket, if it may not.
+
+    The socket's mode keeps other users out, and the sandbox hides it from jobs. This turns away what the runner itself
+    started, so that a job without a sandbox cannot approve another job by running `pigeon approve`.
+    """
+    if sys.platform != "linux":
+        return None
+    import psutil
+
+    pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    if pid == 0:  # it is outside our container, so it is none of our jobs
+        return None
+    # Looked for from our end: a client's other ancestors may be hidden from us.
+    if any(process.pid == pid for process in psutil.Process().children(recursive=True)):
+        return "A job may not use the owner's controls."
+    return None

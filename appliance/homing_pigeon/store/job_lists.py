@@ -1,0 +1,28 @@
+"""Find jobs for the owner: by the start of an id, or by status, key and text."""
+
+from typing import Any
+
+from homing_pigeon.store.database import Database
+
+# The word that the owner sees for a job: how it ended, or what it is doing.
+_STATUS = "coalesce(outcome, CASE state WHEN 'received' THEN 'queued' WHEN 'started' THEN 'running' ELSE state END)"
+
+
+def ids_starting_with(db: Database, prefix: str, limit: int) -> list[str]:
+    """In order, so an id that is exactly `prefix` comes first."""
+    sql = "SELECT job_id FROM jobs WHERE job_id >= :prefix AND job_id < :prefix || char(0x10ffff) ORDER BY 1 LIMIT :n"
+    return [row[0] for row in db.rows(sql, {"prefix": prefix, "n": limit})]
+
+
+def newest_ids(
+    db: Database, limit: int, *, before: int | None, status: str | None, key_name: str | None, text: str | None
+) -> list[str]:
+    """The ids of the jobs that are still kept, newest first. `before` is a job's number, and None matches anything."""
+    filters: dict[str, Any] = {"before": before or 2**62, "status": status, "key": key_name, "text": text}
+    sql = (
+        f"SELECT job_id FROM jobs WHERE NOT swept AND seq < :before AND (:status IS NULL OR {_STATUS} = :status)"
+        " AND (:key IS NULL OR key_name = :key)"
+        " AND (:text IS NULL OR instr(lower(job_id || ' ' || title || ' ' || coalesce(workspace, '')), lower(:text)))"
+        " ORDER BY seq DESC LIMIT :limit"
+    )
+    return [row[0] for row in db.rows(sql, filters | {"limit": limit})]
