@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from homing_pigeon.cli.main import COMMANDS, load_command
 from homing_pigeon.config import layers
-from homing_pigeon.config.live import NEED_RESTART
+from homing_pigeon.config.live import needs_restart
 from homing_pigeon.config.settings import Settings
 
 
@@ -33,8 +33,8 @@ the start, with every fault listed at once.
   `PIGEON_METRICS__PORT=9464`.
 - **Secrets in files.** Add `_file` to any of {_listed(layers.SECRET_KEYS)}; for more keys, use
   `additional_secrets_files`. A signing secret under 128 bits, a placeholder or a simple pattern is refused.
-- **Reloading.** An edit holds from the next job, except for keys marked ↻, which need a restart. Removing one of
-  `additional_secrets` holds at once. A bad edit is logged and changes nothing.
+- **Reloading.** An edit holds from the next job, except for keys marked ↻, which need a restart. A bad edit is
+  logged and changes nothing. `pigeon posture` lists what waits or was refused.
 - **From the reference runner.** {_listed(layers.NO_EFFECT)} load with a warning and do nothing.
   {_listed(layers.NOT_OFFERED)} do the same while they are off, and stop the start if they ask for a guard, since
   this runner would not enforce it."""
@@ -68,7 +68,7 @@ def _setting(key: str, field: FieldInfo) -> str:
     else:
         default = "" if field.default is None or field.default_factory else f"`{json.dumps(field.default)}`"
     choices = f" Of {_listed(words)}." if (words := _choices(field.annotation)) else ""
-    return f"| `{key}`{' ↻' * (key.partition('.')[0] in NEED_RESTART)} | {default} | {field.description}{choices} |"
+    return f"| `{key}`{' ↻' * needs_restart(key)} | {default} | {field.description}{choices} |"
 
 
 def settings_page() -> str:

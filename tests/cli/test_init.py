@@ -94,12 +94,14 @@ def test_a_sandbox_that_cannot_start_stays_on_and_the_fix_is_named(config, monke
     assert load_settings(config).sandboxed
 
 
-@pytest.mark.parametrize(("answer", "profile"), [("", "pi-light"), ("n", "hosted")])
-def test_a_raspberry_pi_is_offered_its_profile(config, typed, answer, profile):
+@pytest.mark.parametrize(("answer", "oracle_mode"), [("", "deterministic"), ("n", "llm")])
+def test_a_raspberry_pi_is_offered_no_model_and_still_shows_output(config, typed, answer, oracle_mode):
     wizard.BOARD_MODEL.write_bytes(b"Raspberry Pi 5 Model B Rev 1.0\0")
     typed(answer)
     init(config, transport=Pipe.file, no_check=True)
-    assert read_config(config)["profile"] == profile
+    settings = load_settings(config)
+    assert (settings.oracle_mode, settings.max_result_view) == (oracle_mode, "redacted")
+    assert settings.workers > 1
 
 
 def test_a_config_is_replaced_only_when_asked_and_then_kept(config):

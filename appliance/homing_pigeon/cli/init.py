@@ -1,4 +1,4 @@
-"""`pigeon init`: a few questions, or flags, and then a config that has been tried."""
+"""`pigeon init`: ask a few questions or take flags, try the answers, and write the config."""
 
 import os
 import shlex
@@ -34,10 +34,11 @@ from homing_pigeon.text import printable
 from homing_pigeon.transports.email.providers import PROVIDERS, Provider, provider_for
 
 DEFAULT_PROFILE = "hosted"
+MOST_WORKERS = 4
 BOARD_MODEL = Path("/proc/device-tree/model")
 
 SUMMARY = """
-Wrote {path}, readable by you alone. The sandbox is on, and the profile is {profile}.
+Wrote {path}, readable by you alone. The sandbox is on, the profile is {profile}, and {workers} jobs can run at once.
 
 The file holds a new secret, `shared_secret`. Whoever has that secret can run any program on this machine, inside
 the sandbox, and read what the profile lets out. Give it only to an assistant that you would trust at your keyboard.
@@ -103,6 +104,7 @@ def init(
             values["mailbox_password"] = password or _ask_password(known)
         if not no_check:
             _prove_mailbox(values, known)
+    values["workers"] = min(max(os.cpu_count() or 1, 2), MOST_WORKERS)  # so that one long job holds up no other
     values |= {"shared_secret": new_secret(), "security": {"modes": {"confinement": "enforce"}}}
     settings = parse_settings(values)
     if replacing:
@@ -113,7 +115,10 @@ def init(
         print_json({"config": path, "profile": settings.profile, "sandbox_fault": fault})
         return
     flag = f" --config {shlex.quote(str(path))}" if config else ""
-    print(printable(SUMMARY.format(path=path, profile=settings.profile or "none", flag=flag)), flush=True)
+    print(
+        printable(SUMMARY.format(path=path, profile=settings.profile or "none", workers=settings.workers, flag=flag)),
+        flush=True,
+    )
     if fault:
         tell(f"\nBefore `pigeon run` can start on this machine: {fault}")
 
@@ -146,8 +151,9 @@ def _choose_profile(name: str | None, *, no_profile: bool) -> dict[str, Any]:
             raise UsageError("Pass --profile or --no-profile, not both.")
         return {"profile": ""}
     if not name and BOARD_MODEL.exists() and b"Raspberry Pi" in BOARD_MODEL.read_bytes():
-        tell("This is a Raspberry Pi. `--profile pi-light` runs no model, and returns attestations in place of output.")
-        name = "pi-light" if confirm("Use pi-light?", default=True) else None
+        tell("This is a Raspberry Pi, where a local model is slow. The Oracle also works without one.")
+        if confirm("Run the Oracle without a model?", default=True):
+            return {"profile": DEFAULT_PROFILE, "oracle_mode": "deterministic"}
     name = (name or DEFAULT_PROFILE).strip().lower()
     read_profile(name)
     return {"profile": name}

@@ -14,45 +14,57 @@ from homing_pigeon import __version__
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.text import printable, spell_out_what_the_locale_lacks
 
-# name: (module and attribute, summary). The attribute is a function or a Typer of subcommands.
+# Under each heading of the help, name: (module and attribute, summary).
+# The attribute is a function or a Typer of subcommands.
 # A command's module is imported only when it is chosen, which keeps the start quick and the runner small.
-COMMANDS = {
-    "demo": ("demo:demo", "Send a job through a private mail server, showing each hop."),
-    "init": ("init:init", "Set up this box: mailbox, secret and sandbox."),
-    "login": ("login:login", "Sign in to Google or Microsoft mail in a browser."),
-    "doctor": ("doctor:doctor", "Check the config, clock, sandbox, transports and disk."),
-    "run": ("run:run", "Take jobs until stopped."),
-    "service": ("service:app", "Install or remove the systemd unit."),
-    "health": ("health:health", "Exit with 0 if the running runner is well."),
-    "posture": ("posture:posture", "Say what this box allows, and why."),
-    "recover": ("recover:recover", "Rebuild a damaged database."),
-    "send": ("send:send", "Build a job, and print it or deliver it."),
-    "verify": ("verify:verify", "Open a reply and check its signature."),
-    "query": ("follow:query", "Ask about a finished job's output."),
-    "status": ("follow:status", "Ask how a job is doing."),
-    "cancel": ("follow:cancel", "End a job, or keep it from starting."),
-    "prompt": ("prompt:prompt", "Print a text that teaches a chat assistant to use this box."),
-    "mcp": ("mcp:mcp", "Serve this box to an assistant as MCP tools."),
-    "gateway": ("gateway:app", "Serve the MCP tools over HTTP, to assistants on the web or a phone."),
-    "key": ("keys:app", "Add, list and revoke assistants' keys."),
-    "jobs": ("jobs:jobs", "List what ran and what was refused."),
-    "show": ("jobs:show", "Show one job with its whole output."),
-    "inspect": ("inspect:app", "Look at the outbox, refusals and extension reviews."),
-    "workspace": ("workspace:app", "List and remove workspaces."),
-    "approve": ("approval:approve", "Let a held job run."),
-    "deny": ("approval:deny", "Reject a held job."),
-    "pause": ("approval:pause", "End running jobs and refuse new ones."),
-    "resume": ("approval:resume", "Take jobs again."),
-    "oracle": ("oracle:oracle", "Show the Oracle's accuracy, misses and lessons."),
-    "ask": ("ask:ask", "Ask the Oracle about this box."),
-    "search": ("ask:search", "Search the box's records."),
-    "note": ("ask:note", "Add a note to the Oracle's memory."),
-    "quarantine": ("quarantine:app", "List, show and release what the watch took."),
-    "alerts": ("alerts:alerts", "List sensors' alerts."),
-    "briefs": ("alerts:briefs", "List the Oracle's briefs about alerts."),
-    "extension": ("extension:app", "Make an extension, and manage its sources."),
-    "page": ("page:page", "Test paging, or list pages."),
+GROUPS = {
+    "Every day": {
+        "jobs": ("jobs:jobs", "List what ran and what was refused."),
+        "show": ("jobs:show", "Show one job with its whole output."),
+        "approve": ("approval:approve", "Let a held job run."),
+        "deny": ("approval:deny", "Reject a held job."),
+        "pause": ("approval:pause", "End running jobs and refuse new ones."),
+        "resume": ("approval:resume", "Take jobs again."),
+        "ask": ("ask:ask", "Ask the Oracle about this box."),
+    },
+    "Set up": {
+        "demo": ("demo:demo", "Send a job through a private mail server, showing each hop."),
+        "init": ("init:init", "Set up this box: mailbox, secret and sandbox."),
+        "login": ("login:login", "Sign in to Google or Microsoft mail in a browser."),
+        "key": ("keys:app", "Add, list and revoke assistants' keys."),
+        "service": ("service:app", "Install or remove the systemd unit."),
+        "run": ("run:run", "Take jobs until stopped."),
+    },
+    "Check and look after the box": {
+        "doctor": ("doctor:doctor", "Check the config, clock, sandbox, transports and disk."),
+        "health": ("health:health", "Exit with 0 if the running runner is well."),
+        "posture": ("posture:posture", "Say what this box allows, and why."),
+        "workspace": ("workspace:app", "List and remove workspaces."),
+        "inspect": ("inspect:app", "Look at the outbox, refusals and extension reviews."),
+        "page": ("page:page", "Test paging, or list pages."),
+        "recover": ("recover:recover", "Rebuild a damaged database."),
+    },
+    "Send jobs, and serve assistants": {
+        "send": ("send:send", "Build a job, and print it or deliver it."),
+        "status": ("follow:status", "Ask how a job is doing."),
+        "query": ("follow:query", "Ask about a finished job's output."),
+        "cancel": ("follow:cancel", "End a job, or keep it from starting."),
+        "verify": ("verify:verify", "Open a reply and check its signature."),
+        "prompt": ("prompt:prompt", "Print a text that teaches a chat assistant to use this box."),
+        "mcp": ("mcp:mcp", "Serve this box to an assistant as MCP tools."),
+        "gateway": ("gateway:app", "Serve the MCP tools over HTTP, to assistants on the web or a phone."),
+    },
+    "The Oracle and the watch": {
+        "oracle": ("oracle:oracle", "Show the Oracle's accuracy, misses and lessons."),
+        "search": ("ask:search", "Search the box's records."),
+        "note": ("ask:note", "Add a note to the Oracle's memory."),
+        "alerts": ("alerts:alerts", "List sensors' alerts."),
+        "briefs": ("alerts:briefs", "List the Oracle's briefs about alerts."),
+        "quarantine": ("quarantine:app", "List, show and release what the watch took."),
+        "extension": ("extension:app", "Make an extension, and manage its sources."),
+    },
 }
+COMMANDS = {name: entry for commands in GROUPS.values() for name, entry in commands.items()}
 _START_GC_THRESHOLD = 200_000
 PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
 
@@ -69,6 +81,8 @@ def load_command(name: str) -> Any:
 
 
 class LazyGroup(TyperGroup):
+    """The top-level commands. Each is a placeholder with a summary until it is chosen."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.commands = {name: TyperCommand(name, short_help=summary) for name, (_, summary) in COMMANDS.items()}
@@ -78,9 +92,18 @@ class LazyGroup(TyperGroup):
             self.commands[args[0]] = load_command(args[0])
         return super().resolve_command(ctx, args)
 
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, commands in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
+
 
 app = typer.Typer(
-    cls=LazyGroup, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]}, **PLAIN
+    cls=LazyGroup,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    **PLAIN | {"add_completion": True},
 )
 
 
