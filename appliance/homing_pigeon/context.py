@@ -2,11 +2,13 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.events import Events
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.principals import Principals
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,7 @@ class AppContext:
     def settings(self) -> Settings:
         """As the file says now. Read it once for one piece of work."""
         return self.config.current()
+
+    @cached_property
+    def principals(self) -> Principals:
+        return Principals(self.db, lambda: self.settings.keyring)

@@ -28,6 +28,7 @@ class JobFinished(NamedTuple):
     kind: str
     outcome: Outcome
     duration_sec: float
+    stored_bytes: int = 0
 
 
 class OpinionScored(NamedTuple):

@@ -1,18 +1,22 @@
 import time
+from dataclasses import fields
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from homing_pigeon.disclosure.findings import Prediction
+from homing_pigeon.disclosure.findings import Findings, Objection, Prediction
 from homing_pigeon.events import JobHeld
 from homing_pigeon.execution.environment import Program
 from homing_pigeon.jobs.approval import Approvals, NotWaiting
+from homing_pigeon.jobs.card import card_text
+from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.protocol.messages import InputFile
 from homing_pigeon.store import audit
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.text import printable
 from tests.support.boxes import make_box, receive_job
-from tests.support.owner import AWS_KEY, case, hold_job
+from tests.support.owner import AWS_KEY, hold_job, spec_for
 
 
 @pytest.fixture
@@ -55,27 +59,38 @@ def test_decisions_and_expiry_end_the_wait(box):
 def test_an_approval_passes_the_same_case_whatever_the_opinion_is_now(box):
     record = hold_job(box, env={"A": "1", "B": "2"})
     approve_and_release(box, record)
-    same = case(env={"B": "2", "A": "1"}, timeout_sec=300.0, prediction=Prediction("advise", "no_opinion", ""))
-    assert Approvals(box).gate(record, same)
+    same = spec_for(box, env={"B": "2", "A": "1"}, timeout_sec=300.0)
+    assert Approvals(box).allows_run(record, same, Findings(prediction=Prediction("advise", "no_opinion", "")))
+
+
+def test_every_field_of_a_spec_that_has_an_effect_has_a_label():
+    unlabelled = {field.name for field in fields(JobSpec) if "label" not in field.metadata}
+    assert unlabelled == {"job", "principal", "policy", "settings", "programs"}
 
 
 @pytest.mark.parametrize(
-    "changed",
+    "change",
     [
-        case("echo goodbye"),
-        case(args=("x",)),
-        case(programs=(Program(("bash",), b"echo hello"),)),
-        case(programs=case().programs * 2),
-        case(env={"A": "1"}),
-        case(files={"data": "0" * 96}),
-        case(workspace="main"),
-        case(timeout_sec=301),
+        {"script": "echo goodbye"},
+        {"args": ("x",)},
+        {"programs": (Program(("bash",), b"echo hello"),)},
+        {"programs": (Program(("sh",), b"echo hello"),) * 2},
+        {"env": {"A": "1"}},
+        {"files": [InputFile(name="data", content_b64="")]},
+        {"workspace": "main"},
+        {"timeout_sec": 301},
+        {"outputs": ["payroll.csv"]},
+        {"reply_to": "elsewhere@example.com"},
+        {"view": "summary"},
+        {"hosts": ["example.org"]},
+        {"queries": [{"op": "tail"}]},
     ],
 )
-def test_anything_else_is_held_again_and_the_old_token_is_dead(box, changed):
-    approvals, record = Approvals(box), hold_job(box)
+def test_anything_else_is_held_again_and_the_old_token_is_dead(box, change):
+    approvals, record, changed = Approvals(box), hold_job(box), spec_for(box, **change)
     used = approve_and_release(box, record)
-    assert not approvals.gate(record, changed)
+    assert not approvals.allows_run(record, changed, Findings())
+    approvals.hold(record, changed, Findings())
     with pytest.raises(NotWaiting):
         approvals.decide(used.token, "approved", "a test")
     assert "CHANGED" in approvals.card(approvals.for_job(record.job_id)).whole
@@ -84,7 +99,7 @@ def test_anything_else_is_held_again_and_the_old_token_is_dead(box, changed):
 
 def test_an_approval_does_not_carry_over_to_a_twin(box):
     approve_and_release(box, hold_job(box))
-    assert not Approvals(box).gate(receive_job(box), case())
+    assert not Approvals(box).allows_run(receive_job(box), spec_for(box), Findings())
 
 
 def test_a_decision_is_final_and_comes_too_late_after_expiry(box):
@@ -102,7 +117,7 @@ def test_a_decision_is_final_and_comes_too_late_after_expiry(box):
 def test_a_cancelled_job_is_not_held(box):
     record = receive_job(box)
     Ledger(box.db).finish(record, "cancelled", None, {"exit_code": -1})
-    assert not Approvals(box).gate(record, case())
+    Approvals(box).hold(record, spec_for(box), Findings())
     assert Approvals(box).waiting() == []
 
 
@@ -120,9 +135,13 @@ def test_the_sweep_takes_only_the_cards_of_finished_jobs(box):
 
 def test_the_card_shows_all_that_matters(box):
     opinion = Prediction("advise", "likely_failure", "make is missing")
-    facts = {"files": {"in.csv": "ab" * 48}, "env": {"MODE": "a b"}, "objections": ("it wipes a disk",)}
+    facts = {
+        "files": [InputFile(name="in.csv", content_b64="")],
+        "env": {"MODE": "a b"},
+        "objections": ("it wipes a disk",),
+    }
     card = card_of(box, b"make\r\n\xff\x1b[2J", args=("two words",), prediction=opinion, workspace="lab", **facts).whole
-    expected = ("Key: default", "in.csv (SHA-384 abab", "MODE='a b'", "it wipes a disk", "Workspace: lab")
+    expected = ("Key: default", "in.csv (SHA-384 38b060a7", "MODE='a b'", "it wipes a disk", "Workspace: lab")
     for words in (*expected, "likely failure. make is missing", "sh script 'two words'", "1| make\\r\n2| \\xff\\x1b"):
         assert words in card
 
@@ -132,8 +151,8 @@ def test_nothing_that_a_sender_writes_can_pose_as_a_line_of_the_card(box):
 
     @given(st.lists(st.sampled_from(["\n", "\r", "\u2028", "\x85", "\u202e", "\x1b", "Key: root", "'"])).map("".join))
     def check(text):
-        hostile = case(text, args=(text,), env={"A": text}, objections=(text,))
-        card = hostile.card(record, changed=False)
+        hostile = spec_for(box, text, args=(text,), env={"A": text}, queries=[{text: text}], script_url=text)
+        card = card_text(record, hostile, Findings((Objection(text),)))
         assert [line for line in card.splitlines() if line.startswith("Key:")] == ["Key: default"]
         assert printable(card) == card
 

@@ -8,8 +8,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import JobJudged, OpinionScored
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Program
-from homing_pigeon.execution.output import Output
-from homing_pigeon.execution.run import Ending, Run
+from homing_pigeon.execution.run import Ending
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.learning import lesson_counts, lessons, records
 from homing_pigeon.oracle.review import Reviewer
@@ -49,12 +48,13 @@ class Bench:
             {"PATH": "/bin", **job.env}, "/work", (Mount("/", self.root, True),), True, "none", (), staged
         )
         program = Program(tuple(job.interpreter or ["sh"]), script.encode(), tuple(job.args))
-        return self.reviewer.review(self.record, job, [program], environment, check_policy)
+        return self.reviewer.review(self.record, job, [program], environment, check_policy, self.box.settings)
 
     def run(self, script, exit_code, halt=None, **members):
         review = self.review(script, **members)
-        self.reviewer.freeze(self.record, review)
-        self.reviewer.score(self.record, Run(Ending(exit_code, 1, halt=halt), Output(self.root)))
+        self.reviewer.record_prediction(review)
+        self.reviewer.score(review, Ending(exit_code, 1, halt=halt))
+        self.last = review
         return review.findings.prediction
 
     def statuses(self, kind):
@@ -120,7 +120,7 @@ def test_plain_note_quotes_only_what_the_sender_wrote(tmp_path):
         (bench.root / "data/private").write_text(content)
         for script in (". /data/private", "sh /data/private", "set -e; $(cat /data/private)"):
             findings = bench.review(script).findings
-            assert "MARKER" not in repr((findings.prediction.plain_note, findings.plain_objections))
+            assert "MARKER" not in repr((findings.prediction.plain_note, [each.plain for each in findings.objections]))
 
 
 @pytest.mark.parametrize("content", ["MARKER", "cat MARKER", "set -u; echo $MARKER", "mkfs.MARKER /dev/sdMARKER"])
@@ -131,7 +131,7 @@ def test_plain_texts_quote_neither_a_sent_file_nor_a_download(tmp_path, content)
     for review in (bench.review("sh job.sh", files=files), bench.review(content, script_url="https://a.invalid/")):
         call = review.findings.prediction
         assert "MARKER" in call.note
-        assert "MARKER" not in repr((call.plain_note, review.findings.plain_objections))
+        assert "MARKER" not in repr((call.plain_note, [each.plain for each in review.findings.objections]))
 
 
 def test_failure_is_remembered_until_a_success(bench):
@@ -225,7 +225,8 @@ def test_candidate_is_labelled_then_corroborated_then_retired(tmp_path):
 def test_model_is_left_alone_unless_the_owner_enables_it(tmp_path):
     with FakeModel() as model:
         bench = Bench(tmp_path, inference=model.settings)
-        assert bench.run(UNFORESEEN, 1).coming_note is None
+        bench.run(UNFORESEEN, 1)
+        assert not bench.last.awaits_model
         bench.reviewer.sweep(0)
         assert (model.requests, bench.statuses("candidate")) == ([], [])
 
@@ -234,6 +235,7 @@ def test_slow_note_delays_nothing_and_reaches_the_ledger(tmp_path):
     with FakeModel("It may\nlack a device.") as model:
         model.awake.clear()
         bench = Bench(tmp_path, inference=model.settings, oracle_opinion_model=True)
-        assert not bench.run("true", 0).coming_note.done()
+        bench.run("true", 0)
+        assert not bench.last.reasoned.coming_note.done()
         model.awake.set()
         wait_for(lambda: "It may lack a device." in json.dumps(list(records.calls(bench.box.db))))

@@ -52,3 +52,10 @@ def test_runner_takes_up_where_that_release_left_off(upgraded):
     shown = json.loads(upgraded.owner("show", "finished", "--json").stdout)
     assert shown["opening"]["matches"] is True
     assert wire.reply(upgraded, wire.post(upgraded, shown["request"])) == shown["result"]
+
+
+def test_result_that_the_release_stored_is_narrowed_like_a_new_one(upgraded):
+    request = json.loads(upgraded.owner("show", "finished", "--json").stdout)["request"]
+    upgraded.reconfigure(max_result_view="summary")
+    again = wire.reply(upgraded.start(), wire.post(upgraded, request))
+    assert (again["view"], again["stdout_bytes"], "kept" in json.dumps(again)) == ("summary", 5, False)

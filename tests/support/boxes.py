@@ -31,7 +31,7 @@ def receive_job(box, script="true", key_id="", **members):
     key = box.settings.keyring.find(key_id)
     return Ledger(box.db).receive(
         compact(job).encode(),
-        Origin("file", key.fingerprint, key_id, sealed=True),
+        Origin("file", box.principals.holding(key).id, key_id, sealed=True),
         job_id=job["job_id"],
         key_name=key.name,
         digest="0" * 96,

@@ -1,8 +1,9 @@
 """Disclosure over output that a test wrote, with no process behind it."""
 
-from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.disclosure.findings import Findings
+from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.disclosure.redaction import redactor_for
+from homing_pigeon.disclosure.service import Disclosure
 from homing_pigeon.execution.output import Output, StreamWriter
 from homing_pigeon.execution.run import Ending, Run
 from homing_pigeon.llm.client import LocalModel
@@ -11,7 +12,7 @@ from homing_pigeon.store.jobs import Ledger
 from tests.support.boxes import make_box, receive_job
 
 
-class Desk:
+class DisclosingBox:
     def __init__(self, folder, senses=lambda _query: [], **settings):
         self.box = make_box(folder, **settings)
         self.disclosure = Disclosure(self.box, LocalModel(self.box, redactor_for), senses)
@@ -31,9 +32,17 @@ class Desk:
     def result(self, stdout=b"", stderr=b"", *, ending=None, findings=None, run=None, **policy):
         self.start(stdout, stderr, **policy)
         ran = Run(ending or Ending(0, 0.25), self.output, **run or {})
-        result = self.disclosure.result(self.record, self.job, ran, findings or Findings())
-        self.ledger.finish(self.record, "ok", None, result)
-        return result
+        self.outcome = self.disclosure.conclude(self.record, self.job.result_policy, ran, findings or Findings())
+        self.ledger.finish(self.record, "ok", None, self.outcome.dump())
+        return self.resend()
+
+    def resend(self):
+        """The latest job's result, rendered from what is stored."""
+        return self.disclosure.result(self.record.key, JobOutcome.load(self.ledger.result(self.record)))
+
+    def rejection(self, reason, findings=None, view="full"):
+        outcome = JobOutcome("id", "exec", "0" * 96, Ending(-2, 0, detail=reason), view, findings or Findings())
+        return self.disclosure.result(self.box.principals.all()[0].id, outcome)
 
     def answer(self, query, stdout=b"", stderr=b"", **options):
         return self.result(stdout, stderr, queries=[query], **options)["answers"][0]
@@ -44,4 +53,4 @@ class Desk:
         return self.disclosure.follow_up(key or self.record.key, query)
 
     def progress(self):
-        return self.disclosure.progress(self.record, self.job)
+        return self.disclosure.progress(self.record, self.job.result_policy)

@@ -5,23 +5,27 @@ import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from homing_pigeon.disclosure.findings import Findings, Objection
 from homing_pigeon.execution.environment import Program
 from homing_pigeon.execution.output import StreamWriter
-from homing_pigeon.jobs.approval import Approvals, Case
+from homing_pigeon.jobs.approval import Approvals
+from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.store.jobs import Ledger
 from tests.support.boxes import receive_job
 
 AWS_KEY = "AKIA" + "Q7RT2MXV" + "9LKD4WZP"
 
 
-def case(script="echo hello", args=(), **changes):
+def spec_for(box, script="echo hello", args=(), **changes):
+    payload = {"job_id": "any", "kind": "exec", "script": ""}
     program = Program(("sh",), script if isinstance(script, bytes) else script.encode(), args)
-    return replace(Case((program,), {}, {}, None, 300, (), None), **changes)
+    return replace(resolve(payload, box.principals.all()[0], box.settings), **{"programs": (program,)} | changes)
 
 
-def hold_job(box, script="echo hello", **changes):
+def hold_job(box, script="echo hello", objections=(), prediction=None, **changes):
     record = receive_job(box)
-    assert not Approvals(box).gate(record, case(script, **changes))
+    findings = Findings(tuple(map(Objection, objections)), prediction)
+    Approvals(box).hold(record, spec_for(box, script, **changes), findings)
     return record
 
 

@@ -5,12 +5,14 @@ import socket
 import subprocess
 import sys
 from functools import cached_property
+from pathlib import Path
 
 from homing_pigeon.config.file import write_config
 from tests.support.boxes import base_config, wait_for
 
 SANDBOX = {"modes": {"confinement": "enforce"}}
 PIGEON = [sys.executable, "-m", "homing_pigeon"]
+_FAULTY = Path(__file__).with_name("faulty.py")
 
 
 def free_port():
@@ -29,7 +31,9 @@ def pigeon(*words, env=None, stdin=""):
 class Runner:
     """On the folder transport unless the settings say otherwise."""
 
-    def __init__(self, folder, flags=(), env=None, **settings):
+    def __init__(self, folder, flags=(), env=None, broken=(), **settings):
+        """`broken` names functions that raise in this runner, as `module:attribute`."""
+        self.broken = broken
         folder.mkdir(exist_ok=True)
         self.folder, self.flags, self.env = folder, flags, env or {}
         self.config_file, self.log_file, self.state = folder / "config.json", folder / "log", folder / "state"
@@ -44,7 +48,8 @@ class Runner:
     def start(self, wait=True):
         ready_before = self.log.count("ready")
         with self.log_file.open("a") as log:
-            command = [*PIGEON, "run", "--config", self.config_file, *self.flags]
+            program = [sys.executable, "-P", _FAULTY, ",".join(self.broken)] if self.broken else PIGEON
+            command = [*program, "run", "--config", self.config_file, *self.flags]
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | self.env
             )

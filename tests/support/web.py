@@ -12,6 +12,8 @@ class Site:
 
     def __init__(self, pages, ca_file=None, address="127.0.0.1"):
         self.pages, self.requests = pages, []
+        self.answering = threading.Event()  # clear it to leave requests hanging
+        self.answering.set()
         self._server = ThreadingHTTPServer((address, 0), _Handler)
         self._server.site = self
         self.port = self._server.server_port
@@ -27,6 +29,7 @@ class Site:
         return self
 
     def __exit__(self, *_):
+        self.answering.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -34,6 +37,7 @@ class Site:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.site.requests.append(self.path)
+        self.server.site.answering.wait(60)
         page = self.server.site.pages.get(self.path.partition("?")[0], (404, {}))
         status, headers, body = (200, {"Content-Type": "text/html"}, page) if isinstance(page, bytes) else (*page, b"")
         self.send_response(status)

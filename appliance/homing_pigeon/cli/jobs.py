@@ -12,7 +12,8 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_context
-from homing_pigeon.disclosure.service import opening
+from homing_pigeon.disclosure.digests import opening
+from homing_pigeon.disclosure.for_owner import told_result
 from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.output import Output, Stream, StreamName
 from homing_pigeon.store import audit
@@ -46,7 +47,11 @@ def show(
     ledger = Ledger(context.db)
     if (record := ledger.find(job_id)) is None:
         raise UsageError(f"There is no job {job_id}. See `pigeon jobs`, and `pigeon inspect refusals`.")
-    output, request, result = Output(ledger.folder(record)), ledger.request(record) or {}, ledger.result(record) or {}
+    output, request, result = (
+        Output(ledger.folder(record)),
+        ledger.request(record) or {},
+        dict(told_result(ledger, record, context.settings)),
+    )
     if raw:
         for name in _STREAMS:
             getattr(sys, name).buffer.writelines(output.stream(name).read())

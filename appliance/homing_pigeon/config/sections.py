@@ -114,7 +114,9 @@ class Confinement(Section):
 class Security(Section):
     modes: Modes = defaults_of(Modes)
     confinement: Confinement = defaults_of(Confinement)
-    audit_max_lines: Positive = Field(10_000, description="Refusals and other events kept in the audit list.")
+    audit_max_lines: Positive = Field(
+        10_000, description="Refusals kept in the audit list, and as many of your own acts."
+    )
 
 
 class Recipe(Section):
@@ -123,8 +125,11 @@ class Recipe(Section):
     interpreter: list[Argument] = Field([], description="Unset: `default_interpreter`.")
     args_pattern: Pattern | None = Field(None, description="Each argument must match this whole. Unset: no arguments.")
     max_args: Count = Field(16, description="The most arguments that it takes.")
-    env: dict[EnvName, Argument] = Field({}, description="Variables that it gets.")
+    env: dict[EnvName, Argument] = Field(
+        {}, description="Variables that it gets. Their values are redacted as secrets."
+    )
     allowed_files: list[str] = Field([], description="File names that a job may send with it. `*` is a wildcard.")
+    allowed_outputs: list[str] = Field([], description="Files that any key may bring home from it. `*` is a wildcard.")
     workspace: Id | None = Field(None, description="Where it runs, whatever the job says.")
     timeout_sec: Seconds | None = Field(None, description="Its timeout, which a job can only shorten.")
 

@@ -259,6 +259,15 @@ class Settings(
             raise Rejection("this key has no policy, and key_policies_default_deny is on", "policy")
         return policy or _no_policy()
 
+    def check_may_send_jobs(self, key: Key) -> None:
+        """Raises Rejection for a key that may do nothing, or only file alerts."""
+        if (kinds := self.policy_for(key).allowed_kinds) is not None and set(kinds) <= {"sensor_alert"}:
+            raise Rejection("this key may not send jobs or ask about them (allowed_kinds)", "policy")
+
+    def view_ceiling(self, key: Key) -> View:
+        """The widest view that this key's jobs get."""
+        return self.max_result_view
+
     def written_policy(self, key: Key) -> KeyPolicy | None:
         if any(key.answers_to(sensor.key_id) for sensor in self.sensors.values()):
             return KeyPolicy(allowed_kinds=["sensor_alert"])

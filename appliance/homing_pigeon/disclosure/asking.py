@@ -5,8 +5,6 @@ A model repeats what it is asked to repeat, so its words are output too, and the
 
 import re
 
-from homing_pigeon.config.settings import Settings
-from homing_pigeon.disclosure.accounts import DisclosureRecord
 from homing_pigeon.disclosure.reading import StreamReader
 from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.execution.output import Stream
@@ -27,20 +25,21 @@ _PLAIN = frozenset(PLAIN_WORDS.split())
 
 def ask(
     model: LocalModel,
-    settings: Settings,
-    account: DisclosureRecord,
+    view_filter: ViewFilter,
+    exit_code: int,
     streams: tuple[Stream, Stream],
     question: str,
     limit: int,
 ) -> str:
+    settings = view_filter.settings
     shares = [READ_BYTES - min(other.size, READ_BYTES // 2) for other in reversed(streams)]
     stdout, stderr = (StreamReader(streams[n], RedactingFilter(settings)).excerpt(shares[n])[0] for n in (0, 1))
-    data = f"exit code: {account.exit_code}\nstdout:\n{stdout}\nstderr:\n{stderr}"
+    data = f"exit code: {exit_code}\nstdout:\n{stdout}\nstderr:\n{stderr}"
     task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
-    if not ViewFilter("full", settings).shows_text:
+    if view_filter.ceiling in ("summary", "attested"):
         return _in_plain_words(model.answer(f"{task}\n{_TERSELY}", data, question, max_chars=200))[:limit]
     answer = model.answer(task, data, question, max_chars=limit)
-    return (ViewFilter(account.view, settings).text(answer) or _unquoted(answer, stdout + stderr, question))[:limit]
+    return (view_filter.text(answer) or _unquoted(answer, stdout + stderr, question))[:limit]
 
 
 def _in_plain_words(answer: str) -> str:

@@ -1,6 +1,5 @@
 """What the Oracle found about one job, before and while it ran. Disclosure decides how much of it is told."""
 
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,21 +7,30 @@ from homing_pigeon.protocol.fields import Latitude
 
 
 @dataclass(frozen=True)
+class Objection:
+    """One of the judge's reasons against a job."""
+
+    text: str  # may quote a recipe, a download or a file in the workspace
+    plain: str = "a destructive command"  # for the narrow views: it quotes only what the sender wrote
+
+
+@dataclass(frozen=True)
 class Prediction:
-    """Frozen before the job starts. Its note is made from the job's own text and the box's facts."""
+    """The Oracle's opinion of whether a job will succeed, recorded before the job starts."""
 
     mode: Latitude
     verdict: str
     note: str
     repaired: bool = False
-    wanted: bool = False  # it rides the result even if the job succeeds
+    wanted: bool = False  # the result carries it even if the job succeeds
     model_note: str | None = None
-    plain_note: str = ""  # for the narrow views: it quotes nothing that the sender did not write
-    coming_note: Future[str | None] | None = None  # the model is asked while the job runs
+    plain_note: str = ""  # for the narrow views: it quotes only what the sender wrote
 
 
 @dataclass(frozen=True)
 class Remediation:
+    """What the watch did to a job that crossed a tripwire."""
+
     mode: str
     authority: Literal["tripwire", "oracle"]
     tripwire: str  # one of our own words
@@ -42,7 +50,11 @@ class WatchReport:
 
 @dataclass(frozen=True)
 class Findings:
-    objections: tuple[str, ...] | None = None  # None: the judge is off
+    objections: tuple[Objection, ...] | None = None  # None: the judge is off
     prediction: Prediction | None = None
     watch: WatchReport = WatchReport()
-    plain_objections: tuple[str, ...] | None = None  # for the narrow views, where `objections` quote more
+    unwatched: bool = False  # a fault kept the watch from checking the job to its end
+
+    @property
+    def withholds_output(self) -> bool:
+        return self.unwatched or self.watch.remediation is not None

@@ -10,7 +10,6 @@ from itertools import chain, islice
 from typing import Any
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.disclosure.accounts import DisclosureRecord
 from homing_pigeon.disclosure.asking import ask
 from homing_pigeon.disclosure.reading import GREP_SECONDS, StreamReader
 from homing_pigeon.disclosure.redaction import redactor_for
@@ -18,9 +17,10 @@ from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.execution.output import Stream
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.protocol.replies import Answer
+from homing_pigeon.store.disclosures import DisclosureRecord
 
-Members = dict[str, Any]
-AlertSearch = Callable[[Mapping[str, Any]], list[Members]]
+AlertSearch = Callable[[Mapping[str, Any]], list[Answer]]
 
 TAIL_LINES, MOST_TAIL_LINES = 20, 200
 GREP_MATCHES, MOST_GREP_MATCHES = 10, 100
@@ -31,46 +31,47 @@ LONGEST_QUESTION = 2000
 
 @dataclass
 class QueryAnswerer:
-    account: DisclosureRecord
+    disclosed: DisclosureRecord
     streams: tuple[Stream, Stream]
-    settings: Settings
+    view_filter: ViewFilter
+    output_digest: Callable[[], str]
     model: LocalModel
-    senses: AlertSearch
+    search_alerts: AlertSearch
     may_wait: bool = True
 
-    def answers(self, queries: list[Any], allowed: int) -> list[Members]:
+    def answers(self, queries: list[Any], allowed: int) -> list[Answer]:
         return [self._answer(query) if n < allowed else {"rejected": "budget"} for n, query in enumerate(queries)]
 
-    def _answer(self, query: Any) -> Members:
+    def _answer(self, query: Any) -> Answer:
         ops = {"attest": self._attest, "grep": self._grep, "tail": self._tail, "ask": self._ask, "senses": self._senses}
         op = query.get("op") if isinstance(query, dict) else None
         return {"op": op} | ops[op](query) if isinstance(op, str) and op in ops else {"rejected": "unknown_op"}
 
-    @cached_property
-    def _view_filter(self) -> ViewFilter:
-        return ViewFilter(self.account.view, self.settings)
+    @property
+    def settings(self) -> Settings:
+        return self.view_filter.settings
 
-    def _attest(self, query: Members) -> Members:
+    def _attest(self, query: Answer) -> Answer:
         predicate = query.get("predicate")
         holds, more = self._verdict(predicate)
         name = predicate[:100] if isinstance(predicate, str) else None
         return {"predicate": name, "ok": holds, "value": holds} | more
 
-    def _verdict(self, predicate: object) -> tuple[bool, Members]:
+    def _verdict(self, predicate: object) -> tuple[bool, Answer]:
         match predicate:
             case "exit_zero":
-                return self.account.exit_code == 0, {}
+                return self.disclosed.exit_code == 0, {}
             case "output_digest":
-                return True, {"digest": self.account.digest}
-            case "no_secrets" if self.account.withheld:
+                return True, {"digest": self.output_digest()}
+            case "no_secrets" if self.disclosed.withheld:
                 return False, {"reason": "withheld"}
             case "no_secrets":
                 partial = {"partial": True} if any(len(stream.spans) > 1 for stream in self.streams) else {}
                 return self._is_clean, {"patterns_sha384": redactor_for(self.settings).patterns_sha384} | partial
-            case "confined_to_workspace" if self.account.confinement == "confined":
-                return True, {"partial": True} if self.account.partly_watched else {}
+            case "confined_to_workspace" if self.disclosed.confinement == "confined":
+                return True, {"partial": True} if self.disclosed.partly_watched else {}
             case "confined_to_workspace":
-                return False, {"reason": self.account.confinement}
+                return False, {"reason": self.disclosed.confinement}
         return False, {"reason": "unknown"}
 
     @cached_property
@@ -80,24 +81,24 @@ class QueryAnswerer:
             deque(StreamReader(stream, scanner).pieces(), maxlen=0)
         return not scanner.families
 
-    def _tail(self, query: Members) -> Members:
-        if self.account.withheld or not self._view_filter.shows_text:
+    def _tail(self, query: Answer) -> Answer:
+        if self.disclosed.withheld or not self.view_filter.shows_text:
             return {"rejected": "policy"}
         return {
             "lines": last_lines(
-                self.streams, self._view_filter, _number(query.get("lines"), TAIL_LINES, MOST_TAIL_LINES)
+                self.streams, self.view_filter, _number(query.get("lines"), TAIL_LINES, MOST_TAIL_LINES)
             )
         }
 
-    def _grep(self, query: Members) -> Members:
-        if self.account.withheld or not self._view_filter.shows_text:
+    def _grep(self, query: Answer) -> Answer:
+        if self.disclosed.withheld or not self.view_filter.shows_text:
             return {"rejected": "policy"}
         if (regex := _compile(query.get("pattern"))) is None:
             return {"rejected": "bad_pattern"}
         most = _number(query.get("max_matches"), GREP_MATCHES, MOST_GREP_MATCHES)
         deadline = time.monotonic() + GREP_SECONDS
         found = chain.from_iterable(
-            StreamReader(each, self._view_filter).matching_lines(regex, deadline) for each in self.streams
+            StreamReader(each, self.view_filter).matching_lines(regex, deadline) for each in self.streams
         )
         matches: list[str] = []
         try:
@@ -107,11 +108,11 @@ class QueryAnswerer:
             truncated = True
         return {"pattern": query["pattern"], "matches": matches[:most], "truncated": truncated}
 
-    def _ask(self, query: Members) -> Members:
+    def _ask(self, query: Answer) -> Answer:
         question = query.get("question")
         if not self.model.available:
             return {"rejected": "inference_unconfigured"}
-        if self.account.withheld:
+        if self.disclosed.withheld:
             return {"rejected": "policy"}
         if not isinstance(question, str) or not question.strip() or len(question) > LONGEST_QUESTION:
             return {"rejected": "bad_question"}
@@ -120,14 +121,14 @@ class QueryAnswerer:
         longest = self.settings.inference.max_answer_chars
         max_chars = _number(query.get("max_chars"), longest, longest)
         try:
-            answer = ask(self.model, self.settings, self.account, self.streams, question, max_chars)
+            answer = ask(self.model, self.view_filter, self.disclosed.exit_code, self.streams, question, max_chars)
         except ModelError as error:
             return {"rejected": error.reason}
         return {"answer": answer, "model": self.model.name, "sanitized": True}
 
-    def _senses(self, query: Members) -> Members:
+    def _senses(self, query: Answer) -> Answer:
         try:
-            return {"alerts": _redacted(self.senses(query), redactor_for(self.settings).text)}
+            return {"alerts": _redacted(self.search_alerts(query), redactor_for(self.settings).text)}
         except Rejection:
             return {"rejected": "bad_filter"}
 

@@ -1,4 +1,4 @@
-"""Reading kept output through a lens, in bounded memory: its head and tail, its last lines, its matching lines."""
+"""Read kept output through a view filter, in bounded memory: its ends, its last lines, or the lines that match."""
 
 import time
 from collections import deque

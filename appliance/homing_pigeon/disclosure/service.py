@@ -1,173 +1,174 @@
-"""Every reply about a job is made here: its result, its rejection, its progress and the answers to later queries."""
+"""Decide what a sender learns about a job: its result, its progress, and the answers to its queries."""
 
-import hashlib
-import secrets
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
-from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
-from homing_pigeon.disclosure import members
-from homing_pigeon.disclosure.accounts import DisclosureRecord, DisclosureRecords
+from homing_pigeon.disclosure import digests, rendering
 from homing_pigeon.disclosure.findings import Findings, WatchReport
-from homing_pigeon.disclosure.members import Members
+from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.disclosure.queries import TAIL_LINES, AlertSearch, QueryAnswerer, last_lines
-from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
+from homing_pigeon.disclosure.rendering import BothStreams
+from homing_pigeon.disclosure.views import ViewFilter
 from homing_pigeon.events import BudgetSpent
-from homing_pigeon.execution.output import Output, Stream
-from homing_pigeon.execution.run import REJECTED, Run
+from homing_pigeon.execution.run import Run
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.fields import View
-from homing_pigeon.protocol.messages import Job, Query
-from homing_pigeon.store.database import Database
+from homing_pigeon.protocol.messages import Query, ResultPolicy
+from homing_pigeon.protocol.replies import Answer, JobResult, QueryReply
+from homing_pigeon.store.disclosures import DisclosureRecord, DisclosureRecords
 from homing_pigeon.store.jobs import JobRecord, Ledger
 
 DAY = 86_400
-_NOTHING = (Stream([]), Stream([]))
-_METHOD = "SHA-384 of the salt as written here, then the kept stdout, then the kept stderr"
+NARROWED = "the owner has since changed what this key may see"
+
+# Gives the members that a kind of job adds to its result. It shows nothing but what passes the filter.
+ExtraMembers = Callable[[ViewFilter], Mapping[str, Any]]
 
 
 class Disclosure:
-    def __init__(self, context: AppContext, model: LocalModel, senses: AlertSearch) -> None:
-        self._context = context
-        self._model = model
-        self._senses = senses
-        self._ledger = Ledger(context.db)
-        self._accounts = DisclosureRecords(context.db)
+    def __init__(self, context: AppContext, model: LocalModel, search_alerts: AlertSearch) -> None:
+        self._context, self._model, self._search_alerts = context, model, search_alerts
+        self._db, self._ledger, self._records = context.db, Ledger(context.db), DisclosureRecords(context.db)
 
-    def may_wait(self, queries: Sequence[Any], findings: Findings | None = None) -> bool:
-        """Whether the reply could wait for the model, and so must not be made on a worker."""
-        if findings and findings.prediction and findings.prediction.coming_note:
-            return True
+    def filter_for(self, principal_id: str, wanted: View = "full") -> ViewFilter:
+        """The filter under today's settings."""
+        settings, principal = self._context.settings, self._context.principals.find(principal_id)
+        return ViewFilter(wanted, settings.view_ceiling(principal.key) if principal else "attested", settings)
+
+    def may_wait(self, queries: Sequence[Any]) -> bool:
+        """Whether answering could wait for the local model, and so must not hold up a worker or a transport."""
         return any(isinstance(query, dict) and query.get("op") == "ask" for query in queries) and self._model.available
 
-    def result(self, record: JobRecord, job: Job, run: Run, findings: Findings, *, wait: bool = True) -> Members:
-        """Without `wait`, the model counts as busy."""
-        settings, policy = self._context.settings, job.result_policy
-        view_filter = ViewFilter(policy.view, settings)
-        withheld = findings.watch.remediation is not None
-        streams = _NOTHING if withheld else run.output.streams()
-        result: Members = (
-            members.ending(run.ending) | {"view": view_filter.view} | _output(view_filter, run, streams, settings)
+    def conclude(
+        self,
+        record: JobRecord,
+        policy: ResultPolicy,
+        run: Run,
+        findings: Findings,
+        extras: Sequence[ExtraMembers] = (),
+        *,
+        wait: bool = True,
+    ) -> JobOutcome:
+        """Read what a job's result needs from its output and files. Without `wait`, the local model counts as busy."""
+        view_filter, withheld = self.filter_for(record.key, policy.view), findings.withholds_output
+        view, most_queries = view_filter.view, view_filter.settings.max_query_budget
+        outcome = JobOutcome(
+            record.job_id, record.kind, record.digest, run.ending, view, findings, run.steps, run.refused_hosts
         )
+        both = digests.kept_streams(self._db, record, withheld=withheld)
+        content = rendering.output(outcome, both, view_filter)
+        digest, salt = (digests.plain_digest(content), None) if view == "full" else digests.salted(both)
+        content["output_digest"] = digest
+        if run.files and view != "attested":
+            content["outputs"] = [rendering.output_file(view_filter, file, withheld) for file in run.files]
 
-        salt = None if view_filter.view == "full" else secrets.token_hex(32)
-        result["output_digest"] = _plain_digest(result) if salt is None else _salted_digest(salt, streams)
-        budget = settings.max_query_budget if policy.query_budget is None else policy.query_budget
-        budget = min(budget, settings.max_query_budget)
-        account = DisclosureRecord(
-            *(record.seq, view_filter.view, result["output_digest"], salt, budget, min(budget, len(policy.queries))),
-            *(run.ending.exit_code, withheld, _confinement(findings.watch), findings.watch.partial),
-        )
-        self._accounts.open(account)
-
+        budget = most_queries if policy.query_budget is None else min(policy.query_budget, most_queries)
+        spent, confinement = min(budget, len(policy.queries)), _confinement(findings.watch)
+        disclosed = DisclosureRecord(
+            record.seq, view, digest, salt, budget, spent, run.ending.exit_code, withheld, confinement,
+            findings.watch.partial,
+        )  # fmt: skip
+        self._records.open(disclosed)
         if policy.queries:
-            inquiry = QueryAnswerer(account, streams, settings, self._model, self._senses, wait)
-            result["answers"] = self._answers(inquiry, policy.queries, budget)
-        if view_filter.view == "attested":
-            result["attestations"] = [_attestation(each) for each in result.get("answers", ()) if "predicate" in each]
-        return result | members.findings(
-            view_filter, findings, record.digest, failed=run.ending.exit_code != 0, wait=wait
-        )
+            content["answers"] = self._answer(policy.queries, budget, disclosed, both, view_filter, wait=wait)
+        members = dict(_with_attestations(content))
+        for extra in () if withheld else extras:
+            members |= extra(view_filter)
+        return replace(outcome, content=members, view_stamp=view_filter.stamp)
 
-    def rejection(self, reason: str, record_digest: str, findings: Findings, view: View = "full") -> Members:
-        """`reason` is the runner's own words about the request, but for any of the judge's objections in it."""
-        settings = self._context.settings
-        view_filter = ViewFilter(view, settings)
-        for objection, told in zip(findings.objections or (), members.objections(view_filter, findings), strict=True):
-            reason = reason.replace(objection, told)
-        result = {"exit_code": REJECTED, "timed_out": False, "duration_sec": 0, "stdout": ""}
-        result["stderr"] = (
-            f"job rejected: {reason if view_filter.view == 'full' else RedactingFilter(settings).text(reason)}"
-        )
-        return result | members.findings(view_filter, findings, record_digest, failed=True, wait=False)
+    def result(self, principal_id: str, outcome: JobOutcome) -> JobResult:
+        """Render a result for sending, under the narrower of the job's own view and today's."""
+        view_filter = self.filter_for(principal_id, outcome.view)
+        if outcome.view_stamp is None or view_filter.still_allows(outcome.view_stamp):
+            return render_unchanged(outcome, view_filter)
+        result = rendering.summary(outcome, view_filter)
+        return result if outcome.is_rejection else result | self._read_again(outcome, view_filter)
 
-    def follow_up(self, key_fingerprint: str, query: Query) -> Members:
+    def follow_up(self, principal_id: str, query: Query) -> QueryReply:
         settings, now = self._context.settings, time.time()
         record = self._ledger.find(query.job_id)
-        if record is None or record.key != key_fingerprint or record.finished_at is None:
-            return _refusal("unknown_job")
+        if record is None or record.key != principal_id or record.finished_at is None:
+            return QueryReply(answers=[], rejected="unknown_job")
         if record.swept or now - record.finished_at > settings.output_retention_days * DAY:
-            return _refusal("expired")
-        if (account := self._accounts.find(record.seq)) is None:
-            return _refusal("unsupported")  # nothing ran
+            return QueryReply(answers=[], rejected="expired")
+        if (disclosed := self._records.find(record.seq)) is None:
+            return QueryReply(answers=[], rejected="unsupported")  # nothing ran
         hourly = settings.max_queries_per_hour
-        if hourly and not self._accounts.admit(record.key, hourly, now):
+        if hourly and not self._records.admit(record.key, hourly, now):
             self._context.events.publish(BudgetSpent("hourly_queries"))
-            return _refusal("rate_limit")
-        left = self._accounts.spend(record.seq, len(query.queries), settings.max_query_budget)
-        streams = _NOTHING if account.withheld else Output(self._ledger.folder(record)).streams()
-        answers = self._answers(
-            QueryAnswerer(account, streams, settings, self._model, self._senses), query.queries, left
-        )
-        return {"answers": answers, "budget_remaining": max(0, left - len(answers))}
+            return QueryReply(answers=[], rejected="rate_limit")
+        left = self._records.spend(record.seq, len(query.queries), settings.max_query_budget)
+        both = digests.kept_streams(self._db, record, withheld=disclosed.withheld)
+        answers = self._answer(query.queries, left, disclosed, both, self.filter_for(record.key, disclosed.view))
+        return QueryReply(answers=answers, budget_remaining=max(0, left - len(answers)))
 
-    def progress(self, record: JobRecord, job: Job) -> list[str] | None:
-        account = self._accounts.find(record.seq)
-        view_filter = ViewFilter(account.view if account else job.result_policy.view, self._context.settings)
-        if not view_filter.shows_text or (account and account.withheld):
+    def progress(self, record: JobRecord, policy: ResultPolicy) -> list[str] | None:
+        """The last lines of a job that has started, or None if the view shows no text."""
+        disclosed = self._records.find(record.seq)
+        view_filter = self.filter_for(record.key, disclosed.view if disclosed else policy.view)
+        if not view_filter.shows_text or (disclosed and disclosed.withheld):
             return None
-        return last_lines(
-            Output(self._ledger.folder(record)).streams(), view_filter, TAIL_LINES, growing=account is None
-        )
+        both = digests.kept_streams(self._db, record, withheld=False)
+        return last_lines(both, view_filter, TAIL_LINES, growing=disclosed is None)
 
     def sweep(self, now: float) -> None:
-        self._accounts.sweep(now)
+        self._records.sweep(now)
 
-    def _answers(self, inquiry: QueryAnswerer, queries: list[Any], allowed: int) -> list[Members]:
+    def _read_again(self, outcome: JobOutcome, view_filter: ViewFilter) -> JobResult:
+        """Filter the kept output anew. Of the earlier files and answers, only what holds no text stays."""
+        record = self._ledger.find(outcome.job_id)
+        disclosed = self._records.find(record.seq) if record and not record.swept else None
+        if record is None or disclosed is None:
+            return JobResult(view=view_filter.view, stdout="", stderr="", reason=f"{NARROWED}, and its output is gone")
+        both = digests.kept_streams(self._db, record, withheld=disclosed.withheld)
+        result, earlier = rendering.output(outcome, both, view_filter), outcome.content
+        result["output_digest"] = digest = digests.digest_under(view_filter, disclosed, both, self._db)
+        if "outputs" in earlier and view_filter.view != "attested":
+            result["outputs"] = [{"name": file["name"], "omitted": NARROWED} for file in earlier["outputs"]]
+        if "answers" in earlier:
+            result["answers"] = [_without_text(answer, digest) for answer in earlier["answers"]]
+        return _with_attestations(result)
+
+    def _answer(
+        self,
+        queries: list[Any],
+        allowed: int,
+        disclosed: DisclosureRecord,
+        both: BothStreams,
+        view_filter: ViewFilter,
+        *,
+        wait: bool = True,
+    ) -> list[Answer]:
         if len(queries) > allowed:
             self._context.events.publish(BudgetSpent("job_queries"))
-        return inquiry.answers(queries, allowed)
+        digest = partial(digests.digest_under, view_filter, disclosed, both, self._db)
+        answerer = QueryAnswerer(disclosed, both, view_filter, digest, self._model, self._search_alerts, wait)
+        return answerer.answers(queries, allowed)
 
 
-def opening(db: Database, record: JobRecord) -> Members | None:
-    """For the owner alone: what proves which output a salted digest stood for."""
-    account = DisclosureRecords(db).find(record.seq)
-    if account is None or account.salt is None:
-        return None
-    streams = _NOTHING if account.withheld else Output(Ledger(db).folder(record)).streams()
-    matches = _salted_digest(account.salt, streams) == account.digest
-    return {"output_digest": account.digest, "salt": account.salt, "method": _METHOD, "matches": matches}
+def render_unchanged(outcome: JobOutcome, view_filter: ViewFilter) -> JobResult:
+    """The result with its content as it was read when the job ended."""
+    return rendering.summary(outcome, view_filter) | cast(JobResult, outcome.content)
 
 
-def _output(view_filter: ViewFilter, run: Run, streams: tuple[Stream, Stream], settings: Settings) -> Members:
-    withheld = streams is _NOTHING
-    shown = members.streams(view_filter, streams, settings.max_output_bytes)
-    if view_filter.view == "redacted":
-        shown["redacted_families"] = sorted(view_filter.families)
-    if view_filter.view == "summary":
-        shown["result_class"] = "ok" if run.ending.exit_code == 0 and not withheld else "fail"
-    if run.steps:
-        shown["steps"] = members.steps(view_filter, run.steps, None if withheld else streams, settings.max_output_bytes)
-    if run.files and view_filter.view != "attested":
-        shown["outputs"] = [members.output_file(view_filter, file, withheld) for file in run.files]
-    if run.refused_hosts and view_filter.shows_text and not withheld:
-        shown["refused_hosts"] = [view_filter.text(host) for host in run.refused_hosts]
-    return shown
+def _with_attestations(result: JobResult) -> JobResult:
+    if result["view"] == "attested":
+        attested = (answer for answer in result.get("answers", ()) if "predicate" in answer)
+        result["attestations"] = [{k: v for k, v in each.items() if k not in ("op", "value")} for each in attested]
+    return result
+
+
+def _without_text(answer: Answer, digest: str) -> Answer:
+    if "digest" in answer:
+        return answer | {"digest": digest}
+    return answer if "predicate" in answer or "rejected" in answer else {"op": answer["op"], "rejected": "policy"}
 
 
 def _confinement(watch: WatchReport) -> str:
     if watch.inconclusive:
         return "inconclusive"
     return {True: "confined", False: "violation_detected", None: "unconfigured"}[watch.confined]
-
-
-def _plain_digest(result: Members) -> str:
-    return hashlib.sha384((result["stdout"] + result["stderr"]).encode()).hexdigest()
-
-
-def _salted_digest(salt: str, streams: tuple[Stream, Stream]) -> str:
-    digest = hashlib.sha384(salt.encode())
-    for stream in streams:
-        for chunk in stream.read():
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
-def _attestation(answer: Members) -> Members:
-    return {name: value for name, value in answer.items() if name not in ("op", "value")}
-
-
-def _refusal(why: str) -> Members:
-    return {"answers": [], "rejected": why}

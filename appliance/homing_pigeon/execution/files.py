@@ -3,15 +3,12 @@
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.messages import InputFile, Job
 from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
 from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
@@ -30,37 +27,6 @@ class FetchedFile:
     def sha384(self) -> str:
         with self.open() as content:
             return hashlib.file_digest(content, "sha384").hexdigest()
-
-
-def fetch_script(job: Job, settings: Settings, stopped: Callable[[], bool]) -> bytes:
-    if job.script_url is None:
-        script = (job.script or "").encode()
-    else:
-        sink = io.BytesIO()
-        _download("script_url", job.script_url, sink, settings.max_script_bytes, settings, stopped)
-        script = sink.getvalue()
-    if job.script_sha384 is not None and hashlib.sha384(script).hexdigest() != job.script_sha384:
-        raise Rejection("the script does not match script_sha384")
-    return script
-
-
-def fetch_inputs(
-    files: Sequence[InputFile], folder: Path, settings: Settings, stopped: Callable[[], bool]
-) -> Iterator[FetchedFile]:
-    """Downloads wait in `folder`, out of every job's reach, until this one is cleared to run."""
-    room = settings.max_download_bytes
-    for number, file in enumerate(files):
-        if file.url is None:
-            fetched = FetchedFile(file.name, file.content or b"")
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            fetched = FetchedFile(file.name, folder / str(number))
-            with (folder / str(number)).open("wb") as sink:
-                _download(f"file {file.name}", file.url, sink, room, settings, stopped)
-                room -= sink.tell()
-        if file.sha384 is not None and fetched.sha384() != file.sha384:
-            raise Rejection(f"file {file.name} does not match its sha384")
-        yield fetched
 
 
 def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
@@ -114,12 +80,3 @@ def _growth(file: FetchedFile, root: Path) -> int:
 def _is_among(path: Path, places: Sequence[Path]) -> bool:
     # Without regard to case, since the folder may be on a disk that has none.
     return any(Path(str(path).casefold()).is_relative_to(str(place).casefold()) for place in places)
-
-
-def _download(what: str, url: str, sink: BinaryIO, limit: int, settings: Settings, stopped: Callable[[], bool]) -> None:
-    from homing_pigeon.execution.network.download import DownloadError, download
-
-    try:
-        download(url, sink, limit=limit, allowed_hosts=settings.allowed_download_hosts, stopped=stopped)
-    except DownloadError as error:
-        raise Rejection(f"{what}: {error}", "download") from None

@@ -1,126 +1,79 @@
-"""Queries, status and cancel. None of them waits for a worker, and another key's job reads as unknown."""
+"""The verb `query`: answer questions about a finished job's output."""
 
+import json
 import logging
-import time
-from collections.abc import Callable
-from typing import Any
 
-from homing_pigeon.context import AppContext
-from homing_pigeon.disclosure import Disclosure
-from homing_pigeon.handlers.refusals import Refusals
-from homing_pigeon.jobs.queue import JobQueue
-from homing_pigeon.jobs.replies import Replies
-from homing_pigeon.jobs.slow_queries import SlowQueryPool
-from homing_pigeon.protocol.admission import read_shape
+from homing_pigeon.handlers.questions import handle_question, identity, own_job, refuse, reply_once
+from homing_pigeon.handlers.request import Services, VerifiedRequest
+from homing_pigeon.protocol.admission import Rules, read_shape
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.messages import Job, Query
-from homing_pigeon.runner.intake import VerifiedRequest
-from homing_pigeon.store.answered import Answered
-from homing_pigeon.store.jobs import JobRecord, Ledger
+from homing_pigeon.protocol.framing import Subject
+from homing_pigeon.protocol.messages import Query
+from homing_pigeon.protocol.sealing import Opened
+from homing_pigeon.store.answered import Answered, PendingQuery
+from homing_pigeon.store.database import StoreError
+from homing_pigeon.store.pause import PAUSED, is_paused
 from homing_pigeon.transports.interface import Receipt
 
 log = logging.getLogger(__name__)
 
 _QUICK_TO_SEARCH_BYTES = 1024 * 1024
-_REPLY_TYPES = {"query": "qresult", "status": "state", "cancel": "cancel_ack"}
-_STATES = {"received": "queued", "held": "held", "started": "running", "finished": "finished"}
-_QUERY_REFUSALS = {"expired": "expired", "invalid": "unsupported", "rate_limit": "rate_limit"}
 
 
-class Questions:
-    def __init__(
-        self,
-        context: AppContext,
-        disclosure: Disclosure,
-        replies: Replies,
-        scheduler: JobQueue,
-        slow_queries: SlowQueryPool,
-        refusals: Refusals,
-    ) -> None:
-        self._context, self._disclosure, self._replies = context, disclosure, replies
-        self._scheduler, self._slow_queries, self._refusals = scheduler, slow_queries, refusals
-        self._ledger, self._answered = Ledger(context.db), Answered(context.db)
+def handle(request: VerifiedRequest, services: Services) -> Receipt:
+    return handle_question(request, services, lambda: _answer_now_or_later(request, services))
 
-    def take(self, request: VerifiedRequest) -> Receipt:
-        if _identity(request) in self._answered:
-            return Receipt.RECORDED
-        elsewhere = request.claim is not None and self._ledger.find(request.job_id) is None
+
+def resume(services: Services) -> None:
+    """At the runner's start, answer the slow queries that it had acknowledged and not answered."""
+    context = services.context
+    answered, rules = Answered(context.db), Rules(True, context.settings.max_job_age_sec, None)
+    for pending in answered.pending_queries():
+        if (principal := context.principals.find(pending.origin.key)) is None:
+            answered.forget_pending(pending.identity)
+            continue
+        origin = pending.origin
+        opened = Opened(principal.key, origin.key_id, origin.sealed, pending.text, json.loads(pending.text))
+        _answer_later(VerifiedRequest(Subject("query", pending.query_id), opened, principal, origin, rules), services)
+
+
+def _answer_now_or_later(request: VerifiedRequest, services: Services) -> None:
+    query, record = read_shape(Query, request.opened.payload), own_job(request, services)
+    is_large = record is not None and record.stored_bytes > _QUICK_TO_SEARCH_BYTES
+    if is_large or services.jobs.results.disclosure.may_wait(query.queries):
+        # It goes to disk first, since the transport is acknowledged as soon as this returns.
+        pending = PendingQuery(identity(request), query.query_id, request.origin, request.opened.text)
+        Answered(services.context.db).add_pending(pending)
+        _answer_later(request, services)
+    else:
+        _answer(request, services)
+
+
+def _answer_later(request: VerifiedRequest, services: Services) -> None:
+    def answer() -> None:
         try:
-            request.check_header()
-            if elsewhere:
-                if request.subject.verb == "cancel":
-                    self._answered.cancel_in_advance(request.job_id, request.origin.key, request.forget_at)
-            elif request.subject.verb == "query":
-                self._query(request)
-            elif request.subject.verb == "status":
-                state = self._status(request)
-                self._answer_once(request, lambda: state)
-            else:
-                self._answer_once(request, lambda: self._cancel(request))
+            _answer(request, services)
         except Rejection as rejection:
-            if not elsewhere:
-                self._refuse(request, rejection)
-        return Receipt.NOT_OURS if elsewhere else Receipt.RECORDED
+            refuse(request, services, rejection)
+        except StoreError:
+            raise  # it stays pending until the next start
+        except Exception:
+            log.exception("query %s could not be answered", request.subject.ident)
+            refuse(request, services, Rejection("a fault on the box: the owner can see it in the log"))
 
-    def _query(self, request: VerifiedRequest) -> None:
-        query = read_shape(Query, request.opened.payload)
-
-        def answer() -> None:
-            members = self._disclosure.follow_up(request.origin.key, query)
-            self._answer_once(request, lambda: members)
-
-        record = self._own_job(request)
-        if not (self._disclosure.may_wait(query.queries) or (record and record.stored_bytes > _QUICK_TO_SEARCH_BYTES)):
-            answer()
-        elif not self._slow_queries.hand(_identity(request), answer):
-            raise Rejection("too many questions are waiting; ask again later", "rate_limit")
-
-    def _status(self, request: VerifiedRequest) -> dict[str, Any]:
-        if (record := self._own_job(request)) is None:
-            return {"state": "unknown", "elapsed_sec": 0}
-        elapsed = (record.finished_at or time.time()) - record.started_at if record.started_at else 0
-        members: dict[str, Any] = {"state": _STATES[record.state], "elapsed_sec": round(max(0, elapsed), 3)}
-        if record.started_at and (signed := self._ledger.request(record)):
-            tail = self._disclosure.progress(record, Job.model_validate(signed | {"files": []}))
-            members |= {} if tail is None else {"tail": tail}
-        return members
-
-    def _cancel(self, request: VerifiedRequest) -> dict[str, Any]:
-        """Runs in a transaction, so the job cannot start between our look at it and our answer."""
-        if (record := self._own_job(request)) is None:
-            self._answered.cancel_in_advance(request.job_id, request.origin.key, request.forget_at)
-            return {"status": "will_refuse"}
-        if record.state == "finished":
-            return {"status": "finished"}
-        self._context.db.after_commit(lambda: self._scheduler.halt(record, "cancelled"))
-        if record.state == "started":
-            return {"status": "killed"}
-        self._replies.reject_cancelled(record)
-        return {"status": "will_refuse"}
-
-    def _refuse(self, request: VerifiedRequest, rejection: Rejection) -> None:
-        members: dict[str, Any] = {
-            "rejected": _QUERY_REFUSALS.get(rejection.reason, "policy"),
-            "reason": str(rejection),
-        }
-        self._answer_once(request, lambda: members | ({"answers": []} if request.subject.verb == "query" else {}))
-        self._refusals.note(
-            request.origin.transport, rejection.reason, request.subject.ident, str(rejection), signed=True
-        )
-
-    def _answer_once(self, request: VerifiedRequest, members: Callable[[], dict[str, Any]]) -> None:
-        verb, ident = request.subject.verb, request.subject.ident
-        header = {"v": 1, "type": _REPLY_TYPES[verb], "job_id": request.job_id[:128]}
-        header |= {"received_digest": request.opened.digest} | ({"query_id": ident} if verb == "query" else {})
-        with self._context.db.transaction():
-            if self._answered.add(_identity(request), request.forget_at):
-                self._replies.send(request.subject.reply, header | members(), request.origin)
-                log.info("%s %s answered", verb, ident)
-
-    def _own_job(self, request: VerifiedRequest) -> JobRecord | None:
-        record = self._ledger.find(request.job_id)
-        return record if record and record.key == request.origin.key else None
+    if not services.jobs.results.slow_queries.submit(identity(request), answer):
+        refuse(request, services, Rejection("too many questions are waiting; ask again later", "rate_limit"))
 
 
-def _identity(request: VerifiedRequest) -> str:
-    return f"{request.subject.verb} {request.origin.key} {request.opened.digest}"
+def _answer(request: VerifiedRequest, services: Services) -> None:
+    disclosure, principal_id = services.jobs.results.disclosure, request.principal.id
+    _check_not_paused(services)
+    view_stamp = disclosure.filter_for(principal_id).stamp
+    reply = disclosure.follow_up(principal_id, read_shape(Query, request.opened.payload))
+    _check_not_paused(services)  # again, since the answer may have taken minutes
+    reply_once(request, services, lambda: reply, view_stamp)
+
+
+def _check_not_paused(services: Services) -> None:
+    if is_paused(services.context.db):
+        raise Rejection(PAUSED, "paused")

@@ -27,6 +27,7 @@ class Refusals:
             count = self._count
         if count <= RECORDED_PER_MINUTE:
             log.warning("refused %s from %s: %s", ident or "a message", transport, detail)
-            audit.record(self._context.db, reason, ident, detail, keep=self._context.settings.security.audit_max_lines)
+            keep = self._context.settings.security.audit_max_lines
+            audit.record(self._context.db, reason, ident, detail, keep=keep, is_refusal=True)
         elif count == RECORDED_PER_MINUTE + 1:
             log.warning("over %d refusals in a minute; the rest of this minute's are only counted", RECORDED_PER_MINUTE)

@@ -1,4 +1,4 @@
-"""The pool of workers. Jobs start in the order they came, and those that share a lane never overlap."""
+"""The queue of jobs and its worker threads. Jobs start in order, and those that share a workspace never overlap."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ class JobQueue:
     def queued(self) -> int:
         return len(self._queue)
 
-    def submit(self, record: JobRecord) -> None:
+    def add(self, record: JobRecord) -> None:
         settings = self._context.settings
         with self._changed:
             self._queue[record.seq] = record, lane(record.key, record.workspace, settings)
@@ -33,11 +33,11 @@ class JobQueue:
                 start_thread(f"worker {self._threads}", self._keep_working, retry_until=self._context.stopping)
             self._changed.notify_all()
 
-    def halt(self, record: JobRecord, halt: Halt) -> None:
+    def halt(self, record: JobRecord, halt: Halt, detail: str | None = None) -> None:
         with self._changed:
             self._queue.pop(record.seq, None)
             if record.seq in self._active:
-                self._active[record.seq][0].cancel(halt)
+                self._active[record.seq][0].cancel(halt, detail)
             self._changed.notify_all()
 
     def halt_all(self, halt: Halt, detail: str) -> None:

@@ -1,118 +1,127 @@
-"""Sealing replies and queueing them. A job's result is queued in the transaction that finishes it."""
+"""Queue replies, and render and seal each one when it is sent, so that it obeys the key and the view of that moment."""
 
+import json
 import logging
-import socket
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
-from homing_pigeon.disclosure import Disclosure
 from homing_pigeon.disclosure.findings import Findings
+from homing_pigeon.disclosure.outcome import JobOutcome
+from homing_pigeon.disclosure.rendering import JUDGE_OBJECTS
+from homing_pigeon.disclosure.service import NARROWED, Disclosure
 from homing_pigeon.events import JobFinished, Outcome
-from homing_pigeon.protocol.fields import View, format_time
+from homing_pigeon.execution.run import REJECTED, Ending, Halt
+from homing_pigeon.protocol.fields import View
 from homing_pigeon.protocol.framing import Subject
-from homing_pigeon.protocol.keys import Key
+from homing_pigeon.protocol.keys import Key, Keyring
+from homing_pigeon.protocol.replies import Reply
 from homing_pigeon.protocol.sealing import open_message, seal
-from homing_pigeon.protocol.signing import sign
+from homing_pigeon.protocol.signing import compact, sign
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
 from homing_pigeon.store.outbox import Outbox, QueuedReply
-from homing_pigeon.store.revocations import is_revoked
 
 log = logging.getLogger(__name__)
 
+CANCELLED = "it was cancelled before it started"
 _NOTHING_FOUND = Findings()
-_BULKY = ("stdout", "stderr", "outputs", "answers", "steps", "tail", "attestations", "refused_hosts", "output_digest")
+# What is left of a reply that cannot be sent whole.
+_SHORT_MEMBERS = (
+    *("v", "type", "job_id", "query_id", "received_digest", "rejected", "reason", "budget_remaining", "status"),
+    *("state", "elapsed_sec", "kind", "completed_at", "runner", "exit_code", "timed_out", "duration_sec", "view"),
+    *("cancelled", "interrupted", "signal", "result_class", "redacted_families", "stdout_bytes", "stderr_bytes"),
+    *("judgment", "oracle_opinion", "remediation", "confinement_detail", "platform"),
+)
 
 
 class Replies:
     def __init__(self, context: AppContext, disclosure: Disclosure) -> None:
         self._context, self._disclosure = context, disclosure
         self._ledger, self._outbox = Ledger(context.db), Outbox(context.db)
-        self.waiting: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # set for a transport's courier
+        self.waiting: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # by transport; set on queueing
 
-    def finish(
-        self, record: JobRecord, outcome: Outcome, members: Mapping[str, Any], reason: str | None = None, kept: int = 0
-    ) -> bool:
-        """False if the job already has its result. `kept` is the size of its output on disk."""
-        result = result_header(record.job_id, record.kind, record.digest) | dict(members)
-        subject = Subject("result", record.job_id)
-        body = self._body(subject, result, record.origin)
+    def finish(self, record: JobRecord, status: Outcome, outcome: JobOutcome, output_bytes: int = 0) -> bool:
+        """Record a job's outcome and queue its result, in one transaction. False if the job had already finished."""
+        ending, stored, reason = outcome.ending, outcome.dump(), outcome.ending.detail
+        text = compact(stored)
+        if reason == JUDGE_OBJECTS:
+            reason += ": " + "; ".join(objection.text for objection in outcome.findings.objections or ())
 
         def announce() -> None:
-            summary = reason or f"exit code {result['exit_code']} after {result['duration_sec']} s"
-            log.info("job %s %s: %s", record.job_id, outcome.replace("_", " "), summary)
-            self._context.events.publish(JobFinished(record.job_id, record.kind, outcome, result["duration_sec"]))
+            summary = reason or f"exit code {ending.exit_code} after {ending.duration_sec} s"
+            log.info("job %s %s: %s", record.job_id, status.replace("_", " "), summary)
+            size = record.stored_bytes + len(text) + output_bytes
+            self._context.events.publish(JobFinished(record.job_id, record.kind, status, ending.duration_sec, size))
 
         with self._context.db.transaction():
-            if not self._ledger.finish(record, outcome, reason, result, kept):
+            if not self._ledger.finish(record, status, reason, stored, output_bytes):
                 return False
             self._context.db.after_commit(announce)
-            self._queue(subject, body, record.origin, record.received_at)
+            self._queue(Subject("result", record.job_id), text, record.origin, "", record.received_at)
         return True
 
-    def reject(self, record: JobRecord, reason: str, findings: Findings = _NOTHING_FOUND, view: View = "full") -> bool:
-        members = self._disclosure.rejection(reason, record.digest, findings, view=view)
-        return self.finish(record, "rejected", members, reason)
+    def reject(
+        self,
+        record: JobRecord,
+        reason: str,
+        findings: Findings = _NOTHING_FOUND,
+        view: View = "full",
+        halt: Halt | None = None,
+    ) -> bool:
+        """Finish a job that never started."""
+        view = self._disclosure.filter_for(record.key, view).view
+        ending = Ending(REJECTED, 0, halt=halt, detail=reason)
+        outcome = JobOutcome(record.job_id, record.kind, record.digest, ending, view, findings)
+        return self.finish(record, "cancelled" if halt == "cancelled" else "rejected", outcome)
 
-    def reject_cancelled(self, record: JobRecord) -> bool:
-        reason = "it was cancelled before it started"
-        return self.finish(record, "cancelled", self.rejection(reason, record.digest) | {"cancelled": True}, reason)
+    def queue_result(self, job_id: str, stored: Mapping[str, Any], origin: Origin) -> None:
+        """`stored` is a `JobOutcome` as the ledger keeps it."""
+        self._queue(Subject("result", job_id), compact(stored), origin, "", None)
 
-    def rejection(self, reason: str, digest: str) -> dict[str, Any]:
-        return self._disclosure.rejection(reason, digest, _NOTHING_FOUND)
+    def queue_answer(self, subject: Subject, reply: Reply, origin: Origin, view_stamp: str) -> None:
+        """`view_stamp` is that of the key's filter, from before the reply was made."""
+        self._queue(subject, compact(reply), origin, view_stamp, None)
 
-    def send(self, subject: Subject, payload: Mapping[str, Any], origin: Origin) -> None:
-        body = self._body(subject, payload, origin)
-        with self._context.db.transaction():
-            self._queue(subject, body, origin, None)
-
-    def shortened(self, reply: QueuedReply, why: str) -> str | None:
-        """A small reply to send in place of one that its transport will not carry."""
-        settings = self._context.settings
-        if (key := self._key(reply.origin, settings)) is None:
+    def body(self, queued: QueuedReply) -> str | None:
+        """The text to send now. None if the reply's key has been removed or revoked."""
+        if (principal := self._context.principals.find(queued.origin.key)) is None:
             return None
-        payload = open_message(reply.body, reply.subject.ident, settings.keyring).payload
-        return _wrap(reply.subject, _without_bulk(payload, why), reply.origin, key, settings)
-
-    def _queue(self, subject: Subject, body: str | None, origin: Origin, arrived_at: float | None) -> None:
-        if body is None:
-            log.warning("%s %s is not sent: its key was removed or revoked", subject.verb, subject.ident)
-        else:
-            self._outbox.add(subject, body, origin, arrived_at)
-            self._context.db.after_commit(self.waiting[origin.transport].set)
-
-    def _body(self, subject: Subject, payload: Mapping[str, Any], origin: Origin) -> str | None:
-        settings = self._context.settings
-        if (key := self._key(origin, settings)) is None:
-            return None
-        body = _wrap(subject, payload, origin, key, settings)
-        if len(body) > settings.max_result_bytes:
-            why = f"it is over max_result_bytes ({settings.max_result_bytes})"
-            return _wrap(subject, _without_bulk(payload, why), origin, key, settings)
+        payload, most = self._payload(queued, principal.key), self._context.settings.max_result_bytes
+        if queued.shortened and "undeliverable" not in payload:
+            payload = _shortened(payload, f"its transport refused it ({queued.last_error})")
+        body = self._sealed(payload, queued, principal.key)
+        if len(body) > most:
+            return self._sealed(_shortened(payload, f"it is over max_result_bytes ({most})"), queued, principal.key)
         return body
 
-    def _key(self, origin: Origin, settings: Settings) -> Key | None:
-        key = settings.keyring.find(origin.key)
-        return None if key is None or is_revoked(self._context.db, key) else key
+    def _queue(self, subject: Subject, text: str, origin: Origin, view_stamp: str, arrived_at: float | None) -> None:
+        with self._context.db.transaction():
+            self._outbox.add(subject, text, origin, arrived_at, view_stamp)
+            self._context.db.after_commit(self.waiting[origin.transport].set)
+
+    def _payload(self, queued: QueuedReply, key: Key) -> Mapping[str, Any]:
+        if queued.view_stamp is None:  # sealed by 1.0.0
+            content = open_message(queued.body, queued.subject.ident, Keyring([key])).payload
+        else:
+            content = json.loads(queued.body)
+        if queued.subject.verb == "result":
+            return self._disclosure.result(queued.origin.key, JobOutcome.load(content))
+        if queued.view_stamp and not self._disclosure.filter_for(queued.origin.key).still_allows(queued.view_stamp):
+            return _shortened(content, NARROWED)
+        return content
+
+    def _sealed(self, payload: Mapping[str, Any], queued: QueuedReply, key: Key) -> str:
+        origin, always = queued.origin, self._context.settings.job_encryption
+        key_id = origin.key_id if key.answers_to(origin.key_id) else key.name  # its secret or its name is new
+        if origin.sealed if always is None else always:
+            return seal(payload, key.secret, queued.subject.ident, key_id)
+        return sign({**payload, "key_id": key_id} if key_id else payload, key.secret)
 
 
-def result_header(job_id: str, kind: str, digest: str) -> dict[str, Any]:
-    header = {"v": 1, "type": "result", "job_id": job_id, "kind": kind, "completed_at": format_time(time.time())}
-    return header | {"runner": socket.gethostname(), "received_digest": digest}
-
-
-def _wrap(subject: Subject, payload: Mapping[str, Any], origin: Origin, key: Key, settings: Settings) -> str:
-    if origin.sealed if settings.job_encryption is None else settings.job_encryption:
-        return seal(payload, key.secret, subject.ident, origin.key_id)
-    return sign({**payload, "key_id": origin.key_id} if origin.key_id else payload, key.secret)
-
-
-def _without_bulk(payload: Mapping[str, Any], why: str) -> dict[str, Any]:
-    short = {name: value for name, value in payload.items() if name not in _BULKY}
+def _shortened(payload: Mapping[str, Any], why: str) -> dict[str, Any]:
+    short = {name: value for name, value in payload.items() if name in _SHORT_MEMBERS}
     note = f"the full reply could not be delivered: {why[:300]}. Ask for less, as with a tail query."
     if payload["type"] == "result":
         short |= {"stdout": "", "stderr": note, "stdout_truncated": True, "stderr_truncated": True}

@@ -1,13 +1,9 @@
-"""Where answers that wait for the local model or a long search are written, so that no worker or transport waits."""
+"""Threads for answers that wait for the local model or a long search, so that no worker or transport waits."""
 
-import logging
 import threading
 from collections.abc import Callable
-from functools import partial
 
 from homing_pigeon.threads import start_thread
-
-log = logging.getLogger(__name__)
 
 MAX_WAITING = 32
 
@@ -17,26 +13,25 @@ class SlowQueryPool:
         self._changed = threading.Condition()
         self._tasks: set[str] = set()
 
-    def hand(self, name: str, task: Callable[[], object]) -> bool:
-        """False if the desk is full. A task whose name is already here is not done twice."""
+    def submit(self, name: str, task: Callable[[], object]) -> bool:
+        """False if the pool is full. A task whose name is already here is not run twice."""
+
+        def run() -> None:
+            try:
+                task()
+            finally:
+                with self._changed:
+                    self._tasks.remove(name)
+                    self._changed.notify_all()
+
         with self._changed:
             if name not in self._tasks:
                 if len(self._tasks) >= MAX_WAITING:
                     return False
                 self._tasks.add(name)
-                start_thread("desk", partial(self._do, name, task))
+                start_thread(f"answering {name}", run)
         return True
 
-    def wait_until_clear(self, timeout: float | None) -> None:
+    def wait_until_idle(self, timeout: float | None) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._tasks, timeout)
-
-    def _do(self, name: str, task: Callable[[], object]) -> None:
-        try:
-            task()
-        except Exception:
-            log.exception("%s could not be answered", name)
-        finally:
-            with self._changed:
-                self._tasks.remove(name)
-                self._changed.notify_all()

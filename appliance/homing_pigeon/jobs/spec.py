@@ -1,98 +1,73 @@
-"""Reading a signed job as an order: what it may ask for, and what it means under today's settings."""
+"""`JobSpec`: a job as it will run, under one key's policy and one snapshot of the settings.
+
+The policy check, the approval card, the approval's digest and the executor all read this one value. The card is made
+from the labels on its fields, so a field that has an effect cannot be left off the card.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field
+from typing import Any
 
-from homing_pigeon.config.sections import Recipe
+from homing_pigeon.config.sections import OfferedFolder
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import Program
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.keys import Key
-from homing_pigeon.protocol.messages import Job, Step
-from homing_pigeon.protocol.policy import KeyPolicy, matches_whole
+from homing_pigeon.protocol.fields import View
+from homing_pigeon.protocol.messages import InputFile, Job, Step
+from homing_pigeon.protocol.policy import KeyPolicy
+from homing_pigeon.store.principals import Principal
 
 
-@dataclass(frozen=True)
+def _labelled(label: str, default: Any = None) -> Any:
+    return field(default_factory=lambda: default, metadata={"label": label})
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobSpec:
+    # What it was resolved from.
     job: Job
+    principal: Principal
     policy: KeyPolicy
-    recipe: Recipe | None
-    interpreter: tuple[str, ...]
-    default_interpreter: tuple[str, ...]
-    env: Mapping[str, str]
-    workspace: str | None
-    timeout_sec: float
-    max_script_bytes: int
+    settings: Settings
+
+    # What has an effect. The card shows the programs in full, and each other field under its label.
+    programs: tuple[Program, ...] = ()  # in the order that they run; empty until a `script_url` is downloaded
+    kind: str = _labelled("Kind")
+    recipe: str | None = _labelled("Recipe")
+    script_url: str | None = _labelled("Downloads its script from")
+    script_sha384: str | None = _labelled("Script's SHA-384")
+    interpreter: tuple[str, ...] = _labelled("Interpreter", ())
+    args: tuple[str, ...] = _labelled("Arguments", ())
+    steps: Sequence[Step] = _labelled("Step", [])
+    timeout_sec: float = _labelled("Timeout in seconds")
+    workspace: str | None = _labelled("Workspace")
+    folder: OfferedFolder | None = _labelled("Your folder")
+    open_network: bool = _labelled("Shares this machine's network", False)
+    hosts: Sequence[str] = _labelled("May reach", [])
+    env: Mapping[str, str] = _labelled("Variable", {})
+    files: Sequence[InputFile] = _labelled("File", [])
+    members: Mapping[str, Any] = _labelled("Member", {})  # those that its kind's model adds to `Job`
+    outputs: Sequence[str] = _labelled("Takes away the file", [])
+    view: View = _labelled("View of its output")
+    queries: Sequence[Any] = _labelled("Query", [])
+    reply_to: str | None = _labelled("Sends its result to")
 
     @property
-    def steps(self) -> Sequence[Step]:
-        return self.job.steps if self.job.kind == "runbook" else ()
+    def approval(self) -> str:
+        return self.policy.approval or self.settings.approval
 
     @property
     def interpreter_is_owners_choice(self) -> bool:
-        return self.recipe is not None or self.interpreter == self.default_interpreter
-
-    def written_programs(self) -> list[Program]:
-        """Its programs in the order that they run, unless one has to be downloaded."""
-        if self.recipe:
-            return [self.program(self.recipe.script.encode())]
-        if self.steps:
-            texts = (pair for step in self.steps for pair in ((step.run, False), (step.check, True)))
-            return [self.program(text.encode(), is_check=is_check) for text, is_check in texts if text is not None]
-        return [] if self.job.script_url else [self.program((self.job.script or "").encode())]
+        return self.recipe is not None or list(self.interpreter) == self.settings.interpreter
 
     def program(self, script: bytes, *, is_check: bool = False) -> Program:
-        return Program(self.interpreter, script, tuple(self.job.args), is_check)
+        return Program(self.interpreter, script, self.args, is_check)
 
     def check_programs(self, programs: Sequence[Program]) -> None:
-        """For what will really run: after a download, and again after a repair."""
-        if sum(len(program.script) for program in programs) > self.max_script_bytes:
-            raise Rejection(f"its script is over max_script_bytes ({self.max_script_bytes}); send data as files")
+        """Raise Rejection unless these may run. It is called again after a download and after a repair."""
+        if sum(len(program.script) for program in programs) > (most := self.settings.max_script_bytes):
+            raise Rejection(f"its script is over max_script_bytes ({most}); send data as files")
         if self.recipe is None:
             self.policy.check_scripts(program.script for program in programs)
             for program in programs:
-                self.policy.check_interpreter(program.interpreter, self.default_interpreter)
-
-
-def resolve(job: Job, key: Key, settings: Settings) -> JobSpec:
-    """Raises Rejection."""
-    policy = settings.policy_for(key)
-    policy.check(job, settings.interpreter)
-    recipe = _recipe(job, settings) if job.kind == "recipe" else None
-    if recipe is None:
-        interpreter, env, workspace = job.interpreter, job.env, job.workspace
-        wanted, recipes_limit = job.timeout_sec, None
-    else:
-        interpreter, env, workspace = recipe.interpreter, recipe.env, recipe.workspace or job.workspace
-        wanted, recipes_limit = job.timeout_sec or recipe.timeout_sec, recipe.timeout_sec
-    limits = (wanted or settings.default_timeout_sec, recipes_limit, policy.max_timeout_sec, settings.max_timeout_sec)
-    default = tuple(settings.interpreter)
-    timeout_sec = min(filter(None, limits))
-    return JobSpec(
-        job,
-        policy,
-        recipe,
-        tuple(interpreter or default),
-        default,
-        env,
-        workspace,
-        timeout_sec,
-        settings.max_script_bytes,
-    )
-
-
-def _recipe(job: Job, settings: Settings) -> Recipe:
-    if (recipe := settings.recipes.get(job.recipe or "")) is None:
-        raise Rejection(f"this box has no recipe {job.recipe}")
-    most = 0 if recipe.args_pattern is None else recipe.max_args
-    if len(job.args) > most:
-        raise Rejection(f"the recipe {job.recipe} takes at most {most} args", "policy")
-    for arg in job.args:
-        if not matches_whole(recipe.args_pattern or "", arg):
-            raise Rejection(f"the argument {arg[:80]!r} does not match the recipe's {recipe.args_pattern}", "policy")
-    # A file such as conftest.py or a Makefile would turn "run the tests" into "run anything".
-    for name in [file.name for file in job.files]:
-        if not any(fnmatchcase(name, pattern) for pattern in recipe.allowed_files):
-            raise Rejection(f"the recipe {job.recipe} does not take the file {name} (allowed_files)", "policy")
-    return recipe
+                self.policy.check_interpreter(program.interpreter, self.settings.interpreter)

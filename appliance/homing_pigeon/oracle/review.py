@@ -1,17 +1,19 @@
-"""Looking a job over before it runs: the judge, a repair, and a prediction that is scored when the job ends."""
+"""Review a job before it runs: judge it, repair its interpreter, and make a prediction to score when it ends."""
 
 import builtins
+import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
-from homing_pigeon.disclosure.findings import Findings, Prediction
+from homing_pigeon.disclosure.findings import Findings, Objection, Prediction
 from homing_pigeon.events import JobJudged, OpinionScored
 from homing_pigeon.execution.environment import JobEnvironment, Program
-from homing_pigeon.execution.run import Run
+from homing_pigeon.execution.run import Ending
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.judge import judge
 from homing_pigeon.oracle.learning import experience, records
@@ -24,7 +26,11 @@ from homing_pigeon.protocol.fields import Latitude, lesser
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store.jobs import JobRecord
 
+log = logging.getLogger(__name__)
+
 DAY = 86_400
+_NOTE_GRACE_SEC = 1
+_MODEL_LABEL = "Local model, unverified:"
 PolicyCheck = Callable[[Sequence[Program]], None]
 
 _NAMED = re.compile(r"`[^`]*`|/\S*\w")  # the commands and paths in an objection
@@ -34,25 +40,49 @@ _NAMED = re.compile(r"`[^`]*`|/\S*\w")  # the commands and paths in an objection
 class ReasonedPrediction:
     """A prediction, with what it rests on."""
 
-    case: JobFeatures
+    features: JobFeatures
     opinion: Opinion
     applied: tuple[records.Lesson, ...]
     prediction: Prediction
+    coming_note: Future[str | None] | None  # the local model is asked while the job runs
 
 
 @dataclass(frozen=True)
 class Review:
-    programs: tuple[Program, ...]
+    features: JobFeatures  # of the job as it will run, after any repair
     findings: Findings
     blocked: bool = False
-    call: ReasonedPrediction | None = None  # made even for a job that asks for no opinion
+    reasoned: ReasonedPrediction | None = None  # made even for a job that asks for no opinion
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        return tuple(self.features.programs)
+
+    @property
+    def awaits_model(self) -> bool:
+        return self.reasoned is not None and self.reasoned.coming_note is not None
+
+    def final_findings(self, *, wait: bool) -> Findings:
+        """The findings, with the local model's note if it has come."""
+        prediction, coming = self.findings.prediction, self.reasoned and self.reasoned.coming_note
+        with suppress(TimeoutError):
+            if prediction and coming and (note := coming.result(_NOTE_GRACE_SEC if wait else 0)):
+                noted = replace(prediction, model_note=_sentences(prediction.model_note or "", _MODEL_LABEL, note))
+                return replace(self.findings, prediction=noted)
+        return self.findings
+
+    def findings_without_workspace(self) -> Findings:
+        """What the judge finds if it can read only what came with the job."""
+        features = replace(self.features, environment=replace(self.features.environment, mounts=()))
+        return _judged(features, self.programs)
 
 
 class Reviewer:
+    """The judge is a guard, so its fault stops the job. All else here is advice, and its fault changes nothing."""
+
     def __init__(self, context: AppContext, model: LocalModel) -> None:
         self._context = context
         self._model_advice = ModelAdvice(context, model)
-        self._running: dict[int, ReasonedPrediction] = {}
 
     def review(
         self,
@@ -61,61 +91,72 @@ class Reviewer:
         programs: Sequence[Program],
         environment: JobEnvironment,
         check_policy: PolicyCheck,
+        settings: Settings,
     ) -> Review:
-        settings = self._context.settings
+        received = tuple(programs)
+        features, changes = JobFeatures(record, job, received, environment), ""
+        if not received:
+            return Review(features, Findings())
         mode = lesser(job.oracle_opinion or "repair", settings.oracle_opinion_mode)
-        received, changes = tuple(programs), ""
-        final = received
         if mode == "repair" and (settings.judge, settings.oracle_opinion_repair) != ("enforce", "refuse"):
-            final, changes = _repaired(received, environment, check_policy)
-        case = JobFeatures(record, job, final, environment)
+            with _as_advice(record):
+                final, changes = _repaired(received, environment, check_policy)
+                features = replace(features, programs=final)
 
-        findings = Findings() if settings.judge == "off" else _judged(case, received)
+        findings = Findings() if settings.judge == "off" else _judged(features, received)
         blocked = settings.judge == "enforce" and bool(findings.objections)
         if findings.objections is not None:
-            self._context.events.publish(JobJudged(record.job_id, findings.objections, blocked))
+            texts = tuple(objection.text for objection in findings.objections)
+            self._context.events.publish(JobJudged(record.job_id, texts, blocked))
         if blocked or settings.oracle_opinion_mode == "off":
-            return Review(final, findings, blocked)
+            return Review(features, findings, blocked)
 
-        call = self._call(case, mode, changes, final != received, settings)
-        return Review(final, findings if mode == "off" else replace(findings, prediction=call.prediction), call=call)
+        repaired = features.programs != received
+        with _as_advice(record):
+            reasoned = self._predict(features, mode, changes, repaired, settings)
+            prediction = None if mode == "off" else reasoned.prediction
+            return Review(features, replace(findings, prediction=prediction), reasoned=reasoned)
+        # The prediction failed, but a repair is always reported.
+        notice = Prediction(mode, "no_opinion", changes, repaired, plain_note=changes) if repaired else None
+        return Review(features, replace(findings, prediction=notice))
 
-    def freeze(self, record: JobRecord, review: Review) -> None:
+    def record_prediction(self, review: Review) -> None:
         """Call it in the transaction that starts the job, so that no prediction is made after the fact."""
-        if review.call is None or not self._context.settings.oracle_learning:
+        record, reasoned = review.features.record, review.reasoned
+        if reasoned is None or not self._context.settings.oracle_learning:
             return
-        records.freeze(self._context.db, record.seq, review.call.prediction)
-        self._running[record.seq] = review.call
-        if coming := review.call.prediction.coming_note:
-            coming.add_done_callback(lambda done: self._keep_note(record.seq, done))
+        with _as_advice(record):
+            records.freeze(self._context.db, record.seq, reasoned.prediction)
+            if reasoned.coming_note:
+                reasoned.coming_note.add_done_callback(lambda done: self._keep_note(record.seq, done))
 
-    def score(self, record: JobRecord, run: Run) -> None:
+    def score(self, review: Review, ending: Ending) -> None:
         """A job that someone else ended proves nothing about its prediction, and is left unscored."""
-        call, ending = self._running.pop(record.seq, None), run.ending
-        if call is None or ending.halt not in (None, "timed_out"):
+        db, settings, features, reasoned = self._context.db, self._context.settings, review.features, review.reasoned
+        if reasoned is None or not settings.oracle_learning or ending.halt not in (None, "timed_out"):
             return
-        db, settings, verdict = self._context.db, self._context.settings, call.prediction.verdict
-        failed = ending.exit_code != 0
+        verdict, failed = reasoned.prediction.verdict, ending.exit_code != 0
         correct = None if verdict == "no_opinion" else (verdict == "likely_failure") == failed
-        with db.transaction(synced=False):
-            records.score(db, record.seq, correct)
-            experience.absorb(db, call.case, call.opinion, call.applied, ending, settings)
-        self._context.events.publish(OpinionScored(verdict, correct, call.prediction.repaired))
-        if failed and not correct and settings.oracle_learning_model and call.case.is_all_written:
-            self._model_advice.propose(call.case, ending.exit_code)
+        with _as_advice(features.record):
+            with db.transaction(synced=False):
+                records.score(db, features.record.seq, correct)
+                experience.absorb(db, features, reasoned.opinion, reasoned.applied, ending, settings)
+            self._context.events.publish(OpinionScored(verdict, correct, reasoned.prediction.repaired))
+            if failed and not correct and settings.oracle_learning_model and features.is_all_written:
+                self._model_advice.propose(features, ending.exit_code)
 
     def sweep(self, now: float) -> None:
         records.sweep(self._context.db, now - self._context.settings.output_retention_days * DAY)
 
-    def _call(
-        self, case: JobFeatures, mode: Latitude, changes: str, repaired: bool, settings: Settings
+    def _predict(
+        self, features: JobFeatures, mode: Latitude, changes: str, repaired: bool, settings: Settings
     ) -> ReasonedPrediction:
-        opinion = form_opinion(case.programs, case.environment)
+        opinion = form_opinion(features.programs, features.environment)
         memory = experience.Recollection(opinion.verdict)
         if settings.oracle_learning:
-            memory = experience.recall(self._context.db, case, opinion, settings)
+            memory = experience.recall(self._context.db, features, opinion, settings)
         reading = opinion.note if memory.verdict == opinion.verdict else ""
-        asked = {"always": True, "requested": case.job.oracle_opinion is not None, "never": False}
+        asked = {"always": True, "requested": features.job.oracle_opinion is not None, "never": False}
         wants_note = settings.oracle_opinion_model and mode != "off"
         prediction = Prediction(
             mode,
@@ -124,14 +165,22 @@ class Reviewer:
             repaired,
             wanted=mode in ("advise", "repair") and asked[settings.oracle_opinion_predict],
             model_note=memory.hearsay or None,
-            plain_note=_sentences(changes, _plain(reading, _quotes(opinion, case), case), memory.facts),
-            coming_note=self._model_advice.note(case, memory.verdict) if wants_note else None,
+            plain_note=_sentences(changes, _plain(reading, _quotes(opinion, features), features), memory.facts),
         )
-        return ReasonedPrediction(case, opinion, memory.applied, prediction)
+        coming_note = self._model_advice.note(features, memory.verdict) if wants_note else None
+        return ReasonedPrediction(features, opinion, memory.applied, prediction, coming_note)
 
     def _keep_note(self, seq: int, done: Future[str | None]) -> None:
         if note := done.result():
             records.add_model_note(self._context.db, seq, note)
+
+
+@contextmanager
+def _as_advice(record: JobRecord) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("job %s: the Oracle's advice failed, and the job goes on without it", record.job_id)
 
 
 def _repaired(
@@ -149,23 +198,23 @@ def _repaired(
     return mended, " ".join(dict.fromkeys(fix.note for fix in repairs if fix))
 
 
-def _judged(case: JobFeatures, received: tuple[Program, ...]) -> Findings:
+def _judged(features: JobFeatures, received: tuple[Program, ...]) -> Findings:
     """A repaired job is judged both as it came and as it will run."""
-    both = dict.fromkeys((*received, *case.programs))
-    objections = tuple(dict.fromkeys(each for program in both for each in judge(program, case.environment)))
-    return Findings(objections, plain_objections=tuple(_plain(each, _NAMED.findall(each), case) for each in objections))
+    both = dict.fromkeys((*received, *features.programs))
+    objections = tuple(dict.fromkeys(each for program in both for each in judge(program, features.environment)))
+    return Findings(tuple(Objection(text, _plain(text, _NAMED.findall(text), features)) for text in objections))
 
 
-def _quotes(opinion: Opinion, case: JobFeatures) -> list[str]:
+def _quotes(opinion: Opinion, features: JobFeatures) -> list[str]:
     """A parser's wording is ours, though Python's can hold a name from the text that it read."""
-    ours = opinion.cause == "bashism" or (opinion.cause == "syntax_error" and case.is_all_written)
+    ours = opinion.cause == "bashism" or (opinion.cause == "syntax_error" and features.is_all_written)
     return [] if ours or (opinion.cause == "exception" and hasattr(builtins, opinion.subject)) else [opinion.subject]
 
 
-def _plain(sentence: str, quotes: Sequence[str], case: JobFeatures) -> str:
+def _plain(sentence: str, quotes: Sequence[str], features: JobFeatures) -> str:
     """For the narrow views. A quote that the sender did not write came from a file, a download or a recipe."""
     for quote in sorted(quotes, key=len, reverse=True):
-        if not all(word in case.written for word in re.findall(r"\w+", quote)):
+        if not all(word in features.written for word in re.findall(r"\w+", quote)):
             sentence = sentence.replace(quote, "[withheld]")
     return sentence
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from homing_pigeon.disclosure.for_owner import finding_lines
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import Ledger
 
@@ -36,23 +37,13 @@ def _tell_job(db: Database, job_id: str) -> str | None:
         ending += f" after {job.finished_at - job.started_at:.1f} s"
     place = f", workspace {job.workspace}" if job.workspace else ""
     lines = [f"{ending} (key {job.key_name}{place})", *([f"Reason: {job.reason}"] if job.reason else [])]
-    return "\n".join([*lines, *_findings(ledger.result(job) or {}), *_work(ledger.request(job) or {})])
-
-
-def _findings(result: dict[str, Any]) -> Iterator[str]:
-    yield from (f"The judge objected: {reason}" for reason in result.get("judgment", {}).get("reasons", ()))
-    if note := result.get("oracle_opinion", {}).get("note"):
-        yield f"The Oracle's opinion before the run: {note}"
-    if divergence := result.get("remediation", {}).get("divergence"):
-        yield f"The watch found: {divergence}"
-    for step in result.get("steps", ()):
-        yield f"Step {step['name']}: {step['status']}"
+    return "\n".join([*lines, *finding_lines(ledger, job), *_work(ledger.request(job) or {})])
 
 
 def _work(request: dict[str, Any]) -> Iterator[str]:
     """A rejected job may have any shape."""
     for member in ("recipe", "script_url", "args", "script", "steps"):
-        if value := request.get(member):
+        if (value := request.get(member)) and (member != "recipe" or request.get("kind") == "recipe"):
             yield f"{member.replace('_', ' ').capitalize()}: {_spelled(value)}"
 
 

@@ -7,15 +7,15 @@ from pydantic import ValidationError
 
 from homing_pigeon.protocol.errors import Rejection, Unverified
 from homing_pigeon.protocol.fields import parse_time
-from homing_pigeon.protocol.framing import Subject
+from homing_pigeon.protocol.framing import REPLY_TYPES, REPLY_VERBS, Subject
 from homing_pigeon.protocol.messages import Message
 from homing_pigeon.protocol.sealing import Opened
 
 MAX_CLOCK_LEAD_SEC = 300
 ANSWER_WITHIN_SEC = 86_400
 
-# These are sealed under a job's id too, so anyone who saw one can put it under another subject.
-_BOUND_TO_A_JOB = ("job", "status", "cancel", "result", "qresult", "state", "cancel_ack")
+# Anyone who saw one of these can send it again under another verb with the same id, and it would still decrypt.
+_OUR_TYPES = (*REPLY_VERBS, *REPLY_TYPES.values())
 
 M = TypeVar("M", bound=Message)
 
@@ -30,7 +30,7 @@ class Rules:
 def check_answerable(opened: Opened, subject: Subject, rules: Rules, now: float) -> None:
     """Raise Unverified for what an eavesdropper could have made from a real message."""
     declared = opened.payload.get("type")
-    if declared != subject.verb and declared in _BOUND_TO_A_JOB:
+    if declared != subject.verb and declared in _OUR_TYPES:
         raise Unverified("relabelled", f"it is a {declared} under the subject of a {subject.verb}")
     if not opened.sealed and (declared != subject.verb or _own_id(opened, subject) != subject.ident):
         raise Unverified("relabelled", "it is not sealed, and its subject does not match what is signed")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 TAG = "[HOMING-PIGEON]"
 REPLY_VERBS = {"job": "result", "query": "qresult", "status": "state", "cancel": "cancelled"}
+REPLY_TYPES = {"result": "result", "qresult": "qresult", "state": "state", "cancelled": "cancel_ack"}  # by verb
 MAX_SUBJECT_CHARS = 2000
 
 _VERBS = {*REPLY_VERBS, *REPLY_VERBS.values()}

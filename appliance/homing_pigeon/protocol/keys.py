@@ -14,9 +14,13 @@ class Key:
     secret: str = field(repr=False)
 
     @cached_property
+    def digest(self) -> str:
+        return hashlib.sha384(f"homing-pigeon key id v1\n{self.secret}".encode()).hexdigest()
+
+    @cached_property
     def fingerprint(self) -> str:
-        """The key's identity: jobs, budgets and workspaces belong to this, not to the name."""
-        return "k-" + hashlib.sha384(f"homing-pigeon key id v1\n{self.secret}".encode()).hexdigest()[:8]
+        """A name for the key that works on the wire. It changes with the secret; a `Principal`'s id does not."""
+        return "k-" + self.digest[:8]
 
     def answers_to(self, key_id: str) -> bool:
         return (key_id or DEFAULT_KEY) in (self.name, self.fingerprint)

@@ -88,7 +88,8 @@ class Job(Message):
     def _drop_blanks(cls, members: Any) -> Any:
         """Senders that fill in a template leave these empty when they do not mean them."""
         optional = ("script_url", "script_sha384", "reply_to", "workspace")
-        return {name: value for name, value in members.items() if not (name in optional and value == "")}
+        kept = {name: value for name, value in members.items() if not (name in optional and value == "")}
+        return kept if kept.get("kind") == "recipe" else kept | {"recipe": None}  # a stray one must not name the job
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:

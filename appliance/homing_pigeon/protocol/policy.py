@@ -63,7 +63,12 @@ class KeyPolicy(BaseModel):
     allowed_recipes: list[str] | None = Field(
         None, description="Recipes that it may run. Unless `allowed_kinds` says more, it can then run nothing else."
     )
-    allowed_workspaces: list[str] | None = Field(None, description="Workspaces and offered folders that it may use.")
+    allowed_workspaces: list[str] | None = Field(
+        None, description="Workspaces and offered folders that it may use. Unset: any, unless it can run only recipes."
+    )
+    allowed_outputs: list[str] | None = Field(
+        None, description="Files that it may bring home. `*` is a wildcard. Unset: any, unless it can run only recipes."
+    )
     allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
     approval: Approval | None = Field(None, description="Replaces the box's `approval` for this key.")
 
@@ -73,10 +78,23 @@ class KeyPolicy(BaseModel):
         return self.allowed_recipes is None or kind in ("recipe", "ping")
 
     def allows_recipe(self, name: str) -> bool:
-        return self.allows_kind("recipe") and _listed(name, self._or_pinned(self.allowed_recipes))
+        return self.allows_kind("recipe") and is_listed(name, self._or_pinned(self.allowed_recipes))
+
+    @property
+    def runs_own_scripts(self) -> bool:
+        """Whether it may choose what runs. A key that may not gets only the workspaces and outputs that are named."""
+        return self.allowed_script_sha384 is None and (self.allows_kind("exec") or self.allows_kind("runbook"))
 
     def allows_workspace(self, name: str) -> bool:
-        return _listed(name, self._or_pinned(self.allowed_workspaces))
+        return is_listed(name, self._or_nothing_if_restricted(self.allowed_workspaces))
+
+    def check_workspace(self, name: str) -> None:
+        _require(self.allows_workspace(name), f"use the workspace {name} (allowed_workspaces)")
+
+    def check_outputs(self, names: Iterable[str]) -> None:
+        allowed = self._or_nothing_if_restricted(self.allowed_outputs)
+        for name in names:
+            _require(is_listed(name, allowed), f"bring home the file {name} (allowed_outputs)")
 
     def check_kind(self, kind: object) -> None:
         _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
@@ -118,24 +136,33 @@ class KeyPolicy(BaseModel):
         """A key that is held to certain scripts gets nothing else unless it is listed."""
         return [] if allowed is None and self.allowed_script_sha384 is not None else allowed
 
+    def _or_nothing_if_restricted(self, allowed: list[str] | None) -> list[str] | None:
+        return [] if allowed is None and not self.runs_own_scripts else allowed
+
     def _check_surroundings(self, job: Job) -> None:
         for name in job.env:
-            _require(_listed(name, self._or_pinned(self.allowed_env)), f"set {name} (allowed_env)")
+            _require(is_listed(name, self._or_pinned(self.allowed_env)), f"set {name} (allowed_env)")
             _require(
-                not _listed(name.upper(), [denied.upper() for denied in self.denied_env]), f"set {name} (denied_env)"
+                not is_listed(name.upper(), [denied.upper() for denied in self.denied_env]), f"set {name} (denied_env)"
             )
-            _require(self.allow_dangerous_env or not _listed(name, DANGEROUS_ENV), f"set {name} (allow_dangerous_env)")
+            _require(
+                self.allow_dangerous_env or not is_listed(name, DANGEROUS_ENV), f"set {name} (allow_dangerous_env)"
+            )
         for file in job.files:
             _require(
-                _listed(file.name, self._or_pinned(self.allowed_files)), f"send the file {file.name} (allowed_files)"
+                is_listed(file.name, self._or_pinned(self.allowed_files)), f"send the file {file.name} (allowed_files)"
             )
         downloads = job.script_url or any(file.url for file in job.files)
         _require(self.allow_file_urls or not downloads, "have the runner download anything (allow_file_urls)")
+        if job.kind == "recipe":
+            return  # a recipe can name a workspace and outputs of its own, so its kind checks those
         if job.workspace:
-            _require(self.allows_workspace(job.workspace), f"use the workspace {job.workspace} (allowed_workspaces)")
+            self.check_workspace(job.workspace)
+        if job.workspace or self.allowed_outputs is not None:  # a new folder holds only what the job itself made
+            self.check_outputs(job.outputs)
 
 
-def _listed(name: str, patterns: Sequence[str] | None) -> bool:
+def is_listed(name: str, patterns: Sequence[str] | None) -> bool:
     return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 

@@ -1,4 +1,4 @@
-"""Carrying one transport's replies out of the outbox, with back-off."""
+"""Send one transport's replies from the outbox, and retry with back-off."""
 
 import logging
 import math
@@ -23,11 +23,11 @@ class Delivery:
         self._context, self._name, self._transport, self._replies = context, name, transport, replies
         self._outbox = Outbox(context.db)
         self._waiting = replies.waiting[name]
-        self._sent: QueuedReply | None = None  # and not yet struck off, as on a full disk
+        self._sent: QueuedReply | None = None  # but still in the outbox, as on a full disk
 
     def work(self, stop: threading.Event) -> None:
         """Until `stop` is set and `wake` is called; it then sends what is due one last time."""
-        self._strike_off()
+        self._remove_sent()
         offset = math.inf
         while True:
             self._waiting.clear()
@@ -53,11 +53,15 @@ class Delivery:
     def _deliver(self, reply: QueuedReply) -> None:
         what = f"{reply.subject.verb} {reply.subject.ident}"
         try:
-            self._transport.send(Outgoing(reply.subject, reply.body, reply.origin.route, reply.origin.reply_to))
+            if (body := self._replies.body(reply)) is None:
+                log.warning("%s is not sent: its key was removed or revoked", what)
+                self._outbox.remove(reply)
+                return
+            self._transport.send(Outgoing(reply.subject, body, reply.origin.route, reply.origin.reply_to))
         except Undeliverable as error:
-            if not reply.shortened and (body := self._replies.shortened(reply, str(error))):
+            if not reply.shortened:
                 log.warning("%s was refused for good (%s); sending a short one in its place", what, error)
-                self._outbox.shorten(reply, body)
+                self._outbox.shorten(reply, str(error))
             else:
                 self._give_up(reply, what, str(error))
         except Exception as error:  # one reply that a library chokes on must not hold up those behind it
@@ -66,12 +70,12 @@ class Delivery:
             self._try_later(reply, what, str(error))
         else:
             self._sent = reply
-            self._strike_off()
+            self._remove_sent()
             log.info("%s sent by %s", what, self._name)
             if reply.arrived_at is not None:
                 self._context.events.publish(ResultDelivered(self._name, max(0, time.time() - reply.arrived_at)))
 
-    def _strike_off(self) -> None:
+    def _remove_sent(self) -> None:
         if self._sent:
             self._outbox.remove(self._sent)
             self._sent = None

@@ -4,9 +4,10 @@ import logging
 from dataclasses import dataclass
 
 from homing_pigeon.context import AppContext
-from homing_pigeon.handlers.job import admit
+from homing_pigeon.handlers.request import VerifiedRequest
+from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.protocol.errors import Rejection, Unverified
-from homing_pigeon.runner.intake import VerifiedRequest, open_request
+from homing_pigeon.runner.intake import open_request
 from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.transports.interface import Incoming, Receipt
@@ -47,7 +48,8 @@ class _DryRunIntake:
             elif Ledger(self.context.db).find(request.job_id):
                 return "has an id that is already used, and would not run"
             else:
-                admit(request, self.context)
+                request.check_header()
+                resolve(request.opened.payload, request.principal, self.context.settings)
         except Rejection as rejection:
             return f"would be rejected: {rejection}"
         return "would be accepted"

@@ -1,4 +1,4 @@
-"""The door: from a transport's text to a verified request, handed to whoever answers its kind."""
+"""Verify and decrypt what a transport receives, and pass each request to its handler."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,45 +9,14 @@ from typing import Literal
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.handlers.refusals import Refusals
+from homing_pigeon.handlers.request import VerifiedRequest
 from homing_pigeon.protocol import admission
 from homing_pigeon.protocol.errors import UNSIGNED, Unverified
-from homing_pigeon.protocol.fields import is_address, parse_time
+from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.protocol.framing import Subject, parse_subject
 from homing_pigeon.protocol.sealing import Opened, open_message
 from homing_pigeon.store.jobs import Origin
-from homing_pigeon.store.revocations import is_revoked
-from homing_pigeon.transports.interface import Claim, Incoming, Preview, Receipt
-
-
-@dataclass(frozen=True)
-class VerifiedRequest:
-    """A message that verified and deserves an answer."""
-
-    subject: Subject
-    opened: Opened
-    origin: Origin
-    rules: admission.Rules
-    claim: Claim | None
-
-    @property
-    def issued_at(self) -> float:
-        return parse_time(self.opened.payload.get("issued_at")) or time.time()
-
-    @property
-    def forget_at(self) -> float:
-        """After this, a replay of it is too old for an answer."""
-        return max(self.issued_at, time.time()) + max(admission.ANSWER_WITHIN_SEC, self.rules.max_age_sec)
-
-    @property
-    def job_id(self) -> str:
-        return str(self.opened.payload.get("job_id")) if self.subject.verb == "query" else self.subject.ident
-
-    @property
-    def needs_worker(self) -> bool:
-        return self.subject.verb == "job" and self.opened.payload.get("kind") not in ("ping", "sensor_alert")
-
-    def check_header(self) -> None:
-        admission.check_header(self.opened, self.subject, self.rules, time.time())
+from homing_pigeon.transports.interface import Incoming, Preview, Receipt
 
 
 def open_request(context: AppContext, transport: str, message: Incoming, *, allow_cleartext: bool) -> VerifiedRequest:
@@ -56,15 +25,15 @@ def open_request(context: AppContext, transport: str, message: Incoming, *, allo
     if (subject := parse_subject(message.subject)) is None or not subject.is_request:
         raise Unverified("bad_subject", "its subject is not `[HOMING-PIGEON] job <id>` or another request")
     opened = _open_any(context, message, subject)
-    if is_revoked(context.db, opened.key):
+    if (principal := context.principals.holding(opened.key)) is None:
         raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
     audience = settings.runner_id if settings.security.modes.audience == "enforce" else None
     rules = admission.Rules(allow_cleartext, settings.max_job_age_sec, audience)
     admission.check_answerable(opened, subject, rules, time.time())
     reply_to = opened.payload.get("reply_to")
     reply_to = reply_to if is_address(reply_to) else None
-    origin = Origin(transport, opened.key.fingerprint, opened.key_id, opened.sealed, dict(message.route), reply_to)
-    return VerifiedRequest(subject, opened, origin, rules, message.claim)
+    origin = Origin(transport, principal.id, opened.key_id, opened.sealed, dict(message.route), reply_to)
+    return VerifiedRequest(subject, opened, principal, origin, rules, message.claim)
 
 
 def _open_any(context: AppContext, message: Incoming, subject: Subject) -> Opened:
@@ -91,7 +60,7 @@ class TransportIntake:
     alive: Callable[[], None]
     wait_for_worker: Callable[[float], bool]
     retry_replies: Callable[[], None]
-    together: Callable[[int], AbstractContextManager[None]] = lambda _jobs: nullcontext()
+    one_commit_for: Callable[[int], AbstractContextManager[None]] = lambda _jobs: nullcontext()
 
     def accept(self, message: Incoming) -> Receipt:
         request = self._open(message)
@@ -101,7 +70,7 @@ class TransportIntake:
         requests = [request for message in messages if (request := self._open(message))]
         for are_jobs, group in groupby(requests, lambda request: request.needs_worker):
             run = list(group)
-            with self.together(len(run)) if are_jobs else nullcontext():
+            with self.one_commit_for(len(run)) if are_jobs else nullcontext():
                 for request in run:
                     self.answer(request)
 
@@ -111,7 +80,7 @@ class TransportIntake:
         except Unverified:
             return None
         audience = str(admission.audience(request.opened) or "")
-        return Preview(request.job_id, request.origin.key, audience, request.needs_worker)
+        return Preview(request.job_id, request.principal.key.fingerprint, audience, request.needs_worker)
 
     def refuse(self, reason: Literal["too_large", "untrusted_sender", "unreadable"], detail: str) -> None:
         self.refusals.note(self.transport, reason, "", detail)

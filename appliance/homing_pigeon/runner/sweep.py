@@ -13,6 +13,7 @@ from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.kv import KeyValueStore
+from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.workspaces.catalog import list_workspaces
 from homing_pigeon.workspaces.trees import remove_tree
@@ -63,8 +64,7 @@ class Sweeper:
         return float(believed)
 
     def _note_growth(self, finished: JobFinished) -> None:
-        stored = self._context.db.value("SELECT stored_bytes FROM jobs WHERE job_id = ?", (finished.job_id,))
-        self._grown_bytes += _OVERHEAD_BYTES + (stored or 0)
+        self._grown_bytes += _OVERHEAD_BYTES + finished.stored_bytes
         if self._grown_bytes > self._context.settings.max_state_bytes / 10:
             self._crowded.set()
 
@@ -77,7 +77,7 @@ class Sweeper:
             if folder.stat().st_mtime < now - self._context.settings.output_retention_days * DAY_SEC:
                 remove_tree(folder)
         Answered(db).sweep(now)
-        db.execute("DELETE FROM outbox WHERE due_at IS NULL AND queued_at < ?", (now - GIVEN_UP_KEPT_SEC,))
+        Outbox(db).forget_given_up(now - GIVEN_UP_KEPT_SEC)
         for sweep in self._others:
             sweep(now)
         db.rows("PRAGMA incremental_vacuum")
@@ -85,8 +85,7 @@ class Sweeper:
     def _sweep_jobs(self, now: float) -> None:
         """Oldest first: all that are past their time, and then as many as the cap asks for."""
         settings = self._context.settings
-        sql = "SELECT total(stored_bytes + ?) FROM jobs WHERE swept = 0"
-        excess = self._context.db.value(sql, (_OVERHEAD_BYTES,)) - settings.max_state_bytes * _JOBS_SHARE
+        excess = self._ledger.stored_bytes(_OVERHEAD_BYTES) - settings.max_state_bytes * _JOBS_SHARE
         cutoff, count = now - settings.output_retention_days * DAY_SEC, 0
         while not self._context.stopping.is_set():
             batch = []

@@ -124,4 +124,11 @@ class AlertIntake:
 
     def _note(self, event: str, ident: str, detail: str, level: int) -> None:
         log.log(level, "%s (%s): %s", event.replace("_", " "), ident, one_line(detail, 300))
-        audit.record(self._context.db, event, ident, detail, keep=self._context.settings.security.audit_max_lines)
+        audit.record(
+            self._context.db,
+            event,
+            ident,
+            detail,
+            keep=self._context.settings.security.audit_max_lines,
+            is_refusal=True,
+        )

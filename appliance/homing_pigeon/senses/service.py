@@ -147,7 +147,12 @@ class Senses:
         except ExtensionRefused as refusal:
             log.error("%s", refusal)
             audit.record(
-                self._context.db, "extension_refused", name, str(refusal), keep=settings.security.audit_max_lines
+                self._context.db,
+                "extension_refused",
+                name,
+                str(refusal),
+                keep=settings.security.audit_max_lines,
+                is_refusal=True,
             )
             self._declared[name] = None
 

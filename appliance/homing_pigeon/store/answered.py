@@ -1,6 +1,16 @@
 """What is remembered about messages that are not jobs in the ledger."""
 
+from typing import NamedTuple
+
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.jobs import Origin
+
+
+class PendingQuery(NamedTuple):
+    identity: str
+    query_id: str
+    origin: Origin
+    text: bytes
 
 
 class Answered:
@@ -12,7 +22,21 @@ class Answered:
 
     def add(self, digest: str, forget_at: float) -> bool:
         """False if it has had its answer."""
+        self.forget_pending(digest)
         return self._db.execute("INSERT OR IGNORE INTO answered VALUES (?, ?)", (digest, forget_at)) == 1
+
+    def add_pending(self, query: PendingQuery) -> None:
+        values = (query.identity, query.query_id, query.origin.dump(), query.text)
+        self._db.execute("INSERT OR IGNORE INTO pending_queries VALUES (?, ?, ?, ?)", values)
+
+    def pending_queries(self) -> list[PendingQuery]:
+        rows = self._db.rows("SELECT identity, query_id, origin, text FROM pending_queries")
+        return [
+            PendingQuery(identity, query_id, Origin.load(origin), text) for identity, query_id, origin, text in rows
+        ]
+
+    def forget_pending(self, identity: str) -> None:
+        self._db.execute("DELETE FROM pending_queries WHERE identity = ?", (identity,))
 
     def cancel_in_advance(self, job_id: str, key: str, forget_at: float) -> None:
         self._db.execute("REPLACE INTO cancellations VALUES (?, ?, ?)", (job_id, key, forget_at))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from homing_pigeon.errors import Unavailable
+from homing_pigeon.store.lock import holds_runner_lock, sole_runner
 
 FILE_NAME = "pigeon.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -109,14 +110,29 @@ class Database:
         """Call this inside a transaction. The action runs once that has committed, outside the lock, or never."""
         self._after_commit.append(action)
 
+    def _version(self, newest: int) -> int:
+        if (version := int(self.value("PRAGMA user_version"))) > newest:
+            raise StoreError(f"{self.path} was written by a newer Homing Pigeon. Upgrade this one.")
+        return version
+
     def _migrate(self) -> None:
+        """Only the holder of the runner's lock migrates, so the schema never changes under a running runner."""
         steps = {int(path.name.partition("_")[0]): path for path in sorted(MIGRATIONS.glob("*.sql"))}
-        if self.value("PRAGMA user_version") == max(steps):
+        if self._version(max(steps)) == max(steps):
             return
-        with self.transaction():
-            version = self.value("PRAGMA user_version")
-            if version > max(steps):
-                raise StoreError(f"{self.path} was written by a newer Homing Pigeon. Upgrade this one.")
+        with ExitStack() as stack:
+            try:
+                if not holds_runner_lock(self.path.parent):
+                    stack.enter_context(sole_runner(self.path.parent))
+            except Unavailable:
+                if self._version(max(steps)) == max(steps):  # the lock's holder has just done it
+                    return
+                raise StoreError(
+                    f"An older Homing Pigeon is running on {self.path.parent}, and this command would change its"
+                    " database under it. Nothing was done. Restart the runner to upgrade it, or stop it."
+                ) from None
+            stack.enter_context(self.transaction())
+            version = self._version(max(steps))
             for number, path in steps.items():
                 for statement in _statements(path.read_text()) if number > version else ():
                     self.execute(statement)

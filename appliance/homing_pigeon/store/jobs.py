@@ -19,7 +19,7 @@ class Origin:
     """How to answer a request: the way it came, under the key that it used."""
 
     transport: str
-    key: str  # the fingerprint
+    key: str  # its principal's id
     key_id: str  # the name that the sender used
     sealed: bool
     route: dict[str, str] = field(default_factory=dict)  # the transport's own notes
@@ -37,7 +37,7 @@ class Origin:
 class JobRecord:
     seq: int
     job_id: str
-    key: str
+    key: str  # its principal's id
     key_name: str
     digest: str
     kind: str
@@ -93,6 +93,16 @@ class Ledger:
     def in_state(self, state: Literal["received", "held", "started"]) -> list[JobRecord]:
         return self._select("state != 'finished' AND state = ? ORDER BY seq", state)
 
+    def keys_with_open_jobs(self) -> list[str]:
+        return [row[0] for row in self._db.rows("SELECT DISTINCT key FROM jobs WHERE state != 'finished'")]
+
+    def open_jobs_of(self, key: str) -> list[JobRecord]:
+        return self._select("state != 'finished' AND key = ? ORDER BY seq", key)
+
+    def stored_bytes(self, overhead: int) -> float:
+        """What all the kept jobs take up, counting `overhead` more for each."""
+        return float(self._db.value("SELECT total(stored_bytes + ?) FROM jobs WHERE swept = 0", (overhead,)))
+
     def count(self, state: Literal["received", "held", "started"]) -> int:
         return int(self._db.value("SELECT count(*) FROM jobs WHERE state != 'finished' AND state = ?", (state,)))
 
@@ -108,7 +118,7 @@ class Ledger:
         return None if text is None else dict(json.loads(text))
 
     def result(self, record: JobRecord) -> dict[str, Any] | None:
-        """The result as it was disclosed."""
+        """Its outcome, in the form that `JobOutcome.load` reads."""
         text = self._db.value("SELECT text FROM results WHERE seq = ?", (record.seq,))
         return None if text is None else dict(json.loads(text))
 

@@ -11,6 +11,7 @@ from homing_pigeon.errors import Unavailable
 
 _NAME = "runner.lock"
 _PATIENCE_SEC = 0.5  # `runner_is_running` holds the lock for an instant
+_held: set[Path] = set()  # by this process
 
 
 @contextmanager
@@ -29,9 +30,17 @@ def sole_runner(base_dir: Path) -> Iterator[None]:
             time.sleep(0.02)
             if time.monotonic() > patience:
                 raise Unavailable(f"Another runner is already running on {base_dir}. Stop it, or use another base_dir.")
-        yield
+        _held.add(base_dir.resolve())
+        try:
+            yield
+        finally:
+            _held.discard(base_dir.resolve())
     finally:
         os.close(descriptor)
+
+
+def holds_runner_lock(base_dir: Path) -> bool:
+    return base_dir.resolve() in _held
 
 
 def runner_is_running(base_dir: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Replies that are signed and waiting to leave."""
+"""Replies that are waiting to be sent."""
 
 import time
 from dataclasses import dataclass
@@ -13,23 +13,27 @@ from homing_pigeon.store.jobs import Origin
 class QueuedReply:
     id: int
     subject: Subject
-    body: str
+    body: str  # JSON to render it from; with no `view_stamp`, a text that 1.0.0 sealed
     origin: Origin
     arrived_at: float | None
     queued_at: float
     attempts: int
     shortened: bool
+    last_error: str | None
+    view_stamp: str | None
 
 
 class Outbox:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, subject: Subject, body: str, origin: Origin, arrived_at: float | None = None) -> None:
+    def add(
+        self, subject: Subject, body: str, origin: Origin, arrived_at: float | None = None, view_stamp: str = ""
+    ) -> None:
         self._db.execute(
-            "INSERT INTO outbox (transport, verb, ident, origin, arrived_at, queued_at, due_at, body)"
-            " VALUES (?, ?, ?, ?, ?, ?, 0, ?)",
-            (origin.transport, subject.verb, subject.ident, origin.dump(), arrived_at, time.time(), body),
+            "INSERT INTO outbox (transport, verb, ident, origin, arrived_at, queued_at, due_at, body, view_stamp)"
+            " VALUES (?, ?, ?, ?, ?, ?, 0, ?, ?)",
+            (origin.transport, subject.verb, subject.ident, origin.dump(), arrived_at, time.time(), body, view_stamp),
         )
 
     def next_due(self, transport: str, now: float) -> QueuedReply | None:
@@ -38,7 +42,7 @@ class Outbox:
             return None
         subject, origin = Subject(row["verb"], row["ident"]), Origin.load(row["origin"])
         history = (row["arrived_at"], row["queued_at"], row["attempts"], bool(row["shortened"]))
-        return QueuedReply(row["id"], subject, row["body"], origin, *history)
+        return QueuedReply(row["id"], subject, row["body"], origin, *history, row["last_error"], row["view_stamp"])
 
     def next_due_at(self, transport: str) -> float | None:
         due_at: float | None = self._db.value("SELECT min(due_at) FROM outbox WHERE transport = ?", (transport,))
@@ -53,8 +57,12 @@ class Outbox:
         sql = "UPDATE outbox SET attempts = attempts + 1, last_error = ?, due_at = ? WHERE id = ?"
         self._db.execute(sql, (error, due_at, reply.id))
 
-    def shorten(self, reply: QueuedReply, body: str) -> None:
-        self._db.execute("UPDATE outbox SET body = ?, shortened = 1 WHERE id = ?", (body, reply.id))
+    def shorten(self, reply: QueuedReply, why: str) -> None:
+        """From now on it is sent without its bulky members."""
+        self._db.execute("UPDATE outbox SET last_error = ?, shortened = 1 WHERE id = ?", (why, reply.id))
+
+    def forget_given_up(self, before: float) -> None:
+        self._db.execute("DELETE FROM outbox WHERE due_at IS NULL AND queued_at < ?", (before,))
 
     def hasten(self, transport: str) -> None:
         """Make all that is waiting for its next try due now."""

@@ -1,4 +1,4 @@
-"""The stop switch. The phone can throw it; only a command on the box can undo it."""
+"""The pause switch. Chat can turn it on, but only a command on the box turns it off."""
 
 import time
 
@@ -7,6 +7,7 @@ from homing_pigeon.store import audit, wakeup
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.kv import KeyValueStore
 
+PAUSED = "the owner has paused this box"
 _MARK = "paused_at"
 
 

@@ -13,7 +13,14 @@ from homing_pigeon.store import rollback
 from homing_pigeon.store.database import FILE_NAME, Database, StoreError
 
 _TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite%'"
-_JSON_COLUMNS = {"jobs": "origin", "requests": "text", "results": "text", "outbox": "origin", "marks": "value"}
+_JSON_COLUMNS = {
+    "jobs": "origin",
+    "requests": "text",
+    "results": "text",
+    "outbox": "origin",
+    "marks": "value",
+    "pending_queries": "origin",
+}
 
 
 class Salvage(NamedTuple):
@@ -24,7 +31,7 @@ class Salvage(NamedTuple):
 
 def check_readable(db: Database) -> None:
     """At each start: SQLite keeps no checksums, so a row that the runner needs can be in its place and garbled."""
-    needed = {"jobs": "state != 'finished'", "outbox": "TRUE", "marks": "TRUE"}
+    needed = {"jobs": "state != 'finished'", "outbox": "TRUE", "marks": "TRUE", "pending_queries": "TRUE"}
     needed["requests"] = "seq IN (SELECT seq FROM jobs WHERE state != 'finished')"
     if any(db.row(f"SELECT 1 FROM {table} WHERE {rows} AND {_garbled(table)}") for table, rows in needed.items()):
         raise StoreError(f"{db.path} is damaged. Run `pigeon recover`.")

@@ -39,6 +39,8 @@ class Redactor:
         self._screen.Compile()
         # Names the table that `no_secrets` was checked against. The runner's own secrets stay out of it.
         self.patterns_sha384 = hashlib.sha384(json.dumps([FORMATS, private_keys.LANDMARK, extra]).encode()).hexdigest()
+        # Changes when anything new counts as a secret.
+        self.stamp = hashlib.sha384(json.dumps([self.patterns_sha384, sorted(own_secrets)]).encode()).hexdigest()[:16]
 
     def text(self, text: str) -> str:
         return b"".join(self.stream([text.encode(errors="replace")], set())).decode(errors="replace")

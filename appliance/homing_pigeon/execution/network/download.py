@@ -38,7 +38,7 @@ def download(
     digest, size = hashlib.sha384(), 0
     deadline = time.monotonic() + (deadline_sec or DEADLINE_SEC)
     try:
-        with closing(_chunks(url, HostList(allowed_hosts), limit, max_redirects, deadline)) as chunks:
+        with closing(_chunks(url, HostList(allowed_hosts), limit, max_redirects, deadline, stopped)) as chunks:
             for chunk in chunks:
                 size += len(chunk)
                 if size > limit or stopped():
@@ -55,9 +55,11 @@ def download(
         raise DownloadError("what came does not match its SHA-384")
 
 
-def _chunks(url: str, allowed: HostList, limit: int, redirects: int, deadline: float) -> Generator[bytes, None, None]:
+def _chunks(
+    url: str, allowed: HostList, limit: int, redirects: int, deadline: float, stopped: Callable[[], bool]
+) -> Generator[bytes, None, None]:
     for _ in range(redirects + 1):
-        with _get(url, allowed, deadline) as response:
+        with _get(url, allowed, deadline, stopped) as response:
             if response.status in (301, 302, 303, 307, 308) and (location := response.getheader("Location")):
                 url = urljoin(url, location)
                 continue
@@ -66,14 +68,16 @@ def _chunks(url: str, allowed: HostList, limit: int, redirects: int, deadline: f
             if (response.length or 0) > limit:
                 raise DownloadError(_too_large(limit))
             yield from iter(lambda: response.read1(_CHUNK_BYTES), b"")
-            if response.length or time.monotonic() >= deadline:
+            if response.length or stopped() or time.monotonic() >= deadline:
                 raise DownloadError("the download was cut short")
             return
     raise DownloadError(f"more than {redirects} redirects")
 
 
 @contextmanager
-def _get(url: str, allowed: HostList, deadline: float) -> Iterator[http.client.HTTPResponse]:
+def _get(
+    url: str, allowed: HostList, deadline: float, stopped: Callable[[], bool]
+) -> Iterator[http.client.HTTPResponse]:
     parts = urlsplit(url)
     if parts.scheme != "https" or not parts.hostname or parts.username:
         raise DownloadError("only https:// URLs without a user name are fetched, after a redirect too")
@@ -81,14 +85,14 @@ def _get(url: str, allowed: HostList, deadline: float) -> Iterator[http.client.H
     named = allowed.names(host, port)
     raw = connect(host, port, lambda address: named or is_public(address) or allowed.covers(address, port))
     raw.settimeout(_SILENCE_SEC)
-    with raw, raw.dup() as handle, hang_up_when(handle, deadline):
-        with closing(http.client.HTTPConnection(host, port)) as connection:
-            connection.default_port = 443
-            connection.sock = ssl.create_default_context().wrap_socket(raw, server_hostname=host)
-            target = quote(f"{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}", safe="%/?&=:@!$'()*+,;")
-            connection.request("GET", target, headers={"User-Agent": f"homing-pigeon/{__version__}"})
-            with connection.getresponse() as response:
-                yield response
+    connection = http.client.HTTPConnection(host, port)
+    with raw, raw.dup() as handle, hang_up_when(handle, deadline, stopped), closing(connection):
+        connection.default_port = 443
+        connection.sock = ssl.create_default_context().wrap_socket(raw, server_hostname=host)
+        target = quote(f"{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}", safe="%/?&=:@!$'()*+,;")
+        connection.request("GET", target, headers={"User-Agent": f"homing-pigeon/{__version__}"})
+        with connection.getresponse() as response:
+            yield response
 
 
 def _too_large(limit: int) -> str:

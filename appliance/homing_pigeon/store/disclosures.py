@@ -25,13 +25,20 @@ class DisclosureRecords:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def open(self, account: DisclosureRecord) -> None:
+    def open(self, disclosed: DisclosureRecord) -> None:
         with self._db.transaction(synced=False):  # the commit that finishes the job syncs this too
-            self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", account)
+            self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", disclosed)
 
     def find(self, seq: int) -> DisclosureRecord | None:
         row = self._db.row("SELECT * FROM disclosures WHERE seq = ?", (seq,))
         return None if row is None else DisclosureRecord(*row)
+
+    def add_salt(self, seq: int, digest: str, salt: str) -> str:
+        """Replace a plain digest with a salted one. Returns the salted digest that is in force."""
+        self._db.execute(
+            "UPDATE disclosures SET digest = ?, salt = ? WHERE seq = ? AND salt IS NULL", (digest, salt, seq)
+        )
+        return str(self._db.value("SELECT digest FROM disclosures WHERE seq = ?", (seq,)) or digest)
 
     def spend(self, seq: int, queries: int, ceiling: int) -> int:
         """Returns what was left before. It is on disk before any answer exists, so a crash refunds nothing."""

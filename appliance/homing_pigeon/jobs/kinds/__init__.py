@@ -1,0 +1,75 @@
+"""The kinds of job. Each is the module of its name, and has a `KIND`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, get_args
+
+from homing_pigeon.context import AppContext
+from homing_pigeon.disclosure.findings import WatchReport
+from homing_pigeon.disclosure.service import ExtraMembers
+from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.lifetime import CancelToken
+from homing_pigeon.execution.run import Run
+from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.protocol.fields import Kind
+from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.workspaces.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What came of a job that started. None of it leaves the box except through disclosure."""
+
+    run: Run
+    watch: WatchReport = WatchReport()  # noqa: RUF009 - it is frozen
+    extras: Sequence[ExtraMembers] = ()
+
+
+@dataclass(frozen=True)
+class StartedJob:
+    """A job that has passed every check, and that the ledger has marked as started."""
+
+    context: AppContext
+    record: JobRecord
+    spec: JobSpec
+    workdir: Workdir
+    cancel_token: CancelToken
+    run_programs: Callable[[], Completion]  # runs `spec.programs` under the watch
+
+
+class JobKind:
+    """What one kind of job does differently. All kinds share the policy, approval, ledger and disclosure."""
+
+    model: type[Job] = Job
+
+    def resolve(self, spec: JobSpec) -> JobSpec:
+        """Add what this kind will do to the members that all jobs have. Raises Rejection."""
+        return spec
+
+    def title(self, spec: JobSpec) -> str:
+        """What lists of jobs show for it."""
+        return ""
+
+    def answer_at_once(self, spec: JobSpec, builder: SandboxBuilder) -> Mapping[str, Any] | None:
+        """The result's members, for a kind that only describes the box and needs no worker. No view is applied."""
+        return None
+
+    def run(self, job: StartedJob) -> Completion:
+        return job.run_programs()
+
+
+def kind_named(name: object) -> JobKind:
+    names = [known for known in get_args(Kind) if known != "sensor_alert"]
+    if name not in names:
+        raise Rejection(f"kind: use one of {', '.join(names)}")
+    return _load(str(name))
+
+
+@cache
+def _load(name: str) -> JobKind:
+    kind: JobKind = import_module(f"{__name__}.{name}").KIND
+    return kind

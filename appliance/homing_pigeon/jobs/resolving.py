@@ -1,0 +1,44 @@
+"""Resolve a verified request against its key's policy and the settings."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.jobs.kinds import kind_named
+from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.protocol.admission import read_shape
+from homing_pigeon.protocol.fields import narrower
+from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store.principals import Principal
+
+
+def resolve(payload: Mapping[str, Any], principal: Principal, settings: Settings) -> JobSpec:
+    """Raises Rejection. It reads no file and opens no connection."""
+    policy = settings.policy_for(principal.key)
+    policy.check_kind(payload.get("kind"))
+    kind = kind_named(payload.get("kind"))
+    job = read_shape(kind.model, dict(payload))
+    policy.check(job, settings.interpreter)
+    confinement, own_members = settings.security.confinement, type(job).model_fields.keys() - Job.model_fields.keys()
+    common = JobSpec(
+        job=job,
+        principal=principal,
+        policy=policy,
+        settings=settings,
+        kind=job.kind,
+        timeout_sec=job.timeout_sec or settings.default_timeout_sec,
+        workspace=job.workspace,
+        open_network=not settings.sandboxed or confinement.network == "open",
+        hosts=[*confinement.allowed_hosts, *policy.allowed_hosts],
+        files=job.files,
+        members=job.model_dump(mode="json", include=own_members, exclude_defaults=True) if own_members else {},
+        outputs=job.outputs,
+        view=narrower(job.result_policy.view, settings.view_ceiling(principal.key)),
+        queries=job.result_policy.queries,
+        reply_to=job.reply_to,
+    )
+    spec = kind.resolve(common)
+    spec.check_programs(spec.programs)
+    timeout_sec = min(filter(None, (spec.timeout_sec, policy.max_timeout_sec, settings.max_timeout_sec)))
+    return replace(spec, timeout_sec=timeout_sec, folder=settings.folders.get(spec.workspace or ""))

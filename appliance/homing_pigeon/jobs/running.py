@@ -1,0 +1,88 @@
+"""Prepare the folder and environment that a job will find, and run it there under the watch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from homing_pigeon.context import AppContext
+from homing_pigeon.execution.backends.pool import SandboxPool
+from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.environment import JobEnvironment
+from homing_pigeon.execution.executor import Execution, ExecutionPlan
+from homing_pigeon.execution.files import FetchedFile, collect_outputs
+from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
+from homing_pigeon.execution.process import ProcessTree
+from homing_pigeon.execution.quota import Quota
+from homing_pigeon.jobs.kinds import Completion
+from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.oracle.watch import Watch
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.store.jobs import JobRecord, Ledger
+from homing_pigeon.workspaces.catalog import choose_workdir
+from homing_pigeon.workspaces.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    record: JobRecord
+    spec: JobSpec
+    workdir: Workdir
+    environment: JobEnvironment
+
+
+class ProgramRunner:
+    def __init__(self, context: AppContext, builder: SandboxBuilder, watch: Watch) -> None:
+        self.builder, self.pool, self._watch = builder, SandboxPool(builder), watch
+        self._ledger = Ledger(context.db)
+
+    def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
+        """Work out what the job would see. It changes nothing on disk. Raises Rejection."""
+        builder, folder = self.builder, self._ledger.folder(record)
+        workdir = choose_workdir(folder, record.key, spec.workspace, spec.settings, builder.private_within)
+        workdir = replace(workdir, several_processes=bool(spec.steps))
+        if not spec.programs:
+            return PreparedJob(record, spec, workdir, builder.environment(workdir, {}))
+        first, env = spec.programs[0], dict(spec.env)
+        staged = {file.name: file.content for file in spec.files}
+        if not workdir.lasting:
+            if any(name.partition("/")[0] == first.file_name for name in staged):
+                raise Rejection(f"the name {first.file_name} is taken by the job's script; rename that file")
+            staged[first.file_name] = first.script
+        elif first.file_name == "script.py":  # so that it can import what is in the workspace
+            env.setdefault("PYTHONPATH", builder.environment(workdir, {}).cwd)
+        environment = replace(builder.environment(workdir, env, spec.hosts), staged=staged)
+        environment = builder.with_interpreter(
+            environment, spec.interpreter[0], owners_choice=spec.interpreter_is_owners_choice
+        )
+        return PreparedJob(record, spec, workdir, environment)
+
+    def run(
+        self, job: PreparedJob, inputs: Sequence[FetchedFile], timeout_sec: float, cancel_token: CancelToken
+    ) -> Completion:
+        spec, workdir, environment, settings = job.spec, job.workdir, job.environment, job.spec.settings
+        plan = ExecutionPlan(
+            spec.programs,
+            spec.steps,
+            workdir,
+            environment,
+            self.builder,
+            timeout_sec,
+            settings.max_retained_bytes,
+            self.pool,
+        )
+        proxy = None
+        if environment.network == "allow-list":
+            from homing_pigeon.execution.network.proxy import JobProxy
+
+            own_ports = (settings.metrics.port, settings.local_signal_port)
+            proxy = JobProxy(job.record.job_id, environment.allowed_hosts, own_ports)
+        quota = Quota(workdir, settings, cancel_token)
+        with self._watch.over(job.record, plan, inputs, spec.env, cancel_token) as monitor:
+
+            def look(tree: ProcessTree) -> None:
+                monitor.look(tree)
+                quota.look()
+
+            run = Execution(plan, cancel_token, PeriodicCheck(settings.remediation_sample_sec, look), proxy).run()
+            run = replace(run, files=tuple(collect_outputs(spec.outputs, workdir, settings.max_output_file_bytes)))
+            report = monitor.conclude(run)
+        return Completion(quota.settle(run), report)
