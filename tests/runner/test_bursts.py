@@ -77,10 +77,10 @@ def test_the_queue_takes_no_more_than_its_limit(make_runner):
 @pytest.mark.parametrize(
     "step",
     [
-        ("runner.intake:Door.accept_all", "before", 1),
+        ("runner.intake:TransportIntake.accept_all", "before", 1),
         ("store.jobs:Ledger.receive", "after", 3),
-        ("runner.scheduler:Scheduler.submit", "before", 1),
-        ("runner.intake:Door.accept_all", "after", 1),
+        ("jobs.queue:JobQueue.add", "before", 1),
+        ("runner.intake:TransportIntake.accept_all", "after", 1),
     ],
 )
 def test_a_kill_within_a_shared_commit_loses_and_repeats_nothing(make_runner, tmp_path, step):

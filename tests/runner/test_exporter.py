@@ -60,8 +60,8 @@ OPEN = SANDBOX | {"confinement": {"network": "open"}}
 @pytest.mark.parametrize(
     ("security", "expected"),
     [
-        pytest.param(SANDBOX, "not there", kv=pytest.mark.needs("bwrap")),
-        pytest.param(OPEN, "turned away", kv=pytest.mark.needs("bwrap")),
+        pytest.param(SANDBOX, "not there", marks=pytest.mark.needs("bwrap")),
+        pytest.param(OPEN, "turned away", marks=pytest.mark.needs("bwrap")),
         ({}, "turned away"),
     ],
 )

@@ -4,7 +4,7 @@ import logging
 import psutil
 import pytest
 
-from homing_pigeon.senses import supervision
+from homing_pigeon.extensions import supervision
 from tests.support.boxes import wait_for
 from tests.support.senses import SECRETS, sensor_settings, write_extension
 

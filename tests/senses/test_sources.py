@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.extensions import passages
 from homing_pigeon.extensions.loading import load_extension
 from homing_pigeon.extensions.passages import best_passages, documents_in
 from homing_pigeon.extensions.sources import Sources
-from homing_pigeon.senses import passages
 from tests.support.boxes import make_box, wait_for
 from tests.support.model import FakeModel
 from tests.support.senses import write_extension
