@@ -13,6 +13,7 @@ def test_the_demo_shows_each_hop_and_leaves_nothing(tmp_path):
     done = pigeon("demo", env={"TMPDIR": str(tmp_path), "PIGEON_MAILBOX_USER": "mine@example.org"})
     assert done.returncode == 0, done.stdout + done.stderr
     hops = ["[HOMING-PIGEON] job", '{"hp_enc"', "[HOMING-PIGEON] result", "Verified result, exit code 0"]
+    hops += ["no token gets HTTP 401", "Calling run_script", "The tool's result, exit code 0:\n\n    42\n"]
     assert sorted(hops, key=done.stdout.index) == hops
     assert time.strftime("%Y") in done.stdout.partition("Verified result")[2]
     assert "ran in the sandbox" in done.stdout

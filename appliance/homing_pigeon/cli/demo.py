@@ -1,7 +1,9 @@
-"""`pigeon demo`: one job's whole journey, through a real runner and a mail server that lasts for the occasion."""
+"""`pigeon demo`: send a job to a real runner through a temporary mail server, and another through a gateway."""
 
+import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -23,14 +25,15 @@ from homing_pigeon.text import printable
 from homing_pigeon.threads import start_thread
 
 SCRIPT = "date"
+TOOL_SCRIPT = "echo $((6 * 7))"
 PATIENCE_SEC = 90
 SHOWN_CHARS = 72
 
 
 def demo() -> None:
-    """Mail a sealed job to a real runner and print the verified result. Nothing leaves this machine, or stays on it."""
-    if not all(map(find_spec, ("aiosmtpd", "pymap", "trustme"))):
-        raise Unavailable("The demo's mail server is not installed. Run: pip install 'homing-pigeon-appliance[demo]'")
+    """Mail a sealed job to a real runner, then call a tool through a gateway. Nothing leaves this machine or stays."""
+    if not all(map(find_spec, ("aiosmtpd", "pymap", "trustme", "mcp", "jinja2"))):
+        raise Unavailable("The demo's servers are not installed. Run: pip install 'homing-pigeon-appliance[demo]'")
     if sys.platform != "linux":
         raise Unavailable("The runner needs Linux. On this system, use the appliance image: see INSTALL.md.")
     from homing_pigeon.cli.demo_server import private_mail
@@ -46,16 +49,18 @@ def demo() -> None:
             _hop("mail", f"A private server is up on loopback, with TLS. Its one mailbox is {mailbox['mailbox_user']}.")
             config = mailbox | {"base_dir": str(folder / "state"), "shared_secret": new_secret()}
             config |= {"oracle_mode": "deterministic", "local_signals": False, "resources": {"enabled": False}}
+            config |= {"transports": ["email", "file"], "additional_secrets": {"web": new_secret()}}
             fault = sandbox_fault(parse_settings(config))
             config["security"] = {"modes": {"confinement": "off" if fault else "enforce"}}
             write_config(folder / "config.json", config)
-            with _runner(folder / "config.json"):
-                result = _send_job(folder / "config.json")
-    _show_result(result, fault)
+            with _running("runner", "run", "--config", folder / "config.json"):
+                _show_result("Verified result", _send_job(folder / "config.json"))
+                _show_result("The tool's result", _call_through_gateway(folder, config))
+    _show_ending(fault)
 
 
 def _hop(who: str, what: str) -> None:
-    sys.stdout.write(printable(f"{who:>9} | {what}\n"))  # in one piece, since three threads write
+    sys.stdout.write(printable(f"{who:>9} | {what}\n"))  # in one piece, since several threads write
     sys.stdout.flush()
 
 
@@ -65,8 +70,9 @@ def _show_mail(subject: str, body: str) -> None:
 
 
 @contextmanager
-def _runner(config: Path) -> Iterator[None]:
-    command = [sys.executable, "-m", "homing_pigeon", "run", "--config", str(config)]
+def _running(who: str, *arguments: object) -> Iterator[None]:
+    """Run a `pigeon` command for as long as the block lasts, and show its log. The block starts once it is ready."""
+    command = [sys.executable, "-m", "homing_pigeon", *map(str, arguments)]
     settled, ready = threading.Event(), threading.Event()
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
@@ -74,7 +80,7 @@ def _runner(config: Path) -> Iterator[None]:
 
         def relay_log() -> None:
             for line in process.stdout or ():
-                _hop("runner", line.rstrip())
+                _hop(who, line.rstrip())
                 if "ready" in line:
                     ready.set()
                     settled.set()
@@ -83,7 +89,7 @@ def _runner(config: Path) -> Iterator[None]:
         relay = start_thread("demo", relay_log)
         try:
             if not (settled.wait(PATIENCE_SEC) and ready.is_set()):
-                raise Unavailable("The runner did not start. Its own words are above.")
+                raise Unavailable(f"The {who} did not start. Its own words are above.")
             yield
         finally:
             process.terminate()
@@ -102,13 +108,48 @@ def _send_job(config: Path) -> dict[str, Any]:
     return result
 
 
-def _show_result(result: dict[str, Any], fault: str | None) -> None:
+def _call_through_gateway(folder: Path, box_config: dict[str, Any]) -> dict[str, Any]:
+    from homing_pigeon.gateway.grants import GrantStore
+    from homing_pigeon.gateway.state import open_sign_ins
+
+    config, state = folder / "web.json", folder / "gateway"
+    write_config(
+        config, {name: box_config[name] for name in ("base_dir", "additional_secrets")} | {"transports": ["file"]}
+    )
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with open_sign_ins(state) as db:
+        token = GrantStore(db).add_bearer_token("demo", None)
+    _hop("owner", "Starting a gateway that holds only the key `web`, and giving the assistant a token for it.")
+    with _running("gateway", "gateway", "run", "--config", config, "--state-dir", state, "--port", port):
+        return asyncio.run(_call_tool(f"http://127.0.0.1:{port}/mcp", token))
+
+
+async def _call_tool(address: str, token: str) -> dict[str, Any]:
+    import httpx2
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
+    async with httpx2.AsyncClient(timeout=PATIENCE_SEC, trust_env=False) as http:
+        _hop("stranger", f"Calling {address} with no token gets HTTP {(await http.post(address)).status_code}.")
+        http.headers["Authorization"] = f"Bearer {token}"
+        async with Client(streamable_http_client(address, http_client=http)) as client:
+            tools = (await client.list_tools()).tools
+            _hop("assistant", f"The gateway offers {len(tools)} MCP tools. Calling run_script with `{TOOL_SCRIPT}`.")
+            return dict((await client.call_tool("run_script", {"script": TOOL_SCRIPT})).structured_content or {})
+
+
+def _show_result(title: str, result: dict[str, Any]) -> None:
     output = printable(result.get("stdout", "") + result.get("stderr", ""))
-    print(f"\nVerified result, exit code {result['exit_code']}:\n\n{textwrap.indent(output, '    ')}")
-    if result["exit_code"] != 0:
+    sys.stdout.write(f"\n{title}, exit code {result.get('exit_code')}:\n\n{textwrap.indent(output, '    ')}\n")
+    if result.get("exit_code") != 0:
         raise Unavailable("The job should have succeeded. The runner's words above say why it did not.")
+
+
+def _show_ending(fault: str | None) -> None:
+    print()
     if fault:
-        print(printable(f"The job ran unsandboxed, because the sandbox cannot be used here yet: {fault}"))
+        print(printable(f"The jobs ran unsandboxed, because the sandbox cannot be used here yet: {fault}"))
     else:
-        print("The job ran in the sandbox: no network, a read-only system, and no sight of your files.")
-    print("Next, `pigeon init` sets this up with a real mailbox.")
+        print("The jobs ran in the sandbox: no network, a read-only system, and no sight of your files.")
+    print("Next, `pigeon init` sets up your own box.")
