@@ -17,6 +17,7 @@ from homing_pigeon.execution.backends.seccomp import seccomp_program
 from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.workspaces.workdir import Workdir
 from tests.bench.contestant import Contestant, until
+from tests.bench.gateway import gateway_figures
 from tests.support.boxes import base_config
 from tests.support.mail import MailServer, letter
 from tests.support.reference import reference_command
@@ -151,6 +152,7 @@ def our_other_figures():
 if __name__ == "__main__":
     columns = {"Ours": dict(measure(OURS)), "Reference": dict(measure(reference_command())), "Floor": floor()}
     columns["Ours"] |= our_other_figures()
+    columns["Ours"] |= gateway_figures()
     print("| Figure |", " | ".join(columns), "|\n| --- |" + " ---: |" * len(columns))
     for figure in columns["Ours"]:
         cells = (
