@@ -8,13 +8,17 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-systemd lint bench soak fuzz image reference docs dashboards pins
+.PHONY: demo test test-peers test-systemd lint bench soak fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
 
 test: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -n 3 --dist loadfile $(TEST_FLAGS)
+
+# The gateway against the official TypeScript clients and the MCP conformance suite. Needs Node 22, npm and Caddy.
+test-peers: $(VENV)/.dev
+	$(WITH_TOOLS) pytest -m npm_peers tests/gateway $(TEST_FLAGS)
 
 # These boot systemd in containers that have SYS_ADMIN. Run them as root, on a machine that you can throw away.
 test-systemd: $(VENV)/.dev

@@ -180,20 +180,21 @@ def box_with_key(folder, **settings):
 
 
 @contextmanager
+def caddy(folder, port, site):
+    (folder / "Caddyfile").write_text(f"{{\n admin off\n auto_https off\n}}\n{site}\n")
+    with ExitStack() as stack:
+        log = stack.enter_context((folder / "caddy.log").open("w"))
+        environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+        process = stack.enter_context(subprocess.Popen(["caddy", "run"], cwd=folder, env=environment, stderr=log))
+        stack.callback(process.kill)
+        wait_for(lambda: listening(port), "caddy")
+        yield
+
+
 def tls_proxy(folder, port, upstream_port, ca_file):
     """Caddy on https://localhost:PORT, under a private authority that is added to `ca_file`."""
     authority = trustme.CA()
     authority.cert_pem.write_to_path(ca_file, append=True)
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(folder / "site.pem")
-    (folder / "Caddyfile").write_text(
-        "{\n admin off\n auto_https off\n}\n"
-        f"https://localhost:{port} {{\n bind 127.0.0.1\n tls site.pem site.pem\n"
-        f" reverse_proxy 127.0.0.1:{upstream_port}\n}}\n"
-    )
-    with ExitStack() as stack:
-        log = stack.enter_context((folder / "caddy.log").open("w"))
-        environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
-        caddy = stack.enter_context(subprocess.Popen(["caddy", "run"], cwd=folder, env=environment, stderr=log))
-        stack.callback(caddy.kill)
-        wait_for(lambda: listening(port), "caddy")
-        yield
+    rules = f"bind 127.0.0.1\n tls site.pem site.pem\n reverse_proxy 127.0.0.1:{upstream_port}"
+    return caddy(folder, port, f"https://localhost:{port} {{\n {rules}\n}}")

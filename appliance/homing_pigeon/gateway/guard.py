@@ -15,6 +15,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",  # under no-referrer, browsers post our own form with `Origin: null`
 }
+_REFUSALS = {
+    421: "The Host header is not this gateway's. Check its --url, and that the proxy passes Host on.",
+    403: "The Origin header is not this gateway's. Other sites' pages may not call it.",
+}
 
 
 class HostGuard:
@@ -41,7 +45,8 @@ class HostGuard:
             app = PlainTextResponse("ok")
         elif scope["type"] == "http":
             check = self._check_mcp if scope["path"] == "/mcp" else self._check
-            app = await check.validate_request(Request(scope)) or app
+            if refusal := await check.validate_request(Request(scope)):
+                app = PlainTextResponse(_REFUSALS[refusal.status_code], refusal.status_code)
         await app(scope, receive, send_with_headers)
 
 

@@ -12,7 +12,7 @@ from mcp.server.transport_security import RequestBodyLimitMiddleware
 from pydantic import AnyHttpUrl
 from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
 
@@ -39,6 +39,9 @@ _SHUTDOWN_GRACE_SEC = 2
 
 
 def serve(settings: Settings, options: GatewayOptions) -> None:
+    for library in map(logging.getLogger, ("uvicorn.error", "mcp")):  # their warnings are about strangers' requests
+        library.setLevel(logging.ERROR)
+        library.handlers = logging.getLogger("homing_pigeon").handlers
     with ExitStack() as stack:
         db = stack.enter_context(open_sign_ins(options.state_dir))
         listeners = [stack.enter_context(_listen(options.bind, options.port))]
@@ -99,7 +102,17 @@ def _build_app(
     if queue:
         routes.append(Mount("/queue", queue))
     routes.append(Mount("", RequestBodyLimitMiddleware(sign_in, MAX_OAUTH_BODY_BYTES)))
-    return Starlette(routes=routes, lifespan=tools.running)
+    failures = {ClientDisconnect: _client_left, sqlite3.OperationalError: _storage_failed}
+    return Starlette(routes=routes, lifespan=tools.running, exception_handlers=failures)
+
+
+async def _client_left(_request: Request, _error: Exception) -> Response:
+    return Response(status_code=400)
+
+
+async def _storage_failed(_request: Request, error: Exception) -> Response:
+    log.error("cannot use the state folder: %s", error)
+    return PlainTextResponse("The gateway cannot use its state folder. Its owner should check the disk.", 503)
 
 
 async def _front_page(_request: Request) -> Response:

@@ -1,8 +1,11 @@
+import time
+
 import pytest
 
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.protocol.framing import join_text
 from homing_pigeon.transports.interface import TransportError, Undeliverable
+from tests.support.boxes import wait_for
 from tests.support.http_queue import ENV, TOKEN, HttpQueue
 from tests.support.transports import JOB, Ends
 
@@ -104,3 +107,21 @@ def test_a_missing_or_broken_token_stops_the_start(queue, tmp_path, monkeypatch,
     monkeypatch.setenv(VARIABLE, token)
     with pytest.raises(ConfigError, match=VARIABLE):
         Ends(tmp_path, **queue.settings)
+
+
+def test_a_token_in_the_config_beats_the_variable(queue, tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, "another")
+    with Ends(tmp_path, transports=["queues"], transport_queues={"url": queue.url, "token": TOKEN}) as ends:
+        assert "accepts the token" in ends.transport.check()
+
+
+def test_only_a_queue_that_offers_long_polling_is_asked_to_wait_and_never_in_a_spin(queue, ends):
+    ends.start()
+    wait_for(lambda: len(queue.requests) > 1, "a second poll")
+    assert set(queue.requests) == {"GET /q/jobs?max=8"}
+    queue.override = 200, {"jobs": [], "results": [], "max_wait": 600, "last": 4}  # but it answers at once
+    wait_for(lambda: "GET /q/jobs?max=8&wait=25" in queue.requests, "a long poll")
+    before, began = len(queue.requests), time.monotonic()
+    assert not list(ends.channel().replies(JOB.reply, 0.3))
+    assert any("after=4&wait=" in request for request in queue.requests)
+    assert len(queue.requests) - before < 10 + time.monotonic() - began
