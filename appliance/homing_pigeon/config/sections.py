@@ -143,6 +143,7 @@ class OfferedFolder(Section):
     path: AbsolutePath = Field(description="A folder of yours that jobs can use as a workspace.")
     writable: bool = Field(False, description="Whether jobs may change it.")
     hidden: list[FileName] = Field([], description="Paths in it that jobs cannot read or change, such as `.env`.")
+    keys: list[str] | None = Field(None, description="Only these keys may use it. Unset: all whose policy allows it.")
 
 
 class Inference(Section):

@@ -257,7 +257,12 @@ class Settings(
         policy = self.written_policy(key)
         if policy is None and self.key_policies_default_deny:
             raise Rejection("this key has no policy, and key_policies_default_deny is on", "policy")
-        return policy or _no_policy()
+        closed = [
+            name
+            for name, folder in self.folders.items()
+            if folder.keys is not None and not any(key.answers_to(listed) for listed in folder.keys if listed)
+        ]
+        return (policy or _no_policy()).without_folders(closed)
 
     def check_may_send_jobs(self, key: Key) -> None:
         """Raises Rejection for a key that may do nothing, or only file alerts."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import Kind, Seconds, Sha384, Word
@@ -72,6 +72,16 @@ class KeyPolicy(BaseModel):
     allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
     approval: Approval | None = Field(None, description="Replaces the box's `approval` for this key.")
 
+    _closed_folders: frozenset[str] = PrivateAttr(frozenset())
+
+    def without_folders(self, names: Sequence[str]) -> "KeyPolicy":
+        """The same policy, refusing these folders, which are offered to other keys only."""
+        if not names:
+            return self
+        policy = self.model_copy()
+        policy._closed_folders = frozenset(names)
+        return policy
+
     def allows_kind(self, kind: object) -> bool:
         if self.allowed_kinds is not None:
             return kind in self.allowed_kinds
@@ -86,9 +96,11 @@ class KeyPolicy(BaseModel):
         return self.allowed_script_sha384 is None and (self.allows_kind("exec") or self.allows_kind("runbook"))
 
     def allows_workspace(self, name: str) -> bool:
-        return is_listed(name, self._or_nothing_if_restricted(self.allowed_workspaces))
+        listed = is_listed(name, self._or_nothing_if_restricted(self.allowed_workspaces))
+        return listed and name not in self._closed_folders
 
     def check_workspace(self, name: str) -> None:
+        _require(name not in self._closed_folders, f"use the workspace {name} (folders.{name}.keys)")
         _require(self.allows_workspace(name), f"use the workspace {name} (allowed_workspaces)")
 
     def check_outputs(self, names: Iterable[str]) -> None:

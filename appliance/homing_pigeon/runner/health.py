@@ -45,6 +45,11 @@ class Health:
         self._save_due = 0.0
         self._kv.set(MARK, self._statuses)
 
+    def add(self, name: str) -> None:
+        """Keep the status of a transport that is started later than the others."""
+        with self._lock:
+            self._statuses[name] = TransportStatus()
+
     def alive(self, name: str) -> None:
         self._note(name, TransportStatus(time.time()))
 

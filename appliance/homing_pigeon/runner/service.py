@@ -12,6 +12,7 @@ from homing_pigeon import __version__
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.disclosure.service import Disclosure
+from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import JobHeld
 from homing_pigeon.handlers import dispatch, query
 from homing_pigeon.handlers.refusals import Refusals
@@ -85,9 +86,9 @@ class Runner:
             start_exporter(context, self._health)
         self._begin()
         self._senses.start()
-        for name, transport in self._transports.items():
-            receive = partial(transport.receive, self._intake(name), context.stopping)
-            start_thread(name, receive, retry_until=context.stopping, on_failure=partial(self._note_failure, name))
+        for name in self._transports:
+            self._start_receiving(name)
+        context.config.on_reload(lambda settings, _loaded: wake_runner(settings.base_dir))
         start_thread(
             "sandbox pool",
             partial(self._programs.pool.keep_ready, lambda: self._jobs.queue.queued),
@@ -97,6 +98,7 @@ class Runner:
         sandbox = "sandboxed" if context.settings.sandboxed else "NOT sandboxed"
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
         while not context.stopping.is_set():
+            self._start_added_transports()
             self._wakeup.wait(self._apply_owner_decisions())
         self._end()
 
@@ -122,10 +124,35 @@ class Runner:
         self._owner.start()
         self._jobs.recover()
         query.resume(self._services)
-        for name, delivery in self._deliveries.items():
-            self._sending.append(
-                start_thread(f"sending by {name}", partial(delivery.work, self._sent_all), retry_until=self._sent_all)
-            )
+        for name in self._deliveries:
+            self._start_sending(name)
+
+    def _start_receiving(self, name: str) -> None:
+        stopping = self._context.stopping
+        receive = partial(self._transports[name].receive, self._intake(name), stopping)
+        start_thread(name, receive, retry_until=stopping, on_failure=partial(self._note_failure, name))
+
+    def _start_sending(self, name: str) -> None:
+        send = partial(self._deliveries[name].work, self._sent_all)
+        self._sending.append(start_thread(f"sending by {name}", send, retry_until=self._sent_all))
+
+    def _start_added_transports(self) -> None:
+        """Start a transport that a reload has added to the settings in force, which only `file` can be."""
+        context = self._context
+        for name in set(context.settings.transports) - self._transports.keys():
+            self._health.add(name)
+            try:
+                transport = open_transport(name, context.settings, context.db, context.events)
+            except ConfigError as error:
+                log.error("%s", error)
+                self._note_failure(name, error)
+                continue
+            # New dictionaries, since other threads may be walking the old ones.
+            self._transports = self._transports | {name: transport}
+            self._deliveries = self._deliveries | {name: Delivery(context, name, transport, self._results.replies)}
+            self._start_sending(name)
+            self._start_receiving(name)
+            log.info("now taking jobs on %s too", name)
 
     def _apply_owner_decisions(self) -> float:
         """Returns the time until it must be called again."""
