@@ -1,11 +1,13 @@
 # The Homing Pigeon appliance, for amd64 and arm64. `make image` builds it; docs/appliance.md says how to run it.
 ARG BASE_IMAGE=debian:bookworm-slim
 
-# What the runner and its jobs share. Jobs see /usr, so a tool that is installed here is theirs to use.
+# What the runner and its jobs share. Jobs see /usr, so they can use any tool that is installed here.
+# Folders under review need bubblewrap 0.11, which Debian 12 has in its security suite.
 FROM ${BASE_IMAGE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        bubblewrap ca-certificates curl git python3 python3-pip python3-venv tini \
+        bubblewrap ca-certificates curl git nano python3 python3-pip python3-venv tini \
+    && DEBIAN_FRONTEND=noninteractive apt-get satisfy --yes --no-install-recommends 'bubblewrap (>= 0.11)' \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 pigeon \
     && useradd --uid 10001 --gid 10001 --no-log-init --no-create-home --home-dir /var/lib/pigeon pigeon \
@@ -19,7 +21,7 @@ RUN python3 -m venv --without-pip /opt/pigeon \
     && pip --python /opt/pigeon/bin/python install --require-hashes -r /pins/requirements.txt \
     && pip install --require-hashes --no-compile --target /build-tools -r /pins/build-requirements.txt
 
-# Installed apart, so that a new version changes one small layer. The wheel is built without provision/.
+# The runner has a stage of its own, so that a new version changes one small layer. The wheel is built without provision/.
 FROM libraries AS runner
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
@@ -32,6 +34,12 @@ COPY appliance/image/as-pigeon appliance/image/entrypoint appliance/image/pigeon
 RUN chmod 755 /layer/usr/local/bin/*
 
 FROM system
+# Debian packages for jobs alone. `--build-arg TOOLS=` leaves them out.
+ARG TOOLS="gcc libc6-dev make nodejs npm jq ripgrep patch unzip openssh-client"
+RUN [ -z "$TOOLS" ] || { apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $TOOLS \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
+    && find /usr -type f -perm /6000 -exec chmod a-s {} +; }
 COPY --from=libraries /opt/pigeon /opt/pigeon
 COPY --from=runner /layer /
 ARG VERSION REVISION
@@ -41,6 +49,7 @@ LABEL org.opencontainers.image.title="Homing Pigeon" \
       org.opencontainers.image.version="${VERSION}" \
       org.opencontainers.image.revision="${REVISION}"
 ENV LANG=C.UTF-8 \
+    EDITOR=nano \
     PIGEON_DEFAULT_PROFILE=hosted \
     PIGEON_BASE_DIR=/var/lib/pigeon \
     PIGEON_CONFIG=/etc/pigeon/config.json

@@ -20,14 +20,16 @@ _LOCAL_PATHS = ("folders", "extensions_dir", "workspace_root")
 _MAIL_VARIABLES = {f"{ENV_PREFIX}{key.upper()}{end}" for key in MailSettings.model_fields for end in ("", "_FILE")}
 
 
-def gather(stored: Config, file: Path | None, flags: Mapping[str, object]) -> Config:
-    """A file replaces the stored settings, except for the secret: that is ours to make, and to keep."""
+def gather(stored: Config, file: Path | None, flags: Mapping[str, object], workers: int | None = None) -> Config:
+    """The settings for this deploy. A file replaces the stored ones, except for the secret, which is made once."""
     layers = _layers(file) if file else Layers()
     if not file:
         layers.add(stored, "the last run")
     layers.add_environment({name: value for name, value in os.environ.items() if name in _MAIL_VARIABLES})
     layers.add({key: value for key, value in flags.items() if value is not None}, "flags")
     config = _values(layers) | {"shared_secret": stored.get("shared_secret") or new_secret()}
+    if workers:
+        config.setdefault("workers", workers)
     _ask_for_mailbox(config)
     config = fit(config)
     settings = parse_settings(config)

@@ -13,12 +13,12 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from homing_pigeon.cli.container import NEW_BOX_WORKERS
 from homing_pigeon.cli.main import PLAIN
 from homing_pigeon.cli.printing import print_fields, print_json
-from homing_pigeon.config.file import read_config
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.text import spell_out_what_the_locale_lacks
-from pigeon_deploy import box_config, console, lifecycle, signatures
+from pigeon_deploy import box_config, console, lifecycle, owner_commands, signatures
 from pigeon_deploy import options as flags
 from pigeon_deploy.options import BoxFlags, ImageFlags, MailFlags, grouped
 from pigeon_deploy.providers.digitalocean import DigitalOcean
@@ -91,6 +91,7 @@ def ssh(
 @contextmanager
 def _opened(name: str, kind: Kind, *, login: Login | None = None, org: str | None = None) -> Iterator[DeploymentRecord]:
     fresh = DeploymentRecord(name=checked_name(name), kind=kind, login=login, fly_org=org or "personal")
+    fresh.default_workers = NEW_BOX_WORKERS
     with fresh.locked():
         stored = DeploymentRecord.load(name)
         yield stored.continued_as(kind, login, org) if stored else fresh
@@ -98,15 +99,18 @@ def _opened(name: str, kind: Kind, *, login: Login | None = None, org: str | Non
 
 def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -> None:
     record = target.record
-    stored = read_config(record.config_file) if record.config_file.exists() else {}
     request = image.request(record, record.image.version if record.image and record.image.signed else None)
-    config = box_config.gather(stored, box.config, asdict(mail))
+    config = box_config.gather(record.read_config(), box.config, asdict(mail), record.default_workers)
     config = box_config.route_mail(config, target.title, target.blocked_mail_ports, insisted=bool(mail.mail_send))
     lifecycle.deploy(target, config, request)
     if not request.dry_run:
+        run_there = record.exec_line
         console.say(
-            f"Its settings and secret are in {record.config_file}\nWhoever has that secret can run jobs there. Next:\n"
-            f"  pigeon send --config {record.config_file} -c date\n  pigeon prompt --config {record.config_file}"
+            f"Its secret is in {record.config_file}\nWhoever has that secret can run jobs there.\n\n"
+            f"Send a job:            pigeon send --config {record.config_file} -c date\n"
+            f"Pause the box:         {run_there} pause\n"
+            f"Connect an assistant:  {run_there} key add assistant --sender-config assistant.json\n"
+            "                       and give it the MCP server `pigeon mcp --config assistant.json`"
         )
 
 
@@ -117,6 +121,12 @@ def _existing(name: str | None) -> Target:
             "If the record was lost, `pigeon-deploy destroy --from TARGET` still finds what it made."
         )
     return TARGETS[record.kind](record, Wishes())
+
+
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def exec_(args: Annotated[list[str], Argument(metavar="-- ARGS")], name: flags.Name = None) -> None:
+    """Run `pigeon ARGS` on the box: pause, jobs, approve, key add, config set, backup and the rest."""
+    raise typer.Exit(owner_commands.run(_existing(name), args))
 
 
 @app.command()
@@ -158,7 +168,7 @@ def rotate_secret(name: flags.Name = None, yes: flags.Yes = False) -> None:
     """Give the box a new signing secret. The old one stops working."""
     target = _existing(name)
     if not yes:
-        console.confirm("The old secret will stop working, and the new one will not see its workspaces. Go ahead?")
+        console.confirm("The old secret will stop working. Jobs and workspaces stay. Go ahead?")
     with target.record.locked():
         lifecycle.rotate_secret(target)
     console.say(f"The new secret is in {target.record.config_file}")
@@ -192,7 +202,7 @@ def tunnel(
     target = _existing(name)
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as scratch,  # short, because it will hold a socket
-        Tunnel(port, target.relay_command(Path(scratch))) as server,
+        Tunnel(port, target.relay_command(Path(scratch), EXPORTER_PORT)) as server,
         suppress(KeyboardInterrupt),
     ):
         console.say(

@@ -1,6 +1,7 @@
 """All that `pigeon-deploy` prints and asks."""
 
 import sys
+from functools import cache
 
 import typer
 
@@ -24,7 +25,14 @@ def ask(question: str, *, otherwise: str, hidden: bool = False) -> str:
     """`otherwise` tells a script, which cannot answer, how to supply the value."""
     if not can_ask():
         raise UsageError(f"{question} is missing. {otherwise}")
-    return str(typer.prompt(question, hide_input=hidden)).strip()
+    return str(typer.prompt(question, hide_input=hidden, err=True)).strip()
+
+
+@cache
+def sudo_password(destination: str) -> str:
+    """Ask for a host's sudo password, once for all the logins of one run."""
+    otherwise = "Run this in a terminal, or log in as a user who needs none."
+    return ask(f"The sudo password for {destination}", otherwise=otherwise, hidden=True)
 
 
 def confirm(question: str, *, otherwise: str = "Pass --yes to go ahead without being asked.") -> None:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from homing_pigeon.config.file import read_config, write_config
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.config.seed import REVISION
 from homing_pigeon.errors import PigeonError, UsageError
-from pigeon_deploy import console, images, proof, releases
+from pigeon_deploy import box_edits, console, images, proof, releases
+from pigeon_deploy.box_edits import BoxEdits
 from pigeon_deploy.images import Image
 from pigeon_deploy.providers.target import HealthReport, Target, poll
 from pigeon_deploy.record import Config, DeploymentRecord
@@ -47,15 +48,16 @@ def deploy(target: Target, config: Config, request: DeployRequest) -> None:
     if changes and not request.yes:
         console.confirm("Go ahead?")
 
-    proof.check_mailbox(config)
+    edits = box_edits.read(target, config) if survey.running else BoxEdits()
+    proof.check_mailbox(config | edits.credentials)
     with tempfile.TemporaryDirectory() as scratch:
         image = image or images.build(survey.architecture, save_in=Path(scratch) if target.needs_archive else None)
         record.save()
         if not record.image:  # so that a run that resumes asks nothing again, and keeps the secret
-            write_config(record.config_file, config)
+            record.write_config(config)
         with _owning_up(target):
             target.prepare()
-            _switch(target, image, config)
+            _switch(target, image, config, edits)
 
 
 def _verified_release(record: DeploymentRecord, request: DeployRequest) -> releases.Release | None:
@@ -88,7 +90,7 @@ def _changes(
         yield f"version {image}{instead}"
     if not record.image:
         yield f"the mailbox {config['mailbox_user']}, with a signing secret of its own"
-    elif changed := _differing_keys(read_config(record.config_file), config):
+    elif changed := _differing_keys(record.read_config(), config):
         yield f"new values for {', '.join(changed)}"
 
 
@@ -98,22 +100,29 @@ def _differing_keys(old: Config, new: Config) -> list[str]:
 
 def rotate_secret(target: Target) -> None:
     image, config = working(target.record)
-    _switch(target, image, config | {"shared_secret": new_secret()})
+    config |= {"shared_secret": new_secret()}
+    _switch(target, image, config, box_edits.read(target, config))
 
 
 def working(record: DeploymentRecord) -> tuple[Image, Config]:
-    """What last answered a job."""
+    """The image and the settings that last answered a job."""
     if not record.image:
         raise UsageError(f"{record.name} was never finished. Run `pigeon-deploy {record.kind}` again to resume.")
-    return record.image, read_config(record.config_file)
+    if not (config := record.read_config()):
+        raise UsageError(f"{record.config_file} is missing. Restore it, or run `pigeon-deploy {record.kind}` again.")
+    return record.image, config
 
 
-def _switch(target: Target, image: Image, config: Config) -> None:
-    """The record changes only once a job has come back, so it always names something to roll back to."""
+def _switch(target: Target, image: Image, config: Config, edits: BoxEdits) -> None:
+    """Run the image and prove that it works. Only then does the record change, so it always names a way back."""
     record = target.record
+    revision = record.revision + (config != record.read_config())
     try:
-        deployed = target.run(image, config)
-        proof.send_job(config)
+        deployed = target.run(image, config | {REVISION: revision})
+        if edits.restrict_jobs or target.health().paused:
+            proof.ask_status(config | edits.credentials)
+        else:
+            proof.send_job(config | edits.credentials)
     except PigeonError as failure:
         if not record.image or (record.image.id, working(record)[1]) == (image.id, config):
             raise
@@ -122,8 +131,8 @@ def _switch(target: Target, image: Image, config: Config) -> None:
     except KeyboardInterrupt:
         console.say("\nStopped halfway. Run the same command again to finish.", err=True)
         raise
-    write_config(record.config_file, config)
-    record.image = deployed
+    record.write_config(config)
+    record.image, record.revision = deployed, revision
     record.save()
     console.say(f"\n{record.name} runs {deployed}.")
 
@@ -133,7 +142,7 @@ def _roll_back(target: Target) -> PigeonError:
     image, config = working(target.record)
     console.step(f"Rolling back to {image}")
     try:
-        target.run(image, config)
+        target.run(image, config | {REVISION: target.record.revision})
     except PigeonError as failure:
         return PigeonError(f"The change failed, and so did the rollback. The state is kept. {failure}")
     return PigeonError(f"The change failed and was rolled back: {image.version} is running and healthy.")
@@ -175,6 +184,7 @@ def describe(target: Target) -> dict[str, object]:
         "version": record.image and record.image.version,
         "signed": record.image and record.image.signed,
         "healthy": health.ok,
+        "paused": health.paused,
         "health": health.report,
         "resources": [each.description for each in resources],
         "billing": [each.description for each in resources if each.bills],

@@ -20,6 +20,14 @@ def check_mailbox(config: Config) -> None:
     console.step(f"This computer {transport.check_mailbox(Account(parse_settings(config)))}")
 
 
+def ask_status(config: Config) -> None:
+    """Get a verified reply from a box that would refuse or hold a job."""
+    console.step(f"The box may refuse or hold a job now, so a question is mailed to {config['mailbox_user']} instead")
+    with Client(parse_settings(config), transport="email") as box:
+        box.status("deploy-check", WAIT_SEC)
+    console.step("Its verified answer came back")
+
+
 def send_job(config: Config) -> None:
     console.step(
         f"Mailing a job to {config['mailbox_user']}, and waiting up to {WAIT_SEC // 60} minutes for its result"

@@ -11,7 +11,8 @@ from typing import Any, Literal
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from homing_pigeon.config.file import write_config
+from homing_pigeon.config.file import read_config, write_config
+from homing_pigeon.config.seed import DEPLOYMENT_MARK
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from pigeon_deploy.images import Image
 from pigeon_deploy.releases import ReleaseSource
@@ -52,6 +53,8 @@ class DeploymentRecord(BaseModel):
     login: Login | None = None
     harden: bool = False
     fly_org: str = "personal"
+    revision: int = 0  # of the settings that last answered a job
+    default_workers: int | None = None  # unset in older records, whose boxes keep the runner's own default
 
     @classmethod
     def load(cls, name: str) -> "DeploymentRecord | None":
@@ -83,8 +86,22 @@ class DeploymentRecord(BaseModel):
 
     @property
     def config_file(self) -> Path:
-        """The box's settings, with its secret. A sender can use the same file."""
+        """The settings of the last deploy, with the box's secret. A sender can use the same file."""
         return self.folder / "config.json"
+
+    def read_config(self) -> Config:
+        """The settings of the last deploy, or none before the first."""
+        stored = read_config(self.config_file) if self.config_file.exists() else {}
+        return {key: value for key, value in stored.items() if key != DEPLOYMENT_MARK}
+
+    def write_config(self, config: Config) -> None:
+        """Store the settings, marked so that no command takes them for those of a box on this computer."""
+        write_config(self.config_file, {DEPLOYMENT_MARK: self.name} | config)
+
+    @property
+    def exec_line(self) -> str:
+        """The start of the command line that runs `pigeon` there."""
+        return f"pigeon-deploy exec --name {self.name} --"
 
     @property
     def key_file(self) -> Path:

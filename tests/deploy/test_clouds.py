@@ -2,13 +2,18 @@
 
 import json
 import os
+import shlex
 import shutil
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from homing_pigeon.config.file import read_config
+from homing_pigeon.cli import container
+from homing_pigeon.config.file import editing_config, read_config, write_config
+from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.config.seed import apply_seed
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy import proof, record
 from pigeon_deploy.providers import host, rented
@@ -37,45 +42,71 @@ everywhere, on_servers = on(*CLOUDS), on("hetzner", "digitalocean")
 
 
 class Box:
-    """What runs on the machine. It answers a job only if it is healthy and holds the job's secret."""
+    """What runs on the machine. It answers a job only if it is healthy, is not paused and holds the job's secret."""
 
-    version = secret = architecture = None
-    hardened = deaf = False
+    version = architecture = None
+    hardened = deaf = paused = False
 
-    def boot(self, version, secret):
-        self.version, self.secret = version, secret
+    def __init__(self, folder):
+        self.config_file = folder / "box/config.json"
+
+    @property
+    def config(self):
+        return read_config(self.config_file)
+
+    @property
+    def secret(self):
+        return self.config["shared_secret"]
+
+    def boot(self, version, seed):
+        self.version = version
+        apply_seed(seed, self.config_file)
         return version != UNHEALTHY
 
     def boot_on_fly(self, reference, environment):
         version = next(each for each in ("1.9.0", "1.10.0", UNHEALTHY) if reference_for(each) == reference)
-        return self.boot(version, environment["PIGEON_SHARED_SECRET"])
+        return self.boot(version, container.seed_in(environment))
 
-    def answer(self, config):
+    def answer_question(self, config):
         if self.deaf or self.version == UNHEALTHY or config["shared_secret"] != self.secret:
             raise Unavailable("No result came back.")
+
+    def answer(self, config):
+        self.answer_question(config)
+        if self.paused or self.config.get("approval") == "always":
+            raise Unavailable("The job did not run.")
+
+    def run(self, words, stdin=""):
+        if words[:1] == ["sh"]:  # it reads the box's config
+            here = [word.replace("/var/lib/pigeon/config", str(self.config_file.parent)) for word in words]
+            return subprocess.run(here, capture_output=True, text=True)
+        report = "healthy, but paused" if self.paused else "healthy"
+        return subprocess.CompletedProcess(words, int(self.version == UNHEALTHY), report, "")
 
     def inspect(self, name):
         return layout.Machine("amd64", self.version, True, self.hardened, None)
 
     def shell(self, line):
-        return self.version != UNHEALTHY, "report"
+        done = self.run(shlex.split(line)[3:])
+        return not done.returncode, done.stdout
 
     def apply(self, recipe, _name=None, image=None, config=None):
         if recipe is hardening.harden:
             self.hardened = True
-        elif not self.boot(image.version, config["shared_secret"]):
+        elif not self.boot(image.version, config):
             raise RecipeFailed("The runner did not become healthy.")
         else:
             self.architecture = image.reference
 
 
 @pytest.fixture
-def box(monkeypatch):
-    box = Box()
+def box(monkeypatch, tmp_path):
+    box = Box(tmp_path)
     for module in (host, rented):
         monkeypatch.setattr(module, "connect", contextmanager(lambda login: (yield box)))
     monkeypatch.setattr(Login, "pinned", lambda login: login.model_copy(update={"known_host": "h ssh-ed25519 AAAA"}))
     monkeypatch.setattr(proof, "send_job", box.answer)
+    monkeypatch.setattr(proof, "ask_status", box.answer_question)
     monkeypatch.setattr(proof, "check_mailbox", lambda config: None)
     return box
 
@@ -91,7 +122,7 @@ def specifications():
 @pytest.fixture
 def cloud(request, box, monkeypatch, specifications):
     cloud = CLOUDS[request.param]()
-    cloud.boot, cloud.strangers = box.boot_on_fly, cloud.inventory()
+    cloud.boot, cloud.run, cloud.strangers = box.boot_on_fly, box.run, cloud.inventory()
     for name, value in {cloud.token_variable: cloud.token, "PIGEON_MAILBOX_PASSWORD": PASSWORD}.items():
         monkeypatch.setenv(name, value)
     for name, value in cloud.environment.items():
@@ -147,6 +178,52 @@ def test_the_whole_life_cycle(cloud, box, deploy, command, releases):
     assert secret != box.secret == stored_config()["shared_secret"]
     succeeded(command("destroy", "--yes"))
     assert cloud.inventory() == cloud.strangers and record.DeploymentRecord.load("pigeon") is None
+
+
+@everywhere
+def test_what_is_changed_on_the_box_outlasts_every_later_command(cloud, box, deploy, command, releases, tmp_path):
+    assert "pigeon-deploy exec --name pigeon -- pause" in succeeded(deploy())
+    edits = {"additional_secrets": {"web": new_secret()}, "approval": "always", "mailbox_password": "another"}
+    with editing_config(box.config_file) as config:
+        config |= edits | {"workers": 5, "shared_secret": new_secret()}
+    write_config(tmp_path / "new.json", {"workers": 3})
+
+    succeeded(command("upgrade", *releases["1.10.0"], "--yes"))
+    assert "rolled back" in deploy("--config", tmp_path / "new.json", "--version", UNHEALTHY, version=UNHEALTHY).said
+    succeeded(command("rotate-secret", "--yes"))
+    assert box.config["workers"] == 5 and box.secret == stored_config()["shared_secret"]
+    succeeded(deploy("--config", tmp_path / "new.json", version="1.10.0"))
+    assert int(box.config["workers"]) == 3 and box.config.items() >= edits.items()
+
+
+@on("fly", "hetzner")
+def test_a_paused_box_shows_as_paused_and_can_be_upgraded(cloud, box, deploy, command, releases):
+    succeeded(deploy())
+    assert json.loads(command("status", "--json").said)["paused"] is False
+    box.paused = True
+    assert json.loads(succeeded(command("status", "--json")))["paused"] is True
+    succeeded(command("upgrade", *releases["1.10.0"], "--yes"))
+
+
+@on("hetzner")
+def test_only_a_new_box_gets_more_workers(cloud, box, deploy):
+    succeeded(deploy())
+    assert box.config["workers"] == 2
+    stored = record.DeploymentRecord.load("pigeon")  # made to look as the first release left it
+    write_config(stored.folder / "record.json", stored.model_dump(mode="json", exclude={"revision", "default_workers"}))
+    write_config(stored.config_file, {key: value for key, value in stored.read_config().items() if key != "workers"})
+    assert "already as it should be" in succeeded(deploy())
+    assert "workers" not in box.config
+
+
+@on("hetzner")
+def test_the_box_cannot_point_this_computer_at_another_server_or_file(cloud, box, deploy, monkeypatch):
+    succeeded(deploy())
+    with editing_config(box.config_file) as config:
+        config |= {"imap_host": "other.invalid", "mailbox_password": "new", "oauth_client_secret_file": "/etc/hostname"}
+    monkeypatch.setattr(proof, "check_mailbox", (checked := []).append)
+    succeeded(deploy())
+    assert checked == [record.DeploymentRecord.load("pigeon").read_config() | {"mailbox_password": "new"}]
 
 
 @on("fly", "digitalocean")
@@ -377,10 +454,10 @@ def test_a_stopped_fly_machine_is_reported_and_started_again(cloud, deploy, comm
 @on("fly")
 def test_fly_forgets_a_setting_that_was_taken_out(cloud, deploy, tmp_path):
     config = tmp_path / "config.json"
-    for settings, expected in (({"workers": 3}, "3"), ({}, None)):
+    for settings, expected in (({"max_workspaces": 3}, "3"), ({}, None)):
         config.write_text(json.dumps(settings))
         succeeded(deploy("--config", config))
-        assert cloud.apps[-1]["secrets"].get("PIGEON_WORKERS") == expected
+        assert cloud.apps[-1]["secrets"].get("PIGEON_MAX_WORKSPACES") == expected
 
 
 @on("fly")

@@ -1,3 +1,4 @@
+import os
 import shlex
 import sys
 import threading
@@ -10,7 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, start_http_server
 
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy.providers import fly
-from pigeon_deploy.providers.target import EXPORTER_PORT, Wishes
+from pigeon_deploy.providers.target import Wishes
 from pigeon_deploy.record import DeploymentRecord
 from pigeon_deploy.tunnel import Tunnel
 
@@ -23,6 +24,7 @@ def test_fly_toml_describes_the_same_machine():
     build, (mount,), (restart,), (guest,) = (toml.pop(key) for key in ("build", "mounts", "restart", "vm"))
     described = {
         "image": "image",
+        "env": toml.pop("env"),
         "guest": guest,
         "mounts": [{"volume": "volume", "path": mount["destination"]}],
         "restart": restart,
@@ -54,18 +56,17 @@ def test_the_relay_carries_metrics_and_the_tunnel_outlives_its_failures(tmp_path
     for number in range(5000):
         gauge.labels(number).set(number)
     exporter, _ = start_http_server(0, "127.0.0.1", registry)
-    monkeypatch.setattr(fly, "RELAY", fly.RELAY.replace(str(EXPORTER_PORT), str(exporter.server_port)))
-    console = "import os, shlex, sys; os.execv(sys.executable, [sys.executable, *shlex.split(sys.argv[-1])[1:]])"
+    console = "import os, shlex, sys; os.execvp('sh', shlex.split(sys.argv[-1]))"
     (tmp_path / "fly").write_text(
         f"#!/bin/sh\n[ -e {tmp_path}/up ] || {{ echo no route >&2; exit 1; }}\n"
         f'exec {sys.executable} -c {shlex.quote(console)} "$@"\n'
     )
     (tmp_path / "fly").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
     target = fly.Fly(DeploymentRecord(name="pigeon", kind="fly"), Wishes())
     target._app = "app"
 
-    with Tunnel(0, target.relay_command(tmp_path)) as tunnel:
+    with Tunnel(0, target.relay_command(tmp_path, exporter.server_port)) as tunnel:
         threading.Thread(target=tunnel.serve_forever, args=(0.01,), daemon=True).start()
         address, port = tunnel.server_address
         with pytest.raises(requests.ConnectionError):

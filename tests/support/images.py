@@ -12,7 +12,7 @@ from homing_pigeon import __version__
 
 CHECKOUT = Path(__file__).parents[2]
 BASE = "localhost/pigeon-test-base:bookworm"
-APPLIANCE = "localhost/pigeon-test-appliance:latest"
+APPLIANCE = "localhost/pigeon-test-appliance"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROGRAMS = ("podman", "runc", "mmdebstrap")  # for `pytest.mark.needs`
 
@@ -85,9 +85,13 @@ def build_flags():
 
 
 @functools.cache
-def appliance_image():
-    """The Containerfile, built as `make image` builds it. podman's cache redoes only what a change touches."""
-    flags = build_flags()
+def appliance_image(tools=False):
+    """The Containerfile, built as `make image` builds it. podman's cache redoes only what a change touches.
+
+    Without `tools`, it leaves out the compiler, node and the rest, which take minutes to install.
+    """
+    tag = f"{APPLIANCE}:{'full' if tools else 'lean'}"
+    flags = [*build_flags(), f"--build-arg=VERSION={__version__}", *([] if tools else ["--build-arg=TOOLS="])]
     with building("appliance"):
-        podman("build", *flags, "--format=docker", f"--build-arg=VERSION={__version__}", "--tag", APPLIANCE, CHECKOUT)
-    return APPLIANCE
+        podman("build", *flags, "--format=docker", "--tag", tag, CHECKOUT)
+    return tag

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import secrets
-import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,11 +15,12 @@ from pathlib import Path
 from homing_pigeon.errors import PigeonError, Unavailable
 from pigeon_deploy import console, programs
 from pigeon_deploy.images import Image
+from pigeon_deploy.providers import fly_console
 from pigeon_deploy.providers.rest import Api, Json, Refused
 from pigeon_deploy.providers.target import (
-    EXPORTER_PORT,
     LABEL,
-    HealthReport,
+    STATE_FOLDER,
+    RemoteCommand,
     ReplyLost,
     Resource,
     Survey,
@@ -36,28 +36,15 @@ VOLUME = "pigeon_state"
 VOLUME_GB = 3  # room for the default max_state_bytes
 MEMORY_MB = 256
 _NO_CAPACITY = re.compile(r"capacity|insufficient|could not reserve", re.I)
-# `fly proxy` dials the machine's private address, and so cannot reach a loopback port. This runs on the machine.
-RELAY = f"""
-import os, socket, threading
-exporter = socket.create_connection(("127.0.0.1", {EXPORTER_PORT}))
-def forward():
-    while request := os.read(0, 65536):
-        exporter.sendall(request)
-    exporter.shutdown(socket.SHUT_WR)
-threading.Thread(target=forward, daemon=True).start()
-with open(1, "wb") as out:
-    while reply := exporter.recv(65536):
-        out.write(reply)
-        out.flush()
-"""
 
 
 def machine_config(reference: str, volume_id: str, memory_mb: int = MEMORY_MB) -> Json:
     """The same machine as fly.toml describes. With no `services`, it has no public port."""
     return {
         "image": reference,
+        "env": {"PIGEON_SEED": "environment", "PIGEON_WAIT_ON_BAD_CONFIG": "1"},
         "guest": {"cpu_kind": "shared", "cpus": 1, "memory_mb": memory_mb},
-        "mounts": [{"volume": volume_id, "path": "/var/lib/pigeon"}],
+        "mounts": [{"volume": volume_id, "path": STATE_FOLDER}],
         "restart": {"policy": "always"},
         "stop_config": {"signal": "SIGTERM", "timeout": "30s"},
     }
@@ -235,20 +222,26 @@ class Fly(Target):
             self._api.get(f"{path}/wait", state="started", instance_id=machine["instance_id"])
         if (running := self._api.get(path).get("image_ref", {}).get("digest")) != reference.partition("@")[2]:
             raise Unhealthy(f"Fly runs the image {running}, not {reference}.")
-        if not poll(lambda: self._check(machine).ok, tries=45):
-            raise Unhealthy(f"The runner did not become healthy: {self._check(machine).report}")
+        if not poll(lambda: self.health().ok, tries=45):
+            raise Unhealthy(f"The runner did not become healthy: {self.health().report}")
 
-    def _check(self, machine: Json) -> HealthReport:
+    def _machine(self) -> Json:
+        if machine := self._find("machines"):
+            return machine
+        raise Unavailable(f"Fly has no machine for {self.record.name}. Run `pigeon-deploy fly` again.")
+
+    def capture(self, words: list[str]) -> tuple[bool, str]:
         try:
-            done = self._api.post(f"{self._path(machine)}/exec", {"command": ["pigeon", "health"], "timeout": 30})
-        except (Refused, ReplyLost) as error:
-            return HealthReport(False, str(error))
-        report = ((done.get("stdout") or "") + (done.get("stderr") or "")).strip()
-        return HealthReport(not done.get("exit_code") and not done.get("exit_signal") and bool(report), report)
+            done = self._api.post(f"{self._path(self._machine())}/exec", {"command": words, "timeout": 30})
+        except (Refused, Unavailable) as error:
+            return False, str(error)
+        output = ((done.get("stdout") or "") + (done.get("stderr") or "")).strip()
+        return bool(output) and not fly_console.exit_code(done), output
 
-    def health(self) -> HealthReport:
-        machine = self._find("machines")
-        return self._check(machine) if machine else HealthReport(False, "there is no machine")
+    def attach(self, command: RemoteCommand) -> int:
+        machine = self._machine()
+        post_exec = partial(self._api.post, f"{self._path(machine)}/exec")
+        return fly_console.FlyConsole(self._app, machine["id"], self._authorization, post_exec).attach(command)
 
     def resources(self) -> list[Resource]:
         if not (app := self._find_app()):
@@ -275,9 +268,8 @@ class Fly(Target):
     def logs_command(self, scratch: Path, lines: int, *, follow: bool) -> list[str]:
         return [programs.locate("fly"), "logs", "--app", self._app, *([] if follow else ["--no-tail"])]
 
-    def relay_command(self, scratch: Path) -> list[str]:
-        relay = f"python3 -c {shlex.quote(RELAY)}"
-        return [programs.locate("fly"), "ssh", "console", "--quiet", "--app", self._app, "--command", relay]
+    def relay_command(self, scratch: Path, port: int) -> list[str]:
+        return fly_console.relay_command(self._app, port)
 
 
 def _config(machine: Json) -> Json:

@@ -1,11 +1,13 @@
 """A machine that we reach over SSH and set up with the recipes: the owner's own, or one rented from a cloud."""
 
+import shlex
 from pathlib import Path
 
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy import programs
 from pigeon_deploy.images import Image
-from pigeon_deploy.providers.target import EXPORTER_PORT, HealthReport, Resource, Survey, Target, Unhealthy
+from pigeon_deploy.providers import ssh_console
+from pigeon_deploy.providers.target import RemoteCommand, Resource, Survey, Target, Unhealthy
 from pigeon_deploy.recipes import hardening, layout, service
 from pigeon_deploy.recipes.session import RecipeFailed, connect
 from pigeon_deploy.record import Config
@@ -56,9 +58,12 @@ class Host(Target):
                 raise Unhealthy(str(failure)) from failure
         return image
 
-    def health(self) -> HealthReport:
+    def capture(self, words: list[str]) -> tuple[bool, str]:
         with connect(self.login) as session:
-            return HealthReport(*session.shell(layout.HEALTH_COMMAND))
+            return session.shell(shlex.join(["podman", "exec", layout.NAME, *words]))
+
+    def attach(self, command: RemoteCommand) -> int:
+        return ssh_console.attach(self.login, layout.NAME, command)
 
     def resources(self) -> list[Resource]:
         self._pin()
@@ -80,8 +85,8 @@ class Host(Target):
         remote = f"if sudo -n true 2>/dev/null; then exec sudo -n {journal}; else exec {journal}; fi"
         return [programs.locate("ssh"), *self.login.arguments(self.login.write_pin(scratch)), remote]
 
-    def relay_command(self, scratch: Path) -> list[str]:
-        # Scrapes share one login, which ssh makes anew whenever the last has died.
+    def relay_command(self, scratch: Path, port: int) -> list[str]:
+        # Connections share one login, which ssh makes anew whenever the last has died.
         shared = ("ControlMaster=auto", f"ControlPath={scratch}/ssh", "ControlPersist=45")
         arguments = self.login.arguments(self.login.write_pin(scratch), *shared)
-        return [programs.locate("ssh"), "-W", f"127.0.0.1:{EXPORTER_PORT}", *arguments]
+        return [programs.locate("ssh"), "-W", f"127.0.0.1:{port}", *arguments]

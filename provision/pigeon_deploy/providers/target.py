@@ -1,12 +1,14 @@
 """What every target can do, and the waiting and retrying that they share."""
 
 import os
+import re
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import IO, ClassVar, TypeVar
 
 from homing_pigeon.errors import PigeonError, Unavailable, UsageError
 from pigeon_deploy import console
@@ -16,6 +18,7 @@ from pigeon_deploy.record import Config, DeploymentRecord
 T = TypeVar("T")
 LABEL = "pigeon-deploy"
 EXPORTER_PORT = 9464
+STATE_FOLDER = "/var/lib/pigeon"  # in the container
 PAUSE_SEC = 2.0  # between looks at a cloud, none of which can call us back; Fly allows one request a second
 
 
@@ -61,6 +64,23 @@ class HealthReport:
     ok: bool
     report: str
 
+    @property
+    def paused(self) -> bool:
+        return bool(re.search(r"\bpaused\b", self.report))
+
+
+@dataclass(frozen=True)
+class RemoteCommand:
+    """A command for the deployed container, which gets this process's input and output."""
+
+    words: list[str]
+    output: IO[bytes] | None = None  # in place of this process's
+    needs_stream: bool = False  # its output is binary, or is wanted before it ends
+
+    @property
+    def terminal(self) -> bool:
+        return self.output is None and sys.stdin.isatty() and sys.stdout.isatty()
+
 
 class Target(ABC):
     title: ClassVar[str]
@@ -84,7 +104,15 @@ class Target(ABC):
         """Have the box run `image` with `config`, and wait until it is healthy. Returns the image as deployed."""
 
     @abstractmethod
-    def health(self) -> HealthReport: ...
+    def capture(self, words: list[str]) -> tuple[bool, str]:
+        """Run a short command in the container. Returns whether it succeeded, and all that it printed."""
+
+    @abstractmethod
+    def attach(self, command: RemoteCommand) -> int:
+        """Run a command in the container for the owner, and return its exit code."""
+
+    def health(self) -> HealthReport:
+        return HealthReport(*self.capture(["pigeon", "health"]))
 
     @abstractmethod
     def resources(self) -> list[Resource]:
@@ -94,8 +122,8 @@ class Target(ABC):
     def logs_command(self, scratch: Path, lines: int, *, follow: bool) -> list[str]: ...
 
     @abstractmethod
-    def relay_command(self, scratch: Path) -> list[str]:
-        """A command whose input and output are one connection to the box's exporter."""
+    def relay_command(self, scratch: Path, port: int) -> list[str]:
+        """A command whose input and output are one connection to a loopback port of the box."""
 
 
 def token_from(title: str, *variables: str) -> str:

@@ -6,7 +6,6 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -107,18 +106,11 @@ def _as_root(session: HostSession, config: Config, login: Login) -> HostSession:
     if session.shell('[ "$(id -u)" = 0 ]')[0]:
         return session
     if session.shell("command -v sudo && ! sudo -n true 2>/dev/null")[0]:
-        config.SUDO_PASSWORD = _sudo_password(str(login))
+        config.SUDO_PASSWORD = console.sudo_password(str(login))
     config.SUDO = True
     if not (tried := session.shell("true"))[0]:
         raise PigeonError(f"{login} is not root and cannot use sudo: {tried[1]}")
     return session
-
-
-@cache
-def _sudo_password(destination: str) -> str:
-    """Asked for once, though a deploy logs in several times."""
-    otherwise = "Run this in a terminal, or log in as a user who needs none."
-    return console.ask(f"The sudo password for {destination}", otherwise=otherwise, hidden=True)
 
 
 def _cannot_connect(login: Login, error: PyinfraError) -> PigeonError:

@@ -1,4 +1,9 @@
-"""Fly's Machines API. `boot` is called with the image and environment of each machine that starts."""
+"""Fly's Machines API. `boot` is called with the image and environment of each machine that starts.
+
+`run` is called with the words and the input of each command that a healthy machine is given.
+"""
+
+from subprocess import CompletedProcess
 
 from tests.support.clouds.server import FakeCloud, Refusal, one_of, route
 
@@ -17,6 +22,7 @@ class FakeFly(FakeCloud):
         self.environment = {"FLY_FLAPS_BASE_URL": self.url}
         self.apps, self.leases, self.healthy = [], {}, {}
         self.boot = lambda reference, environment: True
+        self.run = lambda words, stdin: CompletedProcess(words, 0, "healthy\n", "")
         for name, network in (("web", "default"), ("pigeon-deploy-pigeon", "default"), ("b", "pigeon-deploy-other")):
             self._add_app(name, network)["volumes"].append({"id": f"vol_{name}", "name": "pigeon_state"})
 
@@ -26,6 +32,11 @@ class FakeFly(FakeCloud):
 
     def machines(self):
         return [machine for app in self.apps for machine in app["machines"]]
+
+    def add_running_machine(self, deployment):
+        machine = {"id": "m1", "state": "started", "config": {"metadata": {"pigeon-deploy": deployment}}}
+        self._add_app("running", f"pigeon-deploy-{deployment}")["machines"].append(machine)
+        self.healthy["m1"] = True
 
     def error(self, refusal):
         return {"error": refusal.message}
@@ -169,4 +180,7 @@ class FakeFly(FakeCloud):
     def execute(self, request, app, machine_id):
         if self._machine(app, machine_id)["state"] != "started":
             raise Refusal(412, "", "machine not running")
-        return 200, {"exit_code": 0, "stdout": "healthy\n"} if self.healthy[machine_id] else {"exit_code": 1}
+        if not self.healthy[machine_id]:
+            return 200, {"exit_code": 1}
+        done = self.run(request.body["command"], request.body.get("stdin", ""))
+        return 200, {"exit_code": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
