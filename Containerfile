@@ -52,7 +52,8 @@ ENV LANG=C.UTF-8 \
     EDITOR=nano \
     PIGEON_DEFAULT_PROFILE=hosted \
     PIGEON_BASE_DIR=/var/lib/pigeon \
-    PIGEON_CONFIG=/etc/pigeon/config.json
+    PIGEON_CONFIG=/etc/pigeon/config.json \
+    HOMING_PIGEON_GATEWAY_STATE=/var/lib/pigeon/gateway
 USER 10001:10001
 VOLUME /var/lib/pigeon
 HEALTHCHECK --interval=60s --timeout=30s --start-period=60s CMD ["pigeon", "health"]

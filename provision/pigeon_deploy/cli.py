@@ -4,8 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,24 +12,22 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from homing_pigeon.cli.container import NEW_BOX_WORKERS
 from homing_pigeon.cli.main import PLAIN
 from homing_pigeon.cli.printing import print_fields, print_json
-from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.errors import PigeonError
 from homing_pigeon.text import spell_out_what_the_locale_lacks
-from pigeon_deploy import box_config, console, lifecycle, owner_commands, signatures
+from pigeon_deploy import box_config, console, gateway_cli, lifecycle, owner_commands, signatures
 from pigeon_deploy import options as flags
+from pigeon_deploy.deployments import TARGETS, existing, existing_box, opened, role_of
 from pigeon_deploy.options import BoxFlags, ImageFlags, MailFlags, grouped
 from pigeon_deploy.providers.digitalocean import DigitalOcean
 from pigeon_deploy.providers.fly import Fly
 from pigeon_deploy.providers.hetzner import Hetzner
 from pigeon_deploy.providers.host import Host
 from pigeon_deploy.providers.target import EXPORTER_PORT, Target, Wishes
-from pigeon_deploy.record import DeploymentRecord, Kind, checked_name, chosen_name
+from pigeon_deploy.record import DEFAULT_GATEWAY_NAME, DeploymentRecord, chosen_name
 from pigeon_deploy.ssh import Login
 from pigeon_deploy.tunnel import Tunnel
-
-TARGETS: dict[str, type[Target]] = {"fly": Fly, "hetzner": Hetzner, "digitalocean": DigitalOcean, "ssh": Host}
 
 app = typer.Typer(
     help="Put Homing Pigeon on your own cloud account or your own machine, from a verified release.",
@@ -38,6 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     **PLAIN,
 )
+app.add_typer(gateway_cli.app, name="gateway")
 
 
 @app.command()
@@ -47,11 +45,11 @@ def fly(
     mail: MailFlags,
     image: ImageFlags,
     region: flags.Region = None,
-    memory: Annotated[int | None, Option(min=256, help="In MB. Default: 256.")] = None,
+    memory: flags.Memory = None,
     org: flags.Org = None,
 ) -> None:
     """Deploy to Fly.io, with the token in FLY_API_TOKEN."""
-    with _opened(box.name, "fly", org=org) as record:
+    with opened(box.name, "fly", org=org) as record:
         _deploy(Fly(record, Wishes(region, memory_mb=memory)), box, mail, image)
 
 
@@ -59,7 +57,7 @@ def fly(
 @grouped
 def hetzner(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.ServerFlags) -> None:
     """Deploy to Hetzner Cloud, with the token in HCLOUD_TOKEN."""
-    with _opened(box.name, "hetzner") as record:
+    with opened(box.name, "hetzner") as record:
         _deploy(Hetzner(record, Wishes(**asdict(server))), box, mail, image)
 
 
@@ -67,7 +65,7 @@ def hetzner(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.Ser
 @grouped
 def digitalocean(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.ServerFlags) -> None:
     """Deploy to DigitalOcean, with the token in DIGITALOCEAN_ACCESS_TOKEN."""
-    with _opened(box.name, "digitalocean") as record:
+    with opened(box.name, "digitalocean") as record:
         _deploy(DigitalOcean(record, Wishes(**asdict(server))), box, mail, image)
 
 
@@ -83,26 +81,17 @@ def ssh(
     harden: Annotated[bool, Option("--harden", help="Close all but SSH, allow only keys, and update daily.")] = False,
 ) -> None:
     """Deploy to a Debian or Ubuntu machine of your own."""
-    with _opened(box.name, "ssh", login=Login.parse(destination, ssh_key)) as record:
+    with opened(box.name, "ssh", login=Login.parse(destination, ssh_key)) as record:
         record.harden |= harden
         _deploy(Host(record, Wishes(host_key=host_key)), box, mail, image)
 
 
-@contextmanager
-def _opened(name: str, kind: Kind, *, login: Login | None = None, org: str | None = None) -> Iterator[DeploymentRecord]:
-    fresh = DeploymentRecord(name=checked_name(name), kind=kind, login=login, fly_org=org or "personal")
-    fresh.default_workers = NEW_BOX_WORKERS
-    with fresh.locked():
-        stored = DeploymentRecord.load(name)
-        yield stored.continued_as(kind, login, org) if stored else fresh
-
-
 def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -> None:
     record = target.record
-    request = image.request(record, record.image.version if record.image and record.image.signed else None)
+    request = image.request(record, record.signed_version)
     config = box_config.gather(record.read_config(), box.config, asdict(mail), record.default_workers)
     config = box_config.route_mail(config, target.title, target.blocked_mail_ports, insisted=bool(mail.mail_send))
-    lifecycle.deploy(target, config, request)
+    lifecycle.deploy(role_of(target), config, request)
     if not request.dry_run:
         run_there = record.exec_line
         console.say(
@@ -114,25 +103,25 @@ def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -
         )
 
 
-def _existing(name: str | None) -> Target:
-    if not (record := DeploymentRecord.load(name := chosen_name(name))):
-        raise UsageError(
-            f"This computer has no record of a deployment named {name}. "
-            "If the record was lost, `pigeon-deploy destroy --from TARGET` still finds what it made."
-        )
-    return TARGETS[record.kind](record, Wishes())
-
-
 @app.command("exec", context_settings={"allow_interspersed_args": False})
 def exec_(args: Annotated[list[str], Argument(metavar="-- ARGS")], name: flags.Name = None) -> None:
     """Run `pigeon ARGS` on the box: pause, jobs, approve, key add, config set, backup and the rest."""
-    raise typer.Exit(owner_commands.run(_existing(name), args))
+    raise typer.Exit(owner_commands.run(existing(name, gateway=args[0] == "gateway"), args))
+
+
+@app.command()
+def restart(name: flags.Name = None) -> None:
+    """Restart it, for a setting that waits for that. Running jobs get their grace period."""
+    target = existing(name)
+    with target.record.locked():
+        target.restart()
+    console.say(f"{target.record.name} is healthy again.")
 
 
 @app.command()
 def status(name: flags.Name = None, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Show what exists, and exit with 0 if the runner is healthy."""
-    facts = lifecycle.describe(_existing(name))
+    facts = lifecycle.describe(existing(name))
     show: Any = print_json if as_json else print_fields
     show(facts)
     raise typer.Exit(0 if facts["healthy"] else 1)
@@ -146,7 +135,7 @@ def logs(
 ) -> None:
     """Print the runner's log."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = _existing(name).logs_command(Path(scratch), lines, follow=follow)
+        command = existing(name).logs_command(Path(scratch), lines, follow=follow)
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace") as reader:
             assert reader.stdout
             for line in reader.stdout if follow else deque(reader.stdout, lines):
@@ -158,19 +147,19 @@ def logs(
 @grouped
 def upgrade(image: ImageFlags, name: flags.Name = None) -> None:
     """Move to the latest release, keeping the state. Rolls back if it does not work."""
-    target = _existing(name)
+    target = existing(name)
     with target.record.locked():
-        lifecycle.deploy(target, lifecycle.working(target.record)[1], image.request(target.record, None))
+        lifecycle.deploy(role_of(target), lifecycle.working(target.record)[1], image.request(target.record, None))
 
 
 @app.command()
 def rotate_secret(name: flags.Name = None, yes: flags.Yes = False) -> None:
     """Give the box a new signing secret. The old one stops working."""
-    target = _existing(name)
+    target = existing_box(name, "Give it a new key with --config, or destroy it and deploy it again.")
     if not yes:
         console.confirm("The old secret will stop working. Jobs and workspaces stay. Go ahead?")
     with target.record.locked():
-        lifecycle.rotate_secret(target)
+        lifecycle.rotate_secret(role_of(target))
     console.say(f"The new secret is in {target.record.config_file}")
 
 
@@ -180,6 +169,7 @@ def destroy(
     place: Annotated[
         str | None, Option("--from", help="If the record is lost: fly, hetzner, digitalocean or USER@HOST.")
     ] = None,
+    gateway: Annotated[bool, Option("--gateway", help="With --from: it is a gateway.")] = False,
     org: flags.Org = None,
     ssh_key: flags.SshKey = None,
     host_key: flags.HostKey = None,
@@ -187,10 +177,13 @@ def destroy(
     dry_run: flags.DryRun = False,
 ) -> None:
     """Delete all that was made for a deployment, and nothing else."""
-    kind: Any = place.strip().lower() if place else _existing(name).record.kind
+    name = name or (DEFAULT_GATEWAY_NAME if gateway and place else chosen_name(None))
+    kind: Any = place.strip().lower() if place else existing(name).record.kind
     login = Login.parse(place, ssh_key) if place and kind not in TARGETS.keys() - {"ssh"} else None
-    with _opened(chosen_name(name), "ssh" if login else kind, login=login, org=org) as record:
-        lifecycle.destroy(TARGETS[record.kind](record, Wishes(host_key=host_key)), yes=yes, dry_run=dry_run)
+    stored = DeploymentRecord.load(name)
+    gateway |= bool(stored and stored.gateway)
+    with opened(name, "ssh" if login else kind, login=login, org=org, gateway=gateway) as record:
+        lifecycle.destroy(role_of(TARGETS[record.kind](record, Wishes(host_key=host_key))), yes=yes, dry_run=dry_run)
 
 
 @app.command()
@@ -199,7 +192,7 @@ def tunnel(
     port: Annotated[int, Option(min=0, max=65535, help="The loopback port on this computer.")] = EXPORTER_PORT,
 ) -> None:
     """Bring the box's metrics to this computer, for the dashboards."""
-    target = _existing(name)
+    target = existing_box(name, "It has no metrics or console.")
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as scratch,  # short, because it will hold a socket
         Tunnel(port, target.relay_command(Path(scratch), EXPORTER_PORT)) as server,

@@ -9,11 +9,11 @@ from pathlib import Path
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.seed import REVISION
 from homing_pigeon.errors import PigeonError, UsageError
-from pigeon_deploy import box_edits, console, images, proof, releases
-from pigeon_deploy.box_edits import BoxEdits
+from pigeon_deploy import console, images, releases
 from pigeon_deploy.images import Image
 from pigeon_deploy.providers.target import HealthReport, Target, poll
 from pigeon_deploy.record import Config, DeploymentRecord
+from pigeon_deploy.roles import Role
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class DeployRequest:
     dry_run: bool = False
 
 
-def deploy(target: Target, config: Config, request: DeployRequest) -> None:
-    """Verify, show the plan, ask, create what is missing, and finish only when a job has come back."""
-    record = target.record
+def deploy(role: Role, config: Config, request: DeployRequest) -> None:
+    """Verify, show the plan, ask, create what is missing, and finish only once it is proved to work."""
+    target, record = role.target, role.record
     release = _verified_release(record, request)  # before any machine hears from us
     version = release.manifest.version if release else images.checkout_version()
     survey = target.survey()
@@ -38,7 +38,7 @@ def deploy(target: Target, config: Config, request: DeployRequest) -> None:
         images.refuse_downgrade(version, survey.running)
     image = release.image(survey.architecture, with_archive=target.needs_archive) if release else None
 
-    changes = [*survey.plan, *_changes(record, image, version, config, survey.running)]
+    changes = [*survey.plan, *_changes(record, image, version, config, survey.running), *role.plan(config)]
     console.say(f"\n{record.name} on {target.title} " + ("will get:" if changes else "is already as it should be."))
     for change in changes:
         console.say(f"  - {change}")
@@ -48,16 +48,15 @@ def deploy(target: Target, config: Config, request: DeployRequest) -> None:
     if changes and not request.yes:
         console.confirm("Go ahead?")
 
-    edits = box_edits.read(target, config) if survey.running else BoxEdits()
-    proof.check_mailbox(config | edits.credentials)
+    config = role.begin(config, running=bool(survey.running))
     with tempfile.TemporaryDirectory() as scratch:
         image = image or images.build(survey.architecture, save_in=Path(scratch) if target.needs_archive else None)
         record.save()
         if not record.image:  # so that a run that resumes asks nothing again, and keeps the secret
             record.write_config(config)
-        with _owning_up(target):
+        with _reporting_bills(target):
             target.prepare()
-            _switch(target, image, config, edits)
+            _switch(role, image, config)
 
 
 def _verified_release(record: DeploymentRecord, request: DeployRequest) -> releases.Release | None:
@@ -88,9 +87,7 @@ def _changes(
         yield f"version {version} as an UNSIGNED image built from this checkout{instead}"
     elif not record.image or record.image.id != image.id or running != version:
         yield f"version {image}{instead}"
-    if not record.image:
-        yield f"the mailbox {config['mailbox_user']}, with a signing secret of its own"
-    elif changed := _differing_keys(record.read_config(), config):
+    if record.image and (changed := _differing_keys(record.read_config(), config)):
         yield f"new values for {', '.join(changed)}"
 
 
@@ -98,31 +95,27 @@ def _differing_keys(old: Config, new: Config) -> list[str]:
     return sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
 
 
-def rotate_secret(target: Target) -> None:
-    image, config = working(target.record)
-    config |= {"shared_secret": new_secret()}
-    _switch(target, image, config, box_edits.read(target, config))
+def rotate_secret(role: Role) -> None:
+    image, config = working(role.record)
+    _switch(role, image, role.begin(config | {"shared_secret": new_secret()}, running=True))
 
 
 def working(record: DeploymentRecord) -> tuple[Image, Config]:
     """The image and the settings that last answered a job."""
     if not record.image:
-        raise UsageError(f"{record.name} was never finished. Run `pigeon-deploy {record.kind}` again to resume.")
+        raise UsageError(f"{record.name} was never finished. Run `{record.deploy_line}` again to resume.")
     if not (config := record.read_config()):
-        raise UsageError(f"{record.config_file} is missing. Restore it, or run `pigeon-deploy {record.kind}` again.")
+        raise UsageError(f"{record.config_file} is missing. Restore it, or run `{record.deploy_line}` again.")
     return record.image, config
 
 
-def _switch(target: Target, image: Image, config: Config, edits: BoxEdits) -> None:
+def _switch(role: Role, image: Image, config: Config) -> None:
     """Run the image and prove that it works. Only then does the record change, so it always names a way back."""
-    record = target.record
+    target, record = role.target, role.record
     revision = record.revision + (config != record.read_config())
     try:
         deployed = target.run(image, config | {REVISION: revision})
-        if edits.restrict_jobs or target.health().paused:
-            proof.ask_status(config | edits.credentials)
-        else:
-            proof.send_job(config | edits.credentials)
+        role.prove(config)
     except PigeonError as failure:
         if not record.image or (record.image.id, working(record)[1]) == (image.id, config):
             raise
@@ -149,7 +142,7 @@ def _roll_back(target: Target) -> PigeonError:
 
 
 @contextmanager
-def _owning_up(target: Target) -> Iterator[None]:
+def _reporting_bills(target: Target) -> Iterator[None]:
     """However the block fails, say what is left that costs money."""
     try:
         yield
@@ -184,7 +177,7 @@ def describe(target: Target) -> dict[str, object]:
         "version": record.image and record.image.version,
         "signed": record.image and record.image.signed,
         "healthy": health.ok,
-        "paused": health.paused,
+        **({"gateway": _mcp_address(target)} if record.gateway else {"paused": health.paused}),
         "health": health.report,
         "resources": [each.description for each in resources],
         "billing": [each.description for each in resources if each.bills],
@@ -192,22 +185,30 @@ def describe(target: Target) -> dict[str, object]:
     }
 
 
-def destroy(target: Target, *, yes: bool, dry_run: bool) -> None:
-    record = target.record
+def _mcp_address(target: Target) -> str | None:
+    try:
+        return f"{target.public_url()}/mcp"
+    except PigeonError:  # the cloud has no app for it
+        return None
+
+
+def destroy(role: Role, *, yes: bool, dry_run: bool) -> None:
+    target, record = role.target, role.record
     resources = target.resources()
     if not resources:
         console.say(f"Nothing on {target.title} is labelled {record.name}.")
     else:
         console.say(f"This deletes, with every job's record and output, from {target.title}:")
-    for resource in resources:
-        console.say(f"  - {resource.description}")
+    for description in (*(resource.description for resource in resources), *role.removal_plan()):
+        console.say(f"  - {description}")
     if dry_run:
         console.say("This was a dry run: nothing was changed.")
         return
     if not yes and (resources or record.folder.exists()):
         # With the token of the wrong account, finding nothing does not mean that there is nothing.
         console.confirm("Delete them?" if resources else "Forget its record, secret and key on this computer?")
-    with _owning_up(target):
+    with _reporting_bills(target):
+        role.release()
         for resource in resources:
             console.step(f"Deleting {resource.description}")
             resource.delete()

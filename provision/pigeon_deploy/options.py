@@ -22,6 +22,7 @@ TrustedRoot = Annotated[Path | None, Option(help="A private Sigstore's trusted_r
 Region = Annotated[str | None, Option(help="Default: the cheapest, or on Fly the nearest.")]
 HostKey = Annotated[str | None, Option(help="The SHA256:... fingerprint that the host must show.")]
 SshKey = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Default: as `ssh` would choose.")]
+Memory = Annotated[int | None, Option(min=256, help="In MB. Default: 256.")]
 Org = Annotated[str | None, Option(help="The Fly organisation. Default: personal.")]
 
 

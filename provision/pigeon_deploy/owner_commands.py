@@ -29,6 +29,10 @@ def run(target: Target, args: list[str]) -> int:
     """Run `pigeon ARGS` there, and return its exit code. A file that the command is asked to make is saved here."""
     if reason := _NOT_REMOTE.get(args[0]):
         raise UsageError(f"`pigeon {args[0]}` is not for a deployed box. {reason}")
+    if target.record.gateway and args[0] not in ("gateway", "--version"):
+        raise UsageError(f"{target.record.name} is a gateway, and takes only `gateway` commands. Name the box instead.")
+    if not target.record.gateway and args[0] == "gateway":
+        raise UsageError(f"{target.record.name} is a box. Deploy a gateway for it with `pigeon-deploy gateway`.")
     args = [part for arg in args for part in (arg.split("=", 1) if arg.startswith(f"{_SENDER_CONFIG}=") else [arg])]
     if (place := _output_argument(args)) is None:
         streams = "--follow" in args or args[:2] == ["config", "edit"]

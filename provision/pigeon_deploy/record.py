@@ -21,18 +21,38 @@ from pigeon_deploy.ssh import Login
 Kind = Literal["fly", "hetzner", "digitalocean", "ssh"]
 Config = dict[str, Any]
 DEFAULT_NAME = "pigeon"
+DEFAULT_GATEWAY_NAME = "gateway"
 
 
 def home() -> Path:
     return platformdirs.user_state_path("pigeon-deploy")
 
 
-def chosen_name(name: str | None) -> str:
-    """With only one deployment, its name goes without saying."""
-    known = sorted(path.parent.name for path in home().glob("*/record.json"))
+def chosen_name(name: str | None, *, gateway: bool | None = None) -> str:
+    """`name`, or else that of the only deployment. With `gateway`, a deployment of that sort is preferred."""
+    known = _known_names()
+    if name is None and gateway is not None and len(known) > 1:
+        known = [each for each in known if bool(_gateway_record(each)) == gateway] or known
     if name is None and len(known) > 1:
         raise UsageError(f"Say which deployment with --name: {', '.join(known)}.")
     return checked_name(next(iter(known), DEFAULT_NAME) if name is None else name)
+
+
+def gateways_of(box: str) -> list[str]:
+    """The names of the gateways that were linked to a deployed box."""
+    return [name for name in _known_names() if (gateway := _gateway_record(name)) and gateway.box == box]
+
+
+def _known_names() -> list[str]:
+    return sorted(path.parent.name for path in home().glob("*/record.json"))
+
+
+def _gateway_record(name: str) -> "GatewayRecord | None":
+    try:
+        record = DeploymentRecord.load(name)
+    except ConfigError:  # a damaged record is reported when it is chosen, and must not block the others
+        return None
+    return record.gateway if record else None
 
 
 def checked_name(name: str) -> str:
@@ -42,10 +62,18 @@ def checked_name(name: str) -> str:
     return name
 
 
+class GatewayRecord(BaseModel):
+    """What a gateway's record has besides a box's."""
+
+    domain: str | None = None  # on a host; Fly gives each app a name
+    box: str | None = None  # the deployed box that it was linked to
+    redirects: list[str] = []
+
+
 class DeploymentRecord(BaseModel):
     """A stored format. It holds no secret: those are in `config_file` and `key_file`."""
 
-    format: Literal[1] = 1
+    format: Literal[1, "gateway-1"] = 1  # a gateway has its own, or an older pigeon-deploy would take it for a box
     name: str
     kind: Kind
     source: ReleaseSource | None = None
@@ -53,6 +81,7 @@ class DeploymentRecord(BaseModel):
     login: Login | None = None
     harden: bool = False
     fly_org: str = "personal"
+    gateway: GatewayRecord | None = None
     revision: int = 0  # of the settings that last answered a job
     default_workers: int | None = None  # unset in older records, whose boxes keep the runner's own default
 
@@ -81,6 +110,11 @@ class DeploymentRecord(BaseModel):
         return self
 
     @property
+    def signed_version(self) -> str | None:
+        """The release that is running, which a repeated deploy keeps."""
+        return self.image.version if self.image and self.image.signed else None
+
+    @property
     def folder(self) -> Path:
         return home() / self.name
 
@@ -99,9 +133,19 @@ class DeploymentRecord(BaseModel):
         write_config(self.config_file, {DEPLOYMENT_MARK: self.name} | config)
 
     @property
+    def deploy_line(self) -> str:
+        """The command that makes or resumes this deployment."""
+        return f"pigeon-deploy {'gateway ' if self.gateway else ''}{self.kind}"
+
+    @property
     def exec_line(self) -> str:
         """The start of the command line that runs `pigeon` there."""
         return f"pigeon-deploy exec --name {self.name} --"
+
+    @property
+    def token_file(self) -> Path:
+        """A gateway's queue token, for the owner to give to their box."""
+        return self.folder / "queue-token"
 
     @property
     def key_file(self) -> Path:

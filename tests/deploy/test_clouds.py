@@ -63,7 +63,8 @@ class Box:
         apply_seed(seed, self.config_file)
         return version != UNHEALTHY
 
-    def boot_on_fly(self, reference, environment):
+    def boot_on_fly(self, machine, environment):
+        reference = machine["config"]["image"]
         version = next(each for each in ("1.9.0", "1.10.0", UNHEALTHY) if reference_for(each) == reference)
         return self.boot(version, container.seed_in(environment))
 
@@ -76,17 +77,17 @@ class Box:
         if self.paused or self.config.get("approval") == "always":
             raise Unavailable("The job did not run.")
 
-    def run(self, words, stdin=""):
+    def run(self, words):
         if words[:1] == ["sh"]:  # it reads the box's config
             here = [word.replace("/var/lib/pigeon/config", str(self.config_file.parent)) for word in words]
             return subprocess.run(here, capture_output=True, text=True)
         report = "healthy, but paused" if self.paused else "healthy"
         return subprocess.CompletedProcess(words, int(self.version == UNHEALTHY), report, "")
 
-    def inspect(self, name):
+    def inspect(self, name, service):
         return layout.Machine("amd64", self.version, True, self.hardened, None)
 
-    def shell(self, line):
+    def shell(self, line, stdin=""):
         done = self.run(shlex.split(line)[3:])
         return not done.returncode, done.stdout
 
@@ -122,7 +123,8 @@ def specifications():
 @pytest.fixture
 def cloud(request, box, monkeypatch, specifications):
     cloud = CLOUDS[request.param]()
-    cloud.boot, cloud.run, cloud.strangers = box.boot_on_fly, box.run, cloud.inventory()
+    cloud.boot, cloud.strangers = box.boot_on_fly, cloud.inventory()
+    cloud.run = lambda machine, words, stdin: box.run(words)
     for name, value in {cloud.token_variable: cloud.token, "PIGEON_MAILBOX_PASSWORD": PASSWORD}.items():
         monkeypatch.setenv(name, value)
     for name, value in cloud.environment.items():

@@ -15,7 +15,7 @@ import pytest
 
 from pigeon_deploy.record import DeploymentRecord
 from tests.support.clouds.fly import FakeFly
-from tests.support.sshd import sshd
+from tests.support.sshd import sshd, write_script
 
 pytestmark = [pytest.mark.needs("sshd", "ssh"), pytest.mark.needs_root]
 
@@ -51,12 +51,6 @@ DEPLOY = (
 )
 
 
-def write_script(path, text):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{text}\n")
-    path.chmod(0o755)
-
-
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("machine")
@@ -83,7 +77,9 @@ def line(request, machine, tmp_path, monkeypatch):
         write_script(tmp_path / "bin/fly", f'exec env {variables} {sys.executable} -c {shlex.quote(FLYCTL)} "$@"')
     cloud = FakeFly()
     cloud.add_running_machine("pigeon")
-    cloud.run = lambda words, stdin: subprocess.run(words, input=stdin, env=environment, capture_output=True, text=True)
+    cloud.run = lambda _, words, stdin: subprocess.run(
+        words, input=stdin, env=environment, capture_output=True, text=True
+    )
     for name, value in (cloud.environment | {"FLY_API_TOKEN": cloud.token}).items():
         monkeypatch.setenv(name, value)
     DeploymentRecord(name="pigeon", kind="fly" if "fly" in request.param else "ssh", login=login).save()

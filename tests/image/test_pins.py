@@ -10,8 +10,10 @@ from packaging.utils import canonicalize_name
 from tests.support.images import CHECKOUT
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+EXTRAS = PROJECT["project"]["optional-dependencies"]
+GATEWAY = [text for text in EXTRAS["gateway"] + EXTRAS["mcp"] if not text.startswith(PROJECT["project"]["name"])]
 WANTED = {
-    "requirements.txt": PROJECT["project"]["dependencies"],
+    "requirements.txt": PROJECT["project"]["dependencies"] + GATEWAY,
     "build-requirements.txt": PROJECT["build-system"]["requires"],
 }
 
@@ -38,7 +40,6 @@ def test_each_entry_is_a_version_with_hashes_and_names_no_host(file):
         assert re.fullmatch(r"[a-z0-9-]+==[\w.]+( +--hash=sha256:[0-9a-f]{64})+", entry)
 
 
-def test_no_extra_is_pinned():
-    extras = PROJECT["project"]["optional-dependencies"]
-    names = {canonicalize_name(Requirement(text).name) for text in extras["deploy"] + extras["demo"] + extras["mcp"]}
+def test_no_other_extra_is_pinned():
+    names = {canonicalize_name(Requirement(text).name) for text in EXTRAS["deploy"] + EXTRAS["demo"]}
     assert not names & set(pins("requirements.txt"))

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from ipaddress import ip_address
 from pathlib import Path
 
 from homing_pigeon.errors import PigeonError, Unavailable
@@ -18,6 +19,7 @@ from pigeon_deploy.images import Image
 from pigeon_deploy.providers import fly_console
 from pigeon_deploy.providers.rest import Api, Json, Refused
 from pigeon_deploy.providers.target import (
+    GATEWAY_PORT,
     LABEL,
     STATE_FOLDER,
     RemoteCommand,
@@ -34,6 +36,7 @@ from pigeon_deploy.record import Config
 
 VOLUME = "pigeon_state"
 VOLUME_GB = 3  # room for the default max_state_bytes
+GATEWAY_VOLUME_GB = 1
 MEMORY_MB = 256
 _NO_CAPACITY = re.compile(r"capacity|insufficient|could not reserve", re.I)
 
@@ -48,6 +51,13 @@ def machine_config(reference: str, volume_id: str, memory_mb: int = MEMORY_MB) -
         "restart": {"policy": "always"},
         "stop_config": {"signal": "SIGTERM", "timeout": "30s"},
     }
+
+
+def gateway_config(command: list[str]) -> Json:
+    """What a gateway's machine has in place of a box's. Fly's proxy ends TLS, and no plain HTTP port is open."""
+    port = {"port": 443, "handlers": ["tls", "http"], "http_options": {"idle_timeout": 600}}  # a tool call may be slow
+    service = {"protocol": "tcp", "internal_port": GATEWAY_PORT, "autostop": "off", "ports": [port]}
+    return {"env": {}, "init": {"cmd": command}, "services": [service]}
 
 
 def as_environment(config: Config) -> dict[str, str]:
@@ -89,7 +99,7 @@ class Fly(Target):
     def _app(self) -> str:
         if app := self._find_app():
             return app
-        raise Unavailable(f"Fly has no app for {self.record.name}. Run `pigeon-deploy fly` again.")
+        raise Unavailable(f"Fly has no app for {self.record.name}. Run `{self.record.deploy_line}` again.")
 
     def _living(self, kind: str) -> list[Json]:
         listed = self._api.get(f"/apps/{self._app}/{kind}") or []
@@ -100,6 +110,13 @@ class Fly(Target):
 
     def _find(self, kind: str) -> Json | None:
         return next(filter(self._is_ours, self._living(kind)), None)
+
+    @property
+    def _volume_gb(self) -> int:
+        return GATEWAY_VOLUME_GB if self.record.gateway else VOLUME_GB
+
+    def public_url(self) -> str:
+        return f"https://{self._app}.fly.dev"
 
     def _path(self, machine: Json) -> str:
         return f"/apps/{self._app}/machines/{machine['id']}"
@@ -115,9 +132,10 @@ class Fly(Target):
             return Survey("amd64", _metadata(machine).get("pigeon-version"), plan)
         self._region = volume["region"] if volume else self._choose_region()
         plan = [] if app else [f"an app on a network of its own, in the organisation {self.record.fly_org}"]
-        plan += [] if volume else [f"a {VOLUME_GB} GB volume in {self._region}"]
+        plan += [] if volume else [f"a {self._volume_gb} GB volume in {self._region}"]
         memory = self.wishes.memory_mb or MEMORY_MB
-        plan += [f"a shared-cpu-1x machine with {memory} MB and no public port (prices: https://fly.io/pricing)"]
+        ports = "HTTPS, OPEN TO ALL, at a fly.dev name" if self.record.gateway else "no public port"
+        plan += [f"a shared-cpu-1x machine with {memory} MB and {ports} (prices: https://fly.io/pricing)"]
         return Survey("amd64", plan=plan)
 
     def _choose_region(self) -> str:
@@ -136,11 +154,19 @@ class Fly(Target):
 
         def create_volume() -> Json:
             guest = machine_config("", "", self.wishes.memory_mb or MEMORY_MB)["guest"]  # so it lands where one fits
-            volume = {"name": VOLUME, "region": self._region, "size_gb": VOLUME_GB, "compute": guest}
+            volume = {"name": VOLUME, "region": self._region, "size_gb": self._volume_gb, "compute": guest}
             return self._post_with_patience(f"/apps/{self._app}/volumes", volume)
 
         self._app = ensure("the app", self._find_app, create_app)
         ensure("the volume", partial(self._find, "volumes"), create_volume)
+        if self.record.gateway:
+            for version, kind in ((4, "shared_v4"), (6, "v6")):  # neither kind is billed
+                assign = partial(self._api.post, f"/apps/{self._app}/ip_assignments", {"type": kind})
+                ensure(f"its IPv{version} address", partial(self._find_address, version), assign)
+
+    def _find_address(self, version: int) -> Json | None:
+        assigned = self._api.get(f"/apps/{self._app}/ip_assignments").get("ips") or []
+        return next((each for each in assigned if ip_address(each["ip"]).version == version), None)
 
     def _post_with_patience(self, path: str, body: Json, headers: dict[str, str] | None = None) -> Json:
         """Fly leaves it to the caller to try again when it has no room."""
@@ -160,16 +186,19 @@ class Fly(Target):
     def run(self, image: Image, config: Config) -> Image:
         volume, machine = self._find("volumes"), self._find("machines")
         if not volume:
-            raise Unavailable("The volume is gone. Run `pigeon-deploy fly` again.")
+            raise Unavailable(f"The volume is gone. Run `{self.record.deploy_line}` again.")
         reference = image.reference or self._push(image, machine)
         memory = self.wishes.memory_mb or _memory_mb(machine)
         wanted, environment = machine_config(reference, volume["id"], memory), as_environment(config)
+        if self.record.gateway:
+            wanted |= gateway_config(self.gateway_command("0.0.0.0"))
         stamp = hashlib.sha256(json.dumps([wanted, environment], sort_keys=True).encode()).hexdigest()[:16]
         labels = {LABEL: self.record.name, "pigeon-version": image.version, "pigeon-image": image.id}
         wanted["metadata"] = labels | {"pigeon-stamp": stamp}
         if not (machine and _runs(machine, wanted)):
             machine = self._launch(machine, wanted, environment, volume["region"])
-        self._await_health(machine, reference)
+        self._await_start(machine, reference)
+        self.await_health()
         return image.model_copy(update={"reference": reference})
 
     def _push(self, image: Image, machine: Json | None) -> str:
@@ -214,25 +243,31 @@ class Fly(Target):
             with suppress(PigeonError):  # it expires by itself
                 self._api.delete(path, headers=headers)
 
-    def _await_health(self, machine: Json, reference: str) -> None:
+    def _await_start(self, machine: Json, reference: str) -> None:
         path = self._path(machine)
-        with suppress(Refused):  # a wait that times out is no verdict: the health check gives that
+        with suppress(Refused):  # if the wait times out, the health check says why
             if machine["state"] == "stopped":
                 self._api.post(f"{path}/start", None)
             self._api.get(f"{path}/wait", state="started", instance_id=machine["instance_id"])
         if (running := self._api.get(path).get("image_ref", {}).get("digest")) != reference.partition("@")[2]:
             raise Unhealthy(f"Fly runs the image {running}, not {reference}.")
-        if not poll(lambda: self.health().ok, tries=45):
-            raise Unhealthy(f"The runner did not become healthy: {self.health().report}")
 
     def _machine(self) -> Json:
         if machine := self._find("machines"):
             return machine
-        raise Unavailable(f"Fly has no machine for {self.record.name}. Run `pigeon-deploy fly` again.")
+        raise Unavailable(f"Fly has no machine for {self.record.name}. Run `{self.record.deploy_line}` again.")
 
-    def capture(self, words: list[str]) -> tuple[bool, str]:
+    def _restart_container(self) -> None:
+        path = self._path(machine := self._machine())
+        if machine["state"] == "stopped":
+            self._api.post(f"{path}/start", None)
+        else:
+            self._api.send("POST", f"{path}/restart", params={"signal": "SIGTERM", "timeout": "30s"})
+
+    def capture(self, words: list[str], stdin: str = "") -> tuple[bool, str]:
+        request = {"command": words, "timeout": 30} | ({"stdin": stdin} if stdin else {})
         try:
-            done = self._api.post(f"{self._path(self._machine())}/exec", {"command": words, "timeout": 30})
+            done = self._api.post(f"{self._path(self._machine())}/exec", request)
         except (Refused, Unavailable) as error:
             return False, str(error)
         output = ((done.get("stdout") or "") + (done.get("stderr") or "")).strip()

@@ -18,6 +18,9 @@ from pigeon_deploy.record import Config, DeploymentRecord
 T = TypeVar("T")
 LABEL = "pigeon-deploy"
 EXPORTER_PORT = 9464
+GATEWAY_PORT = 8787
+BOX_HEALTH = ("pigeon", "health")
+GATEWAY_HEALTH = ("curl", "--fail", "--silent", "--show-error", f"http://127.0.0.1:{GATEWAY_PORT}/healthz")
 STATE_FOLDER = "/var/lib/pigeon"  # in the container
 PAUSE_SEC = 2.0  # between looks at a cloud, none of which can call us back; Fly allows one request a second
 
@@ -66,7 +69,7 @@ class HealthReport:
 
     @property
     def paused(self) -> bool:
-        return bool(re.search(r"\bpaused\b", self.report))
+        return bool(re.search(r"\bpaused\b", self.report, re.IGNORECASE))
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Target(ABC):
         """Have the box run `image` with `config`, and wait until it is healthy. Returns the image as deployed."""
 
     @abstractmethod
-    def capture(self, words: list[str]) -> tuple[bool, str]:
+    def capture(self, words: list[str], stdin: str = "") -> tuple[bool, str]:
         """Run a short command in the container. Returns whether it succeeded, and all that it printed."""
 
     @abstractmethod
@@ -112,7 +115,30 @@ class Target(ABC):
         """Run a command in the container for the owner, and return its exit code."""
 
     def health(self) -> HealthReport:
-        return HealthReport(*self.capture(["pigeon", "health"]))
+        return HealthReport(*self.capture([*(GATEWAY_HEALTH if self.record.gateway else BOX_HEALTH)]))
+
+    def restart(self) -> None:
+        """Restart the container, and wait until it is healthy."""
+        console.step(f"Restarting {self.record.name}")
+        self._restart_container()
+        self.await_health()
+
+    @abstractmethod
+    def _restart_container(self) -> None: ...
+
+    def await_health(self) -> None:
+        if not poll(lambda: self.health().ok, tries=45):
+            raise Unhealthy(f"{self.record.name} did not become healthy: {self.health().report}")
+
+    @abstractmethod
+    def public_url(self) -> str:
+        """Where assistants reach this deployment, if it is a gateway."""
+
+    def gateway_command(self, bind: str) -> list[str]:
+        assert self.record.gateway
+        listen = ["--bind", bind, "--port", str(GATEWAY_PORT), "--url", self.public_url()]
+        redirects = [f"--allow-redirect={address}" for address in self.record.gateway.redirects]
+        return ["pigeon", "gateway", "run", "--queue", *listen, *redirects]
 
     @abstractmethod
     def resources(self) -> list[Resource]:

@@ -1,4 +1,4 @@
-"""The appliance as a systemd service under podman."""
+"""The image as a systemd service under podman, running either the box or the gateway."""
 
 import hashlib
 import json
@@ -8,70 +8,87 @@ from pyinfra.operations import files
 
 from pigeon_deploy import signatures
 from pigeon_deploy.images import Image
-from pigeon_deploy.recipes import layout
-from pigeon_deploy.recipes.layout import (
-    APPARMOR_FILE,
-    CONTAINER_USER,
-    DATA,
-    NAME,
-    REPOSITORY,
-    SETTINGS,
-    UNIT,
-    UNIT_FILE,
-)
+from pigeon_deploy.recipes.layout import APPARMOR_FILE, BOX, CONTAINER_USER, GATEWAY, Layout, inspect
 from pigeon_deploy.recipes.operations import after, holds, install_missing, template, unless, written
 from pigeon_deploy.record import Config
 
+# runc, because with no-new-privileges crun stacks its own AppArmor profile on the container's.
+_PACKAGES = {"podman": "podman", "runc": "runc"}
+
 
 def install(deployment: str, image: Image, config: Config) -> None:
+    """Run the box, with `config` as the seed of the config that it keeps on its volume."""
+    abi = inspect(host, deployment).apparmor_abi
+    install_missing(_PACKAGES)
+    if abi:
+        _allow_sandbox(abi)
+    _switch(BOX, deployment, image, config, box_arguments(image.id, apparmor=bool(abi)))
+
+
+def install_gateway(deployment: str, image: Image, config: Config, command: list[str]) -> None:
+    install_missing(_PACKAGES)
+    _switch(GATEWAY, deployment, image, config, gateway_arguments(image.id, command))
+
+
+def box_arguments(image_id: str, *, apparmor: bool) -> str:
+    """The end of the box's `podman run` line."""
+    profile = f" --security-opt apparmor={BOX.name}" if apparmor else ""
+    variables = "--env PIGEON_SEED=/etc/pigeon/config.json --env PIGEON_WAIT_ON_BAD_CONFIG=1"
+    return f"--security-opt unmask=/proc/*{profile} {variables} {image_id}"
+
+
+def gateway_arguments(image_id: str, command: list[str]) -> str:
+    """The end of the gateway's `podman run` line, with the command quoted as systemd wants it."""
+    words = (json.dumps(word, ensure_ascii=False).replace("%", "%%").replace("$", "$$") for word in command)
+    return f"--no-healthcheck {image_id} {' '.join(words)}"  # the image's health check is the box's
+
+
+def unit_text(layout: Layout, folder: str, arguments: str) -> str:
+    names = {"name": layout.name, "description": f"Homing Pigeon {layout.name.removeprefix('pigeon-')}"}
+    return template("container.service", **names, folder=folder, data=layout.data, arguments=arguments)
+
+
+def _switch(layout: Layout, deployment: str, image: Image, config: Config, arguments: str) -> None:
     """Stage a generation beside the running one, then switch to it. If it is not healthy the host switches back."""
-    machine = layout.inspect(host, deployment)
-    # runc, because with no-new-privileges crun stacks its own AppArmor profile on the container's.
-    install_missing({"podman": "podman", "runc": "runc"})
-    if machine.apparmor_abi:
-        _allow_sandbox(machine.apparmor_abi)
-
+    root, data, unit = layout.settings, layout.data, layout.unit
     settings = json.dumps(config, indent=2, sort_keys=True) + "\n"
-    confinement = f"--security-opt apparmor={NAME}" if machine.apparmor_abi else ""
-
-    def unit(folder: str) -> str:
-        return template(UNIT, name=NAME, folder=folder, data=DATA, image=image.id, confinement=confinement)
-
     about = json.dumps({"name": deployment, "version": image.version, "image": image.id}) + "\n"
-    folder = f"{SETTINGS}/{hashlib.sha256((about + settings + unit('')).encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256((about + settings + unit_text(layout, "", arguments)).encode()).hexdigest()
+    folder = f"{root}/{digest[:16]}"
     # The private parents keep a host user who happens to have the container's uid away from the secrets.
     unless(
         "Make the folders",
-        f'[ -d {folder} -a -d {DATA}/state -a "$(stat -c %a {SETTINGS})$(stat -c %a {DATA})" = 700700 ]',
-        f"install -d -m 700 {SETTINGS} {folder} {DATA} {DATA}/state && chown {CONTAINER_USER} {DATA}/state",
+        f'[ -d {folder} -a -d {data}/state -a "$(stat -c %a {root})$(stat -c %a {data})" = 700700 ]',
+        f"install -d -m 700 {root} {folder} {data} {data}/state && chown {CONTAINER_USER} {data}/state",
     )
-    _load(image)
+    _load(layout, image)
     written("Write the settings", f"{folder}/config.json", settings, mode="600", owner=CONTAINER_USER)
-    written("Write the unit", f"{folder}/{UNIT}", unit(folder))
+    written("Write the unit", f"{folder}/{unit}", unit_text(layout, folder, arguments))
     written("Note the version", f"{folder}/about.json", about)
+    names = {"name": layout.name, "repository": layout.repository, "health": layout.health_command}
     unless(
         "Start it and wait until it is healthy",
-        f"[ {SETTINGS}/good -ef {folder} ] && cmp {folder}/{UNIT} {UNIT_FILE} "
-        f"&& systemctl is-enabled {UNIT} && {layout.HEALTH_COMMAND}",
-        template("switch.sh", name=NAME, settings=SETTINGS, new=folder, repository=REPOSITORY),
+        f"[ {root}/good -ef {folder} ] && cmp {folder}/{unit} {layout.unit_file} "
+        f"&& systemctl is-enabled {unit} && {layout.health_command}",
+        template("switch.sh", **names, settings=root, new=folder),
     )
 
 
 def _allow_sandbox(abi: int) -> None:
     """podman's own profile forbids mounts, and Ubuntu forbids user namespaces to programs without a profile."""
-    rules = template("apparmor", name=NAME, abi=abi, userns="userns," if abi >= 4 else "")
+    rules = template("apparmor", name=BOX.name, abi=abi, userns="userns," if abi >= 4 else "")
     profile = written("Write the AppArmor profile", APPARMOR_FILE, rules)
-    loaded = f"grep -q '^{NAME} ' /sys/kernel/security/apparmor/profiles"
+    loaded = f"grep -q '^{BOX.name} ' /sys/kernel/security/apparmor/profiles"
     load = f"apparmor_parser --replace --skip-cache {APPARMOR_FILE}"
     after("Reload the AppArmor profile", profile, load)
     unless("Load the AppArmor profile", loaded, load)
 
 
-def _load(image: Image) -> None:
-    tag = f"{REPOSITORY}:{image.id}"
+def _load(layout: Layout, image: Image) -> None:
+    tag = f"{layout.repository}:{image.id}"
     if holds(f"podman image exists {tag}") or not image.archive:
         return
-    upload = f"{DATA}/image.tar"
+    upload = f"{layout.data}/image.tar"
     # Not through /tmp, which may be in the memory of a 512 MB machine.
     files.put(src=str(image.archive), dest=upload, add_deploy_dir=False, name="Upload the image", _temp_dir="/var/tmp")
     unless(
@@ -82,23 +99,28 @@ def _load(image: Image) -> None:
     )
 
 
-def remove() -> None:
+def remove(layout: Layout = BOX) -> None:
     """Leaves podman itself, which other things may have come to use."""
     unless(
         "Stop and remove the service",
-        f"[ ! -e {UNIT_FILE} ]",
-        f"systemctl disable --now {UNIT} && rm {UNIT_FILE} && systemctl daemon-reload "
-        f"&& {{ systemctl reset-failed {UNIT} 2>/dev/null || true; }}",
+        f"[ ! -e {layout.unit_file} ]",
+        f"systemctl disable --now {layout.unit} && rm {layout.unit_file} && systemctl daemon-reload "
+        f"&& {{ systemctl reset-failed {layout.unit} 2>/dev/null || true; }}",
     )
     unless(
         "Remove the images",
         "! command -v podman",
-        f"podman rm --force --ignore {NAME} && podman images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' "
-        f"| grep '^{REPOSITORY}:' | xargs --no-run-if-empty podman rmi",
+        f"podman rm --force --ignore {layout.name} && podman images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' "
+        f"| grep '^{layout.repository}:' | xargs --no-run-if-empty podman rmi",
     )
+    if layout is BOX:
+        unless(
+            "Remove the AppArmor profile",
+            f"[ ! -e {APPARMOR_FILE} ]",
+            f"apparmor_parser --remove {APPARMOR_FILE}; rm {APPARMOR_FILE}",
+        )
     unless(
-        "Remove the AppArmor profile",
-        f"[ ! -e {APPARMOR_FILE} ]",
-        f"apparmor_parser --remove {APPARMOR_FILE}; rm {APPARMOR_FILE}",
+        "Delete the settings and the state",
+        f"[ ! -e {layout.settings} -a ! -e {layout.data} ]",
+        f"rm -rf {layout.data} {layout.settings}",
     )
-    unless("Delete the settings and the state", f"[ ! -e {SETTINGS} -a ! -e {DATA} ]", f"rm -rf {DATA} {SETTINGS}")

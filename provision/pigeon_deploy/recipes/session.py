@@ -33,13 +33,13 @@ class HostSession:
     def __init__(self, state: State, host: Host) -> None:
         self._state, self._host = state, host
 
-    def inspect(self, deployment: str) -> layout.Machine:
-        return layout.inspect(self._host, deployment)
+    def inspect(self, deployment: str, service: layout.Layout = layout.BOX) -> layout.Machine:
+        return layout.inspect(self._host, deployment, service)
 
-    def shell(self, command: str) -> tuple[bool, str]:
+    def shell(self, command: str, stdin: str = "") -> tuple[bool, str]:
         config = self._state.config
         ok, output = self._host.run_shell_command(
-            StringCommand(command), _sudo=config.SUDO, _sudo_password=config.SUDO_PASSWORD or ""
+            StringCommand(command), _sudo=config.SUDO, _sudo_password=config.SUDO_PASSWORD or "", _stdin=stdin
         )
         return ok, output.output
 

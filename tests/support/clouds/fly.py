@@ -1,6 +1,6 @@
-"""Fly's Machines API. `boot` is called with the image and environment of each machine that starts.
+"""Fly's Machines API. `boot` is called with each machine that starts, and its environment.
 
-`run` is called with the words and the input of each command that a healthy machine is given.
+`run` is called with a healthy machine, and the words and the input of a command for it.
 """
 
 from subprocess import CompletedProcess
@@ -21,8 +21,8 @@ class FakeFly(FakeCloud):
         super().__init__()
         self.environment = {"FLY_FLAPS_BASE_URL": self.url}
         self.apps, self.leases, self.healthy = [], {}, {}
-        self.boot = lambda reference, environment: True
-        self.run = lambda words, stdin: CompletedProcess(words, 0, "healthy\n", "")
+        self.boot = lambda machine, environment: True
+        self.run = lambda machine, words, stdin: CompletedProcess(words, 0, "healthy\n", "")
         for name, network in (("web", "default"), ("pigeon-deploy-pigeon", "default"), ("b", "pigeon-deploy-other")):
             self._add_app(name, network)["volumes"].append({"id": f"vol_{name}", "name": "pigeon_state"})
 
@@ -42,7 +42,8 @@ class FakeFly(FakeCloud):
         return {"error": refusal.message}
 
     def _add_app(self, name, network):
-        self.apps.append({"name": name, "network": network, "machines": [], "volumes": [], "secrets": {}, "version": 0})
+        empty = {"machines": [], "volumes": [], "ips": [], "secrets": {}, "version": 0}
+        self.apps.append({"name": name, "network": network} | empty)
         return self.apps[-1]
 
     def _app(self, name):
@@ -62,8 +63,12 @@ class FakeFly(FakeCloud):
         reference = body["config"]["image"]
         machine.update(config=body["config"], instance_id=str(next(self.ids)), state="starting")
         machine["image_ref"] = {"digest": reference.partition("@")[2]}
-        self.healthy[machine["id"]] = not self.failing and self.boot(reference, dict(app["secrets"]))
+        self._boot(app, machine)
         return machine
+
+    def _boot(self, app, machine):
+        environment = machine["config"].get("env", {}) | app["secrets"]
+        self.healthy[machine["id"]] = not self.failing and self.boot(machine, environment)
 
     @route("GET /platform/regions")
     def regions(self, request):
@@ -103,6 +108,16 @@ class FakeFly(FakeCloud):
             raise Refusal(412, "", "volume is currently attached to a machine")
         (volume := one_of(app["volumes"], volume_id))["state"] = "pending_destroy"
         return 200, volume
+
+    @route(f"GET {APP}/ip_assignments")
+    def list_addresses(self, request, app):
+        return 200, {"ips": self._app(app)["ips"]}
+
+    @route(f"POST {APP}/ip_assignments")
+    def assign_address(self, request, app):
+        address = {"shared_v4": "192.0.2.1", "v6": "2001:db8::1"}[request.body["type"]]
+        self._app(app)["ips"].append(assigned := {"ip": address, "shared": request.body["type"] == "shared_v4"})
+        return 200, assigned
 
     @route(f"GET {APP}/secrets")
     def list_secrets(self, request, app):
@@ -166,6 +181,11 @@ class FakeFly(FakeCloud):
         self._machine(app, machine_id)["state"] = "starting"
         return 200, None
 
+    @route(f"POST {MACHINE}/restart")
+    def restart(self, request, app, machine_id):
+        self._boot(self._app(app), self._machine(app, machine_id))
+        return 200, None
+
     @route(f"GET {MACHINE}/wait")
     def wait(self, request, app, machine_id):
         machine = self._machine(app, machine_id)
@@ -182,5 +202,5 @@ class FakeFly(FakeCloud):
             raise Refusal(412, "", "machine not running")
         if not self.healthy[machine_id]:
             return 200, {"exit_code": 1}
-        done = self.run(request.body["command"], request.body.get("stdin", ""))
+        done = self.run(self._machine(app, machine_id), request.body["command"], request.body.get("stdin", ""))
         return 200, {"exit_code": done.returncode, "stdout": done.stdout, "stderr": done.stderr}

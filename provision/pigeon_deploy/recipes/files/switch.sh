@@ -10,7 +10,7 @@ start() {
     install -m 644 "$$1/$name.service" /etc/systemd/system/ && systemctl daemon-reload &&
         systemctl enable --quiet $name && systemctl restart $name || return 1
     deadline=$$(($$(date +%s) + 120)) too_many=$$(($$(restarts) + 2))
-    until report=$$(podman exec $name pigeon health 2>&1 9<&-); do
+    until report=$$($health 2>&1 9<&-); do
         [ "$$(restarts)" -lt $$too_many ] && [ "$$(date +%s)" -lt $$deadline ] || return 1
         sleep 1
     done
@@ -34,7 +34,7 @@ if start $new; then
     exit 0
 fi
 
-echo "The runner did not become healthy. $$report"
+echo "The service did not become healthy. $$report"
 journalctl --unit $name --since "@$$began" --output cat --no-pager --lines 30 | grep .
 if [ -e good ] && ! [ good -ef $new ]; then
     if start good; then echo "The host went back to what it ran before."; else echo "Nor did the one before. $$report"; fi
