@@ -27,7 +27,7 @@ case $1 in
 words) printf '%s\\0' "$@"; cat; echo complaint >&2; exit 7 ;;
 terminal) test -t 0 && test -t 1 ;;
 show) echo first; read -r answer; echo "$answer" ;;
-backup) printf '\\377\\000\\r\\n' >"$2"; echo written; [ "$2" != ./fails ] ;;
+backup) printf '\\377\\000\\r\\n'; echo written >&2; [ -z "$(cat)" ] ;;
 key) echo '{}' >"$5" ;;
 esac
 """
@@ -56,8 +56,7 @@ def machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("machine")
     for name, text in SCRIPTS.items():
         write_script(folder / "bin" / name, text)
-    (folder / "state").mkdir()
-    environment = {"PATH": f"{folder}/bin:{os.defpath}", "MACHINE": folder, "PIGEON_BASE_DIR": folder / "state"}
+    environment = {"PATH": f"{folder}/bin:{os.defpath}", "MACHINE": folder}
     with sshd(folder, environment) as login:
         yield folder, {name: str(value) for name, value in environment.items()}, login
 
@@ -110,12 +109,12 @@ def test_output_arrives_while_the_command_runs(line):
 
 
 @by("root", "flyctl")
-def test_a_backup_is_saved_here_whole_or_not_at_all(line, machine, tmp_path):
+def test_a_backup_is_saved_here_whole_or_not_at_all(line, tmp_path):
     assert run(line, "backup", "my box.tar").returncode == 0
     assert (tmp_path / "my box.tar").read_bytes() == b"\xff\x00\r\n"
     assert (tmp_path / "my box.tar").stat().st_mode & 0o777 == 0o600
-    assert run(line, "backup", "fails").returncode == 1
-    assert not [*(machine[0] / "state").iterdir(), *tmp_path.glob("fails"), *tmp_path.glob(".pigeon*")]
+    assert run(line, "backup", "fails", stdin=b"fail").returncode == 1
+    assert not [*tmp_path.glob("fails"), *tmp_path.glob(".pigeon*")]
 
 
 @by("fly's API")
@@ -144,8 +143,9 @@ def test_a_wrong_sudo_password_runs_nothing(line, monkeypatch):
 @by("root")
 def test_what_cannot_work_is_refused_with_the_reason(line, command, tmp_path):
     (tmp_path / "kept").write_text("mine")
-    for words, reason in ((["backup", "kept"], "exists"), (["backup", "no/file"], "no folder"), (["run"], "already")):
-        outcome = command("exec", "--", *words)
+    reasons = {"backup kept": "exists", "backup no/file": "no folder", "restore kept": "--force", "run": "already"}
+    for words, reason in (reasons | {"gateway pair": "is a box"}).items():
+        outcome = command("exec", "--", *words.split())
         assert outcome.code == 2 and reason in outcome.said
     record = DeploymentRecord.load("pigeon")
     record.login = record.login.model_copy(update={"user": "no-such-user"})

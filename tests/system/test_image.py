@@ -41,7 +41,7 @@ class Appliance:
         for name, value in {"signing": self.secret, "mailbox": PASSWORD}.items():
             podman("secret", "create", f"{self.name}-{name}", "-", stdin=value + "\n")
         cleanup.callback(podman, "secret", "rm", f"{self.name}-signing", f"{self.name}-mailbox")
-        cleanup.callback(podman, "volume", "rm", "--force", f"{self.name}-state", check=False)
+        cleanup.callback(podman, "volume", "rm", "--force", f"{self.name}-state", f"{self.name}-config", check=False)
         cleanup.callback(self.remove)
         cleanup.callback(lambda: print(self.log))
         write_config(folder / "sender.json", mail.settings | {"shared_secret": self.secret})
@@ -64,6 +64,9 @@ class Appliance:
 
     def run(self, script, **members):
         return self.client.wait(self.client.submit(script, **members), timeout=120).members
+
+    def pigeon(self, *words):
+        return self.podman("exec", self.name, "pigeon", *words).stdout
 
     def is_healthy(self):
         return self.podman("healthcheck", "run", self.name, check=False).returncode == 0
@@ -116,6 +119,7 @@ def test_a_mailed_job_runs_sandboxed_with_the_tools_that_jobs_need(box):
     waiting = [each.laddr for each in runner.net_connections() + init.net_connections() if not each.raddr]
     assert waiting == [("127.0.0.1", box.port)]
     assert total(box.metrics, "pigeon_jobs_total", outcome="ok") == 1
+    assert "rpds" not in Path(f"/proc/{runner.pid}/maps").read_text()  # the gateway's libraries would load it
     assert box.secret not in box.log and PASSWORD not in box.log
 
 
@@ -150,9 +154,42 @@ def test_it_serves_200_jobs_in_200_mb_and_outlives_one_that_wants_more(box):
     assert box.is_healthy()
 
 
+def test_a_key_can_be_added_and_a_bad_config_stops_the_runner_until_it_is_mended(box):
+    box.start()
+    wait_for(box.is_healthy, "the start", 120)
+    assert box.pigeon("config", "get", "workers") == "2\n"
+    key = json.loads(box.pigeon("key", "add", "web", "--json"))["secret"]
+    podman("exec", box.name, "sed", "-i", "s/workers/wrokers/", "/etc/pigeon/config.json")
+
+    podman("stop", box.name)  # and then what podman-restart.service runs at boot, for this container alone
+    podman("start", "--all", "--filter=restart-policy=always", f"--filter=name={box.name}")
+    wait_for(lambda: "stopped until" in box.log, "the refusal", 120)
+    assert not box.is_healthy() and "Paused" in box.pigeon("pause")
+    box.pigeon("config", "unset", "wrokers")
+    wait_for(box.is_healthy, "the runner", 120)
+    box.pigeon("resume")
+    with Client.from_settings(box.mail.settings | {"additional_secrets": {"web": key}}) as web:
+        assert web.run("echo heard").stdout == "heard\n"
+    assert box.log.count("wrokers: not a setting") == 1
+
+
+@pytest.mark.full_image
+def test_the_full_image_gives_jobs_the_everyday_tools(box):
+    box.start(image=appliance_image(tools=True))
+    script = """
+        echo 'int main(void) { return 0; }' >a.c && cp a.c b.c && make -s a && ./a
+        sed -i s/0/1/ b.c && { diff -u a.c b.c | patch -s a.c; } && rg -q 'return 1' a.c
+        python3 -m zipfile -c a.zip a.c && unzip -tq a.zip >/dev/null && ssh -G box >/dev/null && npm init -y >/dev/null
+        node -p 'JSON.stringify([40, 2])' | jq add
+    """
+    result = box.run(script.replace(" && ", "\n"), interpreter=["sh", "-e"])
+    assert (result["exit_code"], result["stdout"]) == (0, "42\n"), result
+    assert not podman(*ONCE, appliance_image(tools=True), "find", "/usr", "-perm", "/6000", "-type", "f").stdout
+
+
 def test_without_the_unmask_flag_it_names_it_and_takes_no_job(box):
     box.client.submit("true")
-    box.start(line=RUN_LINE.replace(UNMASK, "").replace("--restart=on-failure", ""))
+    box.start(line=RUN_LINE.replace(UNMASK, "").replace("--restart=always", ""))
     assert podman("wait", box.name).stdout.strip() == "69"
     assert UNMASK in box.log
     with box.mail.imap() as mailbox:
@@ -201,11 +238,12 @@ def test_it_has_labels_and_bytecode_and_nothing_that_it_should_not():
     labels = json.loads(podman("image", "inspect", appliance_image()).stdout)[0]["Labels"]
     assert labels["org.opencontainers.image.version"] == __version__
     unwanted = """
-        for program in cc gcc make ssh pigeon-deploy; do command -v $program; done
+        for program in cc gcc make node ssh pigeon-deploy; do command -v $program; done
         find /usr /opt -perm /6000 -type f -o -name 'pigeon?deploy' -o -name pyinfra -o -name hatchling
         for source in $(find /opt/pigeon/lib/*/*/homing_pigeon -name '*.py'); do
             ls "${source%/*}/__pycache__/$(basename $source .py)".*.pyc >/dev/null
         done
+        dpkg --compare-versions "$(bwrap --version | cut -d ' ' -f 2)" ge 0.11 || echo bubblewrap is too old
         pip --no-cache-dir --python /opt/pigeon/bin/python check >/dev/null
     """
     done = podman(*ONCE, appliance_image(), "sh", "-c", unwanted)
@@ -219,7 +257,7 @@ def test_a_job_can_use_a_tool_that_was_added_as_the_manual_shows(box, tmp_path):
     image = f"localhost/{box.name}"
     podman("build", *build_flags(), "--format=docker", "--tag", image, context)
     try:
-        assert box.start(image=image).run("echo '[1, 2]' | jq add")["stdout"] == "3\n"
+        assert box.start(image=image).run("echo 1 + 2 | bc")["stdout"] == "3\n"
     finally:
         podman("rmi", "--force", "--no-prune", image)
 

@@ -5,12 +5,14 @@ docs/appliance.md describes the two variables that this module reads.
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from homing_pigeon.atomic import write_atomically
 from homing_pigeon.cli.main import main as run_command
 from homing_pigeon.config.file import default_config_path, read_config, write_config
 from homing_pigeon.config.layers import ENV_PREFIX, Layers
@@ -24,6 +26,9 @@ SEED_VARIABLE = "PIGEON_SEED"
 WAIT_VARIABLE = "PIGEON_WAIT_ON_BAD_CONFIG"
 FROM_ENVIRONMENT = "environment"
 NEW_BOX_WORKERS = 2
+# In the state folder: a backup that waits for the next start, and the exit status and output of restoring it.
+RESTORE_REQUEST = ".restore-request"
+RESTORE_REPORT = ".restore-report"
 _LOOK_EVERY_SEC = 1
 
 
@@ -34,7 +39,10 @@ def main() -> None:
     if source := os.environ.pop(SEED_VARIABLE, ""):
         os.environ["PIGEON_CONFIG"] = str(Path(os.environ["PIGEON_BASE_DIR"], BOX_CONFIG))
         variables = _take_settings_from_environment() if source == FROM_ENVIRONMENT else {}
+        os.environ["PIGEON_SECURITY__MODES__CONFINEMENT"] = "enforce"  # no edit turns a deployed box's sandbox off
     try:
+        if starts_runner and source:
+            _restore_if_asked(Path(os.environ["PIGEON_BASE_DIR"]))
         if starts_runner:
             _prepare_config(source, variables)
         run_command()
@@ -52,6 +60,16 @@ def _take_settings_from_environment() -> dict[str, str]:
         if {key, key.removesuffix("_file"), key.removesuffix("_files")} & {*Settings.model_fields, REVISION}:
             taken[name] = os.environ.pop(name)
     return taken
+
+
+def _restore_if_asked(state: Path) -> None:
+    if not (state / RESTORE_REQUEST).exists():
+        return
+    backup = (state / RESTORE_REQUEST).replace(state / ".restore-running")  # first, so that it is tried only once
+    command = [sys.executable, "-P", "-m", "homing_pigeon", "restore", "--force", str(backup)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    backup.unlink()
+    write_atomically(state / RESTORE_REPORT, b"%d\n%s" % (done.returncode, done.stdout))
 
 
 def _prepare_config(source: str, variables: dict[str, str]) -> None:

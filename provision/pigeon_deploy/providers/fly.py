@@ -257,7 +257,7 @@ class Fly(Target):
             return machine
         raise Unavailable(f"Fly has no machine for {self.record.name}. Run `{self.record.deploy_line}` again.")
 
-    def _restart_container(self) -> None:
+    def restart_container(self) -> None:
         path = self._path(machine := self._machine())
         if machine["state"] == "stopped":
             self._api.post(f"{path}/start", None)

@@ -66,7 +66,8 @@ class FlyConsole:
         noting = f'"$@"; echo $? >{status}'
         script = shlex.join(["exec", "as-pigeon", "sh", "-c", noting, "sh", *command.words])
         line = flyctl_command(self.app, script, "--machine", self.machine_id, *(["--pty"] if command.terminal else []))
-        flyctl = subprocess.run(line, stdout=command.output, env=os.environ | {"FLY_API_TOKEN": self.authorization})
+        environment = os.environ | {"FLY_API_TOKEN": self.authorization}
+        flyctl = subprocess.run(line, stdin=command.input, stdout=command.output, env=environment)
         noted = self.post_exec({"command": ["sh", "-c", f"cat {status} && rm {status}"], "timeout": API_TIMEOUT_SEC})
         if not (code := (noted.get("stdout") or "").strip()).isdecimal():
             raise Unavailable(f"The command did not run to its end: flyctl exited with {flyctl.returncode}.")

@@ -90,7 +90,7 @@ class Host(Target):
         with connect(self.login) as session:
             return session.shell(shlex.join(["podman", "exec", *flags, self._layout.name, *words]), stdin)
 
-    def _restart_container(self) -> None:
+    def restart_container(self) -> None:
         with connect(self.login) as session:
             restarted, output = session.shell(f"systemctl restart {self._layout.unit}")
         if not restarted:

@@ -24,7 +24,7 @@ def attach(login: Login, container: str, command: RemoteCommand) -> int:
             code = _run_with_password(login, ssh, words, command)
         else:
             remote = shlex.join([*(["sudo"] if sudo is None else sudo), *words])  # on a terminal, sudo asks by itself
-            code = subprocess.run([*ssh, remote], stdout=command.output).returncode
+            code = subprocess.run([*ssh, remote], stdin=command.input, stdout=command.output).returncode
     if code == _SSH_FAILED:
         raise Unavailable(f"Lost touch with {login}, so the command may not have run to its end.")
     return code
@@ -50,7 +50,7 @@ def _run_with_password(login: Login, ssh: list[str], words: list[str], command: 
         assert remote.stdin
         remote.stdin.write(password)
         remote.stdin.flush()
-        with subprocess.Popen(["cat"], stdout=remote.stdin) as copier:
+        with subprocess.Popen(["cat"], stdin=command.input, stdout=remote.stdin) as copier:
             remote.stdin.close()
             try:
                 return remote.wait()

@@ -77,12 +77,13 @@ class RemoteCommand:
     """A command for the deployed container, which gets this process's input and output."""
 
     words: list[str]
-    output: IO[bytes] | None = None  # in place of this process's
-    needs_stream: bool = False  # its output is binary, or is wanted before it ends
+    input: IO[bytes] | None = None  # in place of this process's
+    output: IO[bytes] | None = None  # likewise
+    needs_stream: bool = False  # its input or output is binary, or its output is wanted before it ends
 
     @property
     def terminal(self) -> bool:
-        return self.output is None and sys.stdin.isatty() and sys.stdout.isatty()
+        return not (self.input or self.output) and sys.stdin.isatty() and sys.stdout.isatty()
 
 
 class Target(ABC):
@@ -120,11 +121,11 @@ class Target(ABC):
     def restart(self) -> None:
         """Restart the container, and wait until it is healthy."""
         console.step(f"Restarting {self.record.name}")
-        self._restart_container()
+        self.restart_container()
         self.await_health()
 
     @abstractmethod
-    def _restart_container(self) -> None: ...
+    def restart_container(self) -> None: ...
 
     def await_health(self) -> None:
         if not poll(lambda: self.health().ok, tries=45):
