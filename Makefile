@@ -8,7 +8,7 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-peers test-systemd lint bench soak fuzz image reference docs dashboards pins
+.PHONY: demo test test-image test-peers test-systemd lint bench soak fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
@@ -19,6 +19,10 @@ test: $(VENV)/.dev
 # The gateway against the official TypeScript clients and the MCP conformance suite. Needs Node 22, npm and Caddy.
 test-peers: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -m npm_peers tests/gateway $(TEST_FLAGS)
+
+# `make test` builds the image without the compiler, node and the other tools for jobs.
+test-image: $(VENV)/.dev
+	$(WITH_TOOLS) pytest -m full_image tests/system/test_image.py $(TEST_FLAGS)
 
 # These boot systemd in containers that have SYS_ADMIN. Run them as root, on a machine that you can throw away.
 test-systemd: $(VENV)/.dev
