@@ -311,8 +311,11 @@ def test_steps_and_files_follow_the_view(disclosing):
     assert [step["stdout"] for step in redacted["steps"]] == ["a\n", "[REDACTED:github_token]\n!"]
     assert (full["steps"][1]["stderr"], summary["steps"][1]["stdout_bytes"]) == ("!", 40)
     assert full["outputs"][0]["content_b64"] == "AAE="
+    for result in (redacted, summary, attested):
+        assert "max_result_view" in result["outputs"][0].pop("omitted")
     assert redacted["outputs"] == summary["outputs"] == [{"name": "out", "size": 2}, full["outputs"][1]]
-    assert "outputs" not in attested
+    assert attested["outputs"][0] == {"name": "out"}
+    assert attested["outputs"][1]["omitted"] != full["outputs"][1]["omitted"]
 
 
 def test_alerts_and_rejections_are_redacted(tmp_path):

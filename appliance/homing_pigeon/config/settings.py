@@ -271,7 +271,8 @@ class Settings(
 
     def view_ceiling(self, key: Key) -> View:
         """The widest view that this key's jobs get."""
-        return self.max_result_view
+        policy = self.written_policy(key)
+        return (policy and policy.max_result_view) or self.max_result_view
 
     def written_policy(self, key: Key) -> KeyPolicy | None:
         if any(key.answers_to(sensor.key_id) for sensor in self.sensors.values()):

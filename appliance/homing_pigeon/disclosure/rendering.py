@@ -12,6 +12,7 @@ from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.execution.output import Span, Stream
 from homing_pigeon.execution.run import OutputFile, StepRun
 from homing_pigeon.protocol.replies import JobResult, OutputReport, StepReport, Streams
+from homing_pigeon.workspaces.plain_text import is_text
 
 LONGEST_NOTE = 500
 JUDGE_OBJECTS = "the judge objects"
@@ -94,12 +95,21 @@ def streams(
 
 
 def output_file(view_filter: ViewFilter, file: OutputFile, withheld: bool) -> OutputReport:
-    if withheld or file.content is None:
+    """A file as far as the view shows it. Whatever is left out is named, with the reason."""
+    view, content = view_filter.view, file.content
+    wider = "the owner could widen max_result_view for this key"
+    if view == "attested":
+        return {"name": file.name, "omitted": f"the attested view shows no files; {wider}"}
+    if withheld or content is None:
         return {"name": file.name, "omitted": "quarantined" if withheld else file.omitted or ""}
-    report = OutputReport(name=file.name, size=len(file.content))
-    if view_filter.view == "full":
-        report["sha384"] = hashlib.sha384(file.content).hexdigest()
-        report["content_b64"] = base64.b64encode(file.content).decode()
+    if view == "summary" or (view == "redacted" and not is_text(content)):
+        what = "no content" if view == "summary" else "only text, and this is binary"
+        return {"name": file.name, "size": len(content), "omitted": f"the {view} view shows {what}; {wider}"}
+    shown = b"".join(view_filter.show([content]))
+    report = OutputReport(name=file.name, size=len(shown), sha384=hashlib.sha384(shown).hexdigest())
+    report["content_b64"] = base64.b64encode(shown).decode()
+    if shown != content:
+        report["redacted"] = True
     return report
 
 

@@ -63,7 +63,7 @@ class Disclosure:
         content = rendering.output(outcome, both, view_filter)
         digest, salt = (digests.plain_digest(content), None) if view == "full" else digests.salted(both)
         content["output_digest"] = digest
-        if run.files and view != "attested":
+        if run.files:
             content["outputs"] = [rendering.output_file(view_filter, file, withheld) for file in run.files]
 
         budget = most_queries if policy.query_budget is None else min(policy.query_budget, most_queries)
@@ -127,7 +127,7 @@ class Disclosure:
         both = digests.kept_streams(self._db, record, withheld=disclosed.withheld)
         result, earlier = rendering.output(outcome, both, view_filter), outcome.content
         result["output_digest"] = digest = digests.digest_under(view_filter, disclosed, both, self._db)
-        if "outputs" in earlier and view_filter.view != "attested":
+        if "outputs" in earlier:
             result["outputs"] = [{"name": file["name"], "omitted": NARROWED} for file in earlier["outputs"]]
         if "answers" in earlier:
             result["answers"] = [_without_text(answer, digest) for answer in earlier["answers"]]

@@ -20,6 +20,7 @@ _BLOCK_BYTES = 4096
 class FetchedFile:
     name: str
     source: bytes | Path  # sent inline, or downloaded
+    executable: bool = False
 
     def open(self) -> io.BytesIO | io.BufferedReader:
         return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
@@ -43,7 +44,7 @@ def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
         workdir.path.mkdir(exist_ok=True)
         try:
             with file.open() as content:
-                write_nofollow(workdir.path, file.name, content)
+                write_nofollow(workdir.path, file.name, content, 0o755 if file.executable else None)
         except OSError as error:
             advice = "no part of its path may be a link, and its own name must not be a folder's"
             raise Rejection(f"cannot write file {file.name} ({error.strerror}); {advice}") from None

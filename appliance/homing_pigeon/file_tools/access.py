@@ -1,26 +1,17 @@
 """What one file job may see, change and send back."""
 
-import codecs
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.text import one_line
-from homing_pigeon.workspaces.files import FileEntry, FileError, WorkspaceFiles
+from homing_pigeon.workspaces.files import FileEntry, WorkspaceFiles
+from homing_pigeon.workspaces.plain_text import text_chunks
 
 CHUNK_BYTES = 256 * 1024
 MAX_ITEMS = 5000  # names or matches in one answer; a message may hold only 10,000 objects
 NEEDS_FULL = "binary content needs the `full` view, which the owner can give this key with max_result_view"
-_CONTROL = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
-
-
-class BinaryContent(FileError):
-    """A file that is not text, where only text will do."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path, "it is not text")
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,12 @@ class FileAccess:
     max_content_bytes: int  # of the file content in one answer
     max_answer_bytes: int  # of all its members, as JSON
     check_stop: Callable[[], None]  # raises once the job is cancelled or out of time
-    check_change: Callable[[str, int], None]  # raises FileError unless that path may get that many bytes
+    check_read: Callable[[str], None]  # raises FileError unless that file's content may leave the box
+    check_change: Callable[[str, int | None], None]  # likewise, unless it may get that size, or with None be a folder
+
+    def open(self, path: str) -> BinaryIO:
+        self.check_read(path)
+        return self.files.open(path)
 
     def shown_name(self, name: str) -> str:
         name = one_line(name, len(name)) if not name.isprintable() else name
@@ -65,20 +61,6 @@ class FileAccess:
         while chunk := file.read(CHUNK_BYTES):
             self.check_stop()
             yield chunk
-
-
-def text_chunks(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
-    """Pass chunks on while they are text: no NUL, and either UTF-8 or free of control characters, as Latin-1 is."""
-    decoder, is_utf8 = codecs.getincrementaldecoder("utf-8")(), True
-    for chunk in chunks:
-        try:
-            if is_utf8:
-                decoder.decode(chunk)
-        except UnicodeDecodeError:
-            is_utf8 = False
-        if b"\0" in chunk or (not is_utf8 and _CONTROL.search(chunk)):
-            raise BinaryContent(path)
-        yield chunk
 
 
 class TextBudget:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
 
-from homing_pigeon.file_tools.access import NEEDS_FULL, BinaryContent, FileAccess, ShownEntry, ToolAnswer, text_chunks
+from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, ShownEntry, ToolAnswer
 from homing_pigeon.protocol.file_jobs import GetFiles, ListTree, Piece
 from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.plain_text import BinaryContent, text_chunks
 
 _PAGE_BYTES = 512 * 1024  # of JSON, which every transport carries
 _HOLDS_A_SECRET = "it holds a secret, and comes only under the `full` view (max_result_view)"
@@ -77,7 +78,7 @@ def _describe(access: FileAccess, entry: ShownEntry) -> dict[str, Any]:
         about["size"] = real.size
         try:
             # A digest is as good as the content to one who can guess a weak password, so it needs the same view.
-            with access.files.open(real.path) as file:
+            with access.open(real.path) as file:
                 _require_showable(access, file, entry.path)
                 digest = hashlib.sha384()
                 for chunk in access.chunks(file):
@@ -89,7 +90,7 @@ def _describe(access: FileAccess, entry: ShownEntry) -> dict[str, Any]:
 
 
 def _read_piece(access: FileAccess, piece: Piece, length: int) -> bytes:
-    with access.files.open(piece.path) as file:
+    with access.open(piece.path) as file:
         before = _identity(file)
         _require_showable(access, file, piece.path)
         content = os.pread(file.fileno(), length, piece.offset) if piece.offset < before[2] else b""

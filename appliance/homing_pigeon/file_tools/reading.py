@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from homing_pigeon.file_tools.access import NEEDS_FULL, BinaryContent, FileAccess, TextBudget, ToolAnswer
+from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, TextBudget, ToolAnswer
 from homing_pigeon.protocol.file_jobs import ReadFile
 from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.plain_text import BinaryContent
 
 _PICTURE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
@@ -16,7 +17,7 @@ _PICTURE = re.compile(
 
 
 def read_file(access: FileAccess, request: ReadFile) -> ToolAnswer:
-    with access.files.open(access.files.resolve(request.path)) as file:
+    with access.open(access.files.resolve(request.path)) as file:
         picture = _PICTURE.match(file.read(12))
         file.seek(0)
         if picture:

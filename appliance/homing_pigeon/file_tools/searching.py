@@ -4,10 +4,11 @@ import codecs
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from homing_pigeon.file_tools.access import MAX_ITEMS, BinaryContent, FileAccess, ShownEntry, TextBudget, ToolAnswer
+from homing_pigeon.file_tools.access import MAX_ITEMS, FileAccess, ShownEntry, TextBudget, ToolAnswer
 from homing_pigeon.file_tools.selection import Selection, left_out
 from homing_pigeon.protocol.file_jobs import SearchFiles
 from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.plain_text import BinaryContent
 
 _SHOWN_BYTES = 400  # of a long line, around its match
 _LONGEST_LINE = 4 * 1024 * 1024  # a longer one is searched in parts
@@ -55,7 +56,7 @@ def _compile(pattern: str) -> Any:
 
 def _search_file(access: FileAccess, entry: ShownEntry, regex: Any) -> Iterator[tuple[int, str]]:
     """Each matching line once, with its number. Many lines are searched at a time."""
-    with access.files.open(entry.real.path) as file:
+    with access.open(entry.real.path) as file:
         number, answered = 1, 0
         for block in _blocks(access.shown_text(file, entry.path)):
             position = counted = 0

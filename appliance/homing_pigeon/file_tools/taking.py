@@ -13,19 +13,24 @@ from homing_pigeon.workspaces.files import FileError
 from homing_pigeon.workspaces.partial import PartialFiles, check_digest
 
 
-def put_files(access: FileAccess, request: PutFiles, partial: PartialFiles, redactor: Redactor) -> ToolAnswer:
-    """One entry that is refused does not stop the others. `redactor` finds the secrets that must not be overwritten."""
+def put_files(
+    access: FileAccess, request: PutFiles, partial: PartialFiles, room: int, redactor: Redactor
+) -> ToolAnswer:
+    """One entry that is refused does not stop the others.
+
+    `partial` may hold `room` bytes. `redactor` finds the secrets that a mark must not replace, under any view.
+    """
     received: dict[str, int] = {}
     refused: dict[str, str] = {}
     for entry in request.entries:
         access.check_stop()
         try:
-            access.check_change(entry.path, entry.size)
+            access.check_change(entry.path, None if entry.type == "folder" else entry.size)
             if entry.type == "folder":
                 access.files.make_folder(entry.path, entry.mode | 0o700)  # or its files could not follow
             elif entry.target is not None:
                 access.files.link(entry.path, entry.target)
-            elif (have := _put_piece(access, entry, partial, redactor)) < entry.size:
+            elif (have := _put_piece(access, entry, partial, room, redactor)) < entry.size:
                 received[entry.path] = have
         except FileError as error:
             refused[entry.path] = error.cause
@@ -34,13 +39,15 @@ def put_files(access: FileAccess, request: PutFiles, partial: PartialFiles, reda
     return ToolAnswer(text, {"received": received, "refused": refused})
 
 
-def _put_piece(access: FileAccess, entry: SentEntry, partial: PartialFiles, redactor: Redactor) -> int:
+def _put_piece(access: FileAccess, entry: SentEntry, partial: PartialFiles, room: int, redactor: Redactor) -> int:
     """How many of the file's bytes the box now has."""
     sha384 = entry.sha384 or ""
     if len(entry.content) == entry.size:
         check_digest(entry.path, hashlib.sha384(entry.content).hexdigest(), sha384)
         _place(access, entry, io.BytesIO(entry.content), redactor)
         return entry.size
+    if partial.size() + len(entry.content) > room:
+        raise FileError(entry.path, "this key's unfinished files would pass max_workspace_bytes; they expire in a day")
     have = partial.add(sha384, entry.offset, entry.content)
     if have > entry.size:
         raise FileError(entry.path, "more bytes have come for that digest than its size")

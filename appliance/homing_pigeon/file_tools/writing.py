@@ -4,10 +4,11 @@ import io
 from collections.abc import Sequence
 
 from homing_pigeon.disclosure.redaction import MARK, Redactor
-from homing_pigeon.file_tools.access import NEEDS_FULL, BinaryContent, FileAccess, ToolAnswer, text_chunks
+from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, ToolAnswer
 from homing_pigeon.file_tools.marks import refuse_new_marks
 from homing_pigeon.protocol.file_jobs import EditFile, WriteFile
 from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.plain_text import is_text
 
 MAX_EDIT_BYTES = 16 * 1024 * 1024  # an edit holds the file in memory
 _TOO_LARGE = f"edit_file takes and makes files of up to {MAX_EDIT_BYTES} bytes; use a script"
@@ -53,14 +54,13 @@ def _store(access: FileAccess, path: str, content: bytes) -> None:
 
 
 def _whole_file(access: FileAccess, path: str) -> bytes:
-    with access.files.open(path) as file:
+    with access.open(path) as file:
         content = file.read(MAX_EDIT_BYTES + 1)
     if len(content) > MAX_EDIT_BYTES:
         raise FileError(path, _TOO_LARGE)
-    try:
-        return next(text_chunks(iter([content]), path)) if access.redactor else content
-    except BinaryContent:
-        raise FileError(path, f"it is not text, and {NEEDS_FULL}") from None
+    if access.redactor and not is_text(content):
+        raise FileError(path, f"it is not text, and {NEEDS_FULL}")
+    return content
 
 
 def _split_at_secrets(content: bytes, redactor: Redactor | None) -> list[bytes]:

@@ -23,6 +23,8 @@ def approval_digest(record: JobRecord, spec: JobSpec) -> str:
 
 def released_digest(record: JobRecord, spec: JobSpec) -> str | None:
     """The digest of 1.0.0, for a job that was held then. None if that release's card left out part of this job."""
+    if spec.cwd or spec.members or any(file.executable for file in spec.files):
+        return None
     if spec.outputs or spec.reply_to or spec.queries or spec.script_url or any(file.url for file in spec.files):
         return None
     files = {file.name: hashlib.sha384(file.content or b"").hexdigest() for file in spec.files}
@@ -40,12 +42,18 @@ def card_text(
         facts.append(f"The Oracle's opinion{repaired}: {opinion.verdict.replace('_', ' ')}. {opinion.note}")
     lines = [f"Job {record.job_id} waits for your approval.", *filter(None, [notice])]
     lines += [one_line(fact, len(fact)) for fact in map(conceal, facts)]
+    for name, text in spec.members.items():
+        if isinstance(text, str) and "\n" in text:  # its one line above is exact, and this is easier to read
+            lines += ["", f"Its {name}, line by line:", *_numbered(conceal(text))]
     for program in spec.programs:
         command = conceal(shlex.join((*program.interpreter, program.file_name, *program.args)))
-        script = printable(conceal(program.script.decode(errors="backslashreplace"))).removesuffix("\n")
-        lines += ["", f"Runs: {one_line(command, len(command))}"]
-        lines += [f"{number}| {line}" for number, line in enumerate(script.split("\n"), 1)]
+        script = conceal(program.script.decode(errors="backslashreplace"))
+        lines += ["", f"Runs: {one_line(command, len(command))}", *_numbered(script)]
     return "\n".join(lines)
+
+
+def _numbered(text: str) -> list[str]:
+    return [f"{number}| {line}" for number, line in enumerate(printable(text).removesuffix("\n").split("\n"), 1)]
 
 
 def _effects(spec: JobSpec) -> Iterator[str]:
@@ -67,7 +75,7 @@ def _describe(value: object) -> str:
         case tuple():
             return shlex.join(value)
         case InputFile():
-            return _describe_file(value)
+            return _describe_file(value) + ", executable" * value.executable
         case Step():  # its scripts are among the programs
             return value.name + (f" (at most {value.timeout_sec:g} s)" if value.timeout_sec else "")
         case OfferedFolder():

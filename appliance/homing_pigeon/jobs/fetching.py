@@ -42,10 +42,10 @@ class Fetcher:
         room = self._spec.settings.max_download_bytes
         for number, file in enumerate(self._spec.files):
             if file.url is None:
-                fetched = FetchedFile(file.name, file.content or b"")
+                fetched = FetchedFile(file.name, file.content or b"", file.executable)
             else:
                 folder.mkdir(parents=True, exist_ok=True)
-                fetched = FetchedFile(file.name, folder / str(number))
+                fetched = FetchedFile(file.name, folder / str(number), file.executable)
                 with (folder / str(number)).open("wb") as sink:
                     self._download(f"file {file.name}", file.url, sink, room)
                     room -= sink.tell()

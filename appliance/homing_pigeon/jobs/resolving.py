@@ -21,6 +21,7 @@ def resolve(payload: Mapping[str, Any], principal: Principal, settings: Settings
     job = read_shape(kind.model, dict(payload))
     policy.check(job, settings.interpreter)
     confinement, own_members = settings.security.confinement, type(job).model_fields.keys() - Job.model_fields.keys()
+    picks_programs = policy.runs_own_scripts and job.kind != "recipe"
     common = JobSpec(
         job=job,
         principal=principal,
@@ -29,9 +30,10 @@ def resolve(payload: Mapping[str, Any], principal: Principal, settings: Settings
         kind=job.kind,
         timeout_sec=job.timeout_sec or settings.default_timeout_sec,
         workspace=job.workspace,
+        cwd=job.cwd,
         open_network=not settings.sandboxed or confinement.network == "open",
         hosts=[*confinement.allowed_hosts, *policy.allowed_hosts],
-        files=job.files,
+        files=job.files if picks_programs else [file.model_copy(update={"executable": False}) for file in job.files],
         members=job.model_dump(mode="json", include=own_members, exclude_defaults=True) if own_members else {},
         outputs=job.outputs,
         view=narrower(job.result_policy.view, settings.view_ceiling(principal.key)),

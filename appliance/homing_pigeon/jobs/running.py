@@ -8,12 +8,13 @@ from homing_pigeon.execution.backends.pool import SandboxPool
 from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.executor import Execution, ExecutionPlan
-from homing_pigeon.execution.files import FetchedFile, collect_outputs
+from homing_pigeon.execution.files import FetchedFile
 from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.quota import Quota
-from homing_pigeon.jobs.kinds import Completion
+from homing_pigeon.jobs.kinds import Completion, kind_named
 from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.jobs.workspace_use import job_outputs, require_workspace, starting_in
 from homing_pigeon.oracle.watch import Watch
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.jobs import JobRecord, Ledger
@@ -37,6 +38,8 @@ class ProgramRunner:
     def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
         """Work out what the job would see. It changes nothing on disk. Raises Rejection."""
         builder, folder = self.builder, self._ledger.folder(record)
+        if not kind_named(spec.kind).makes_workspace:
+            require_workspace(spec, record.key)
         workdir = choose_workdir(folder, record.key, spec.workspace, spec.settings, builder.private_within)
         workdir = replace(workdir, several_processes=bool(spec.steps))
         if not spec.programs:
@@ -48,8 +51,10 @@ class ProgramRunner:
                 raise Rejection(f"the name {first.file_name} is taken by the job's script; rename that file")
             staged[first.file_name] = first.script
         elif first.file_name == "script.py":  # so that it can import what is in the workspace
-            env.setdefault("PYTHONPATH", builder.environment(workdir, {}).cwd)
+            top = builder.environment(workdir, {}).cwd
+            env.setdefault("PYTHONPATH", f"{top}/{spec.cwd}:{top}" if spec.cwd else top)
         environment = replace(builder.environment(workdir, env, spec.hosts), staged=staged)
+        environment = starting_in(environment, spec.cwd)
         environment = builder.with_interpreter(
             environment, spec.interpreter[0], owners_choice=spec.interpreter_is_owners_choice
         )
@@ -83,6 +88,6 @@ class ProgramRunner:
                 quota.look()
 
             run = Execution(plan, cancel_token, PeriodicCheck(settings.remediation_sample_sec, look), proxy).run()
-            run = replace(run, files=tuple(collect_outputs(spec.outputs, workdir, settings.max_output_file_bytes)))
+            run = replace(run, files=job_outputs(spec, workdir))
             report = monitor.conclude(run)
         return Completion(quota.settle(run), report)

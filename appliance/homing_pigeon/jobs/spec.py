@@ -41,6 +41,7 @@ class JobSpec:
     steps: Sequence[Step] = _labelled("Step", [])
     timeout_sec: float = _labelled("Timeout in seconds")
     workspace: str | None = _labelled("Workspace")
+    cwd: str = _labelled("Starts in the folder", "")
     folder: OfferedFolder | None = _labelled("Your folder")
     open_network: bool = _labelled("Shares this machine's network", False)
     hosts: Sequence[str] = _labelled("May reach", [])

@@ -16,6 +16,7 @@ from homing_pigeon.jobs.kinds import StartedJob, kind_named
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.jobs.results import Results, until_stored
 from homing_pigeon.jobs.running import PreparedJob, ProgramRunner
+from homing_pigeon.jobs.workspace_use import check_before_start, is_new_workspace
 from homing_pigeon.oracle.review import Review, Reviewer
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.jobs import JobRecord, Ledger
@@ -74,6 +75,8 @@ class Worker:
         self._check_authority(record)
         if cancel_token.halt is not None or self._context.stopping.is_set():
             return
+        check_before_start(job.spec, job.workdir, inputs)
+        created = is_new_workspace(job.workdir)
         prepare_workdir(job.workdir)
         place_inputs(inputs, job.workdir)
         if not self._start(job, review):
@@ -81,6 +84,8 @@ class Worker:
         run_programs = partial(self._programs.run, job, inputs, fetcher.seconds_left, cancel_token)
         started = StartedJob(self._context, record, job.spec, job.workdir, cancel_token, run_programs)
         completion = kind_named(spec.kind).run(started)
+        if created:
+            completion = replace(completion, extras=(*completion.extras, lambda _view: {"workspace_created": True}))
         if disk_is_full(spec.settings.base_dir):
             self.remove_working_files(record)  # the result needs the room
         self._reviewer.score(review, completion.run.ending)

@@ -11,7 +11,12 @@ from homing_pigeon.protocol.framing import is_id
 
 View = Literal["full", "redacted", "summary", "attested"]
 Latitude = Literal["off", "diagnose", "advise", "repair"]
-Kind = Literal["exec", "ping", "runbook", "recipe", "sensor_alert"]
+# The kinds that work on a workspace's files and run no program.
+FileKind = Literal[
+    "read_file", "write_file", "edit_file", "list_files", "search_files", "delete_workspace",
+    "list_tree", "get_files", "put_files",
+]  # fmt: skip
+Kind = Literal["exec", "ping", "runbook", "recipe", "sensor_alert", "box_info", FileKind]
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _ADDRESS = re.compile(r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.-]{1,64}@[A-Za-z0-9.-]{1,253}")

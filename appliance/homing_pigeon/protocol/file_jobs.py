@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from homing_pigeon.protocol.fields import MAX_PATH_BYTES, Base64, FileName, RelativePath, Sha384
-from homing_pigeon.protocol.messages import Message
+from homing_pigeon.protocol.fields import MAX_PATH_BYTES, Base64, FileName, Id, RelativePath, Sha384
+from homing_pigeon.protocol.messages import Job, Message
 
 MAX_BATCH = 2000  # entries or pieces in one message
 _LARGEST = 2**63 - 1
@@ -25,26 +25,39 @@ def _encodes(text: str) -> str:
 Text = Annotated[str, AfterValidator(_encodes)]
 
 
-class ReadFile(Message):
+class FileJob(Job):
+    """A job that works on a workspace's files and runs no program."""
+
+    workspace: Id
+
+    @model_validator(mode="after")
+    def _runs_nothing(self) -> Self:
+        for_programs = ("script", "script_url", "interpreter", "args", "env", "steps", "files", "outputs", "cwd")
+        if stray := [name for name in for_programs if getattr(self, name)]:
+            raise ValueError(f"a {self.kind} job takes no {' or '.join(stray)}")
+        return self
+
+
+class ReadFile(FileJob):
     path: FileName
     offset: Offset = 1  # 0 is taken as 1
     limit: Ordinal | None = None
     max_chars: Ordinal | None = None
 
 
-class WriteFile(Message):
+class WriteFile(FileJob):
     path: FileName
     text: Text
 
 
-class EditFile(Message):
+class EditFile(FileJob):
     path: FileName
     old: Text = Field(min_length=1)
     new: Text = ""
     replace_all: bool = False
 
 
-class ListFiles(Message):
+class ListFiles(FileJob):
     path: RelativePath = ""
     glob: Text = Field("", max_length=1000)
     max_chars: Ordinal | None = None
@@ -54,7 +67,7 @@ class SearchFiles(ListFiles):
     pattern: Text = Field(min_length=1, max_length=2000)
 
 
-class ListTree(Message):
+class ListTree(FileJob):
     after: Offset = 0
 
 
@@ -64,7 +77,7 @@ class Piece(Message):
     length: Offset
 
 
-class GetFiles(Message):
+class GetFiles(FileJob):
     pieces: list[Piece] = Field(max_length=MAX_BATCH)
 
 
@@ -90,7 +103,7 @@ class SentEntry(TreeEntry):
     """An entry with, if it is a file, the piece of it that starts at `offset`."""
 
     offset: Offset = 0
-    content: Base64 = Field(b"", alias="content_b64")
+    content: Base64 = Field(b"", alias="content_b64", exclude=True)  # a card shows the digest in its place
 
     @model_validator(mode="after")
     def _piece_fits(self) -> Self:
@@ -99,5 +112,5 @@ class SentEntry(TreeEntry):
         return self
 
 
-class PutFiles(Message):
+class PutFiles(FileJob):
     entries: list[SentEntry] = Field(max_length=MAX_BATCH)

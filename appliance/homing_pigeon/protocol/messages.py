@@ -1,19 +1,20 @@
 """The shapes of requests. Unknown members are ignored, and `null` means absent."""
 
-import base64
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from homing_pigeon.protocol.fields import (
     Address,
     Argument,
+    Base64,
     EnvName,
     FileName,
     HttpsUrl,
     Id,
     Kind,
     Latitude,
+    RelativePath,
     Seconds,
     Sha384,
     View,
@@ -23,10 +24,6 @@ MAX_FILES = 512
 MAX_OUTPUTS = 8
 MAX_STEPS = 64
 MAX_QUERIES = 64
-
-
-def _decode(content: object) -> object:
-    return base64.b64decode("".join(content.split()), validate=True) if isinstance(content, str) else content
 
 
 class Message(BaseModel):
@@ -41,8 +38,9 @@ class Message(BaseModel):
 class InputFile(Message):
     name: FileName
     url: HttpsUrl | None = None
-    content: Annotated[bytes | None, BeforeValidator(_decode)] = Field(None, alias="content_b64")
+    content: Base64 | None = Field(None, alias="content_b64")
     sha384: Sha384 | None = None
+    executable: bool = False
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -77,6 +75,7 @@ class Job(Message):
     files: list[InputFile] = Field([], max_length=MAX_FILES)
     outputs: list[FileName] = Field([], max_length=MAX_OUTPUTS)
     workspace: Id | None = None
+    cwd: RelativePath = ""
     steps: list[Step] = Field([], max_length=MAX_STEPS)
     recipe: Id | None = None
     reply_to: Address | None = None
@@ -100,6 +99,8 @@ class Job(Message):
             raise ValueError("a runbook needs steps, and takes no script")
         if self.kind == "recipe" and (has_script or self.interpreter or self.env or self.steps or not self.recipe):
             raise ValueError("a recipe job needs recipe, and takes no script, steps, interpreter or env")
+        if self.cwd and (self.kind == "recipe" or not self.workspace):
+            raise ValueError("cwd names a folder of a workspace, so it needs workspace; a recipe takes none")
         return self
 
     @model_validator(mode="after")

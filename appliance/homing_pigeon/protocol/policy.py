@@ -1,14 +1,15 @@
 """What one key may ask for. A constraint that is written is enforced."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.fields import Kind, Seconds, Sha384, Word
+from homing_pigeon.protocol.fields import FileKind, Kind, Seconds, Sha384, View, Word
 from homing_pigeon.protocol.messages import Job
 
 Approval = Annotated[Literal["off", "flagged", "always"], Word]
@@ -20,6 +21,7 @@ DANGEROUS_ENV = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONUSERBASE", "PYTHONWARNINGS", "PYTHONBREAKPOINT"),
     *("NODE_OPTIONS", "NODE_PATH", "*JAVA_OPTIONS", "JAVA_TOOL_OPTIONS", "GIT_CONFIG*", "GIT_SSH*", "GIT_EXEC_PATH"),
 )
+_SPECIAL = re.compile(r"(?<![^/ ])-.*|[^\w./-]")
 
 
 def matches_whole(pattern: str, text: str) -> bool:
@@ -70,6 +72,9 @@ class KeyPolicy(BaseModel):
         None, description="Files that it may bring home. `*` is a wildcard. Unset: any, unless it can run only recipes."
     )
     allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
+    max_result_view: Annotated[View, Word] | None = Field(
+        None, description="Replaces the box's `max_result_view` for this key, whether it is wider or narrower."
+    )
     approval: Approval | None = Field(None, description="Replaces the box's `approval` for this key.")
 
     _closed_folders: frozenset[str] = PrivateAttr(frozenset())
@@ -83,8 +88,13 @@ class KeyPolicy(BaseModel):
         return policy
 
     def allows_kind(self, kind: object) -> bool:
+        """A key that is held to certain programs gets the file jobs only if `allowed_kinds` names them."""
+        if kind == "box_info" and self.allows_kind("ping"):
+            return True
         if self.allowed_kinds is not None:
             return kind in self.allowed_kinds
+        if kind in get_args(FileKind) and (self.allowed_script_sha384, self.allowed_interpreters) != (None, None):
+            return False
         return self.allowed_recipes is None or kind in ("recipe", "ping")
 
     def allows_recipe(self, name: str) -> bool:
@@ -103,6 +113,10 @@ class KeyPolicy(BaseModel):
         _require(name not in self._closed_folders, f"use the workspace {name} (folders.{name}.keys)")
         _require(self.allows_workspace(name), f"use the workspace {name} (allowed_workspaces)")
 
+    def check_file(self, name: str) -> None:
+        allowed = is_listed_file(name, self._or_pinned(self.allowed_files))
+        _require(allowed, f"send the file {name} (allowed_files{wildcard_hint(name)})")
+
     def check_outputs(self, names: Iterable[str]) -> None:
         allowed = self._or_nothing_if_restricted(self.allowed_outputs)
         for name in names:
@@ -114,11 +128,11 @@ class KeyPolicy(BaseModel):
     def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
         """Everything that can be told before a download."""
         self.check_kind(job.kind)
-        if job.kind == "ping":
+        if job.kind in ("ping", "box_info"):
             return
         if job.kind == "recipe":
             _require(self.allows_recipe(job.recipe or ""), f"run the recipe {job.recipe} (allowed_recipes)")
-        else:
+        elif job.kind not in get_args(FileKind):
             self.check_interpreter(job.interpreter or default_interpreter, default_interpreter)
         _require(
             self.max_timeout_sec is None or (job.timeout_sec or 0) <= self.max_timeout_sec,
@@ -161,9 +175,8 @@ class KeyPolicy(BaseModel):
                 self.allow_dangerous_env or not is_listed(name, DANGEROUS_ENV), f"set {name} (allow_dangerous_env)"
             )
         for file in job.files:
-            _require(
-                is_listed(file.name, self._or_pinned(self.allowed_files)), f"send the file {file.name} (allowed_files)"
-            )
+            self.check_file(file.name)
+        _require(not job.cwd or self.allowed_script_sha384 is None, "choose a cwd (allowed_script_sha384)")
         downloads = job.script_url or any(file.url for file in job.files)
         _require(self.allow_file_urls or not downloads, "have the runner download anything (allow_file_urls)")
         if job.kind == "recipe":
@@ -176,6 +189,21 @@ class KeyPolicy(BaseModel):
 
 def is_listed(name: str, patterns: Sequence[str] | None) -> bool:
     return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def is_listed_file(name: str, patterns: Sequence[str] | None) -> bool:
+    """Like `is_listed`, for the name of a sent file, which the owner's script may hand to a shell or a program.
+
+    A wildcard stands only for letters, digits and `._-/`, and never for a `-` that starts a name.
+    """
+    return patterns is None or any(
+        name == pattern or (fnmatchcase(name, pattern) and all(mark in pattern for mark in _SPECIAL.findall(name)))
+        for pattern in patterns
+    )
+
+
+def wildcard_hint(name: str) -> str:
+    return "; a wildcard there stands for no space, punctuation or leading -" if _SPECIAL.search(name) else ""
 
 
 def _require(allowed: bool, deed: str) -> None:

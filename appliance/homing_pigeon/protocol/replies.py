@@ -28,6 +28,7 @@ class OutputReport(TypedDict, total=False):
     size: int
     sha384: str
     content_b64: str
+    redacted: bool
     omitted: str
 
 
@@ -81,6 +82,7 @@ class JobResult(Reply, Streams, total=False):
     result_class: Literal["ok", "fail"]
     steps: list[StepReport]
     outputs: list[OutputReport]
+    workspace_created: bool
     refused_hosts: list[str]
     answers: list[Answer]
     attestations: list[Answer]

@@ -16,6 +16,7 @@ from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.workspaces.catalog import list_workspaces
+from homing_pigeon.workspaces.partial import PartialFiles, transfers_folder
 from homing_pigeon.workspaces.trees import remove_tree
 
 log = logging.getLogger(__name__)
@@ -122,5 +123,7 @@ class Sweeper:
                 if unused and not self._ledger.uses_workspace(workspace.key, workspace.name):
                     log.info("workspace %s has expired", workspace.name)
                     workspace.set_aside()
+        for folder in transfers_folder(settings.base_dir).glob("*"):
+            PartialFiles(folder).sweep()
         for removed in (settings.base_dir / "workspaces").glob(".removed-*"):
             remove_tree(removed)

@@ -29,11 +29,11 @@ def open_nofollow(root: Path, name: str) -> Iterator[BinaryIO]:
         yield file
 
 
-def write_nofollow(root: Path, name: str, content: BinaryIO) -> None:
+def write_nofollow(root: Path, name: str, content: BinaryIO, mode: int | None = None) -> None:
     """Write a file, making its folders as needed. See `replace_file`."""
     *parts, leaf = name.split("/")
     with open_folder(root, parts, create=True) as folder:
-        replace_file(folder, leaf, content)
+        replace_file(folder, leaf, content, mode)
 
 
 def replace_file(

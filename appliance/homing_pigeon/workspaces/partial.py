@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.trees import tree_bytes
 
 KEPT_SEC = 86_400
 
@@ -23,6 +24,9 @@ class PartialFiles:
             return (self._folder / sha384).stat().st_size
         except FileNotFoundError:
             return 0
+
+    def size(self) -> int:
+        return tree_bytes(self._folder)
 
     def add(self, sha384: str, offset: int, content: bytes) -> int:
         """Keep what a piece adds to the end, and return how many bytes are there. A piece after a gap adds nothing."""
@@ -57,3 +61,8 @@ class PartialFiles:
 def check_digest(path: str, found: str, expected: str) -> None:
     if found != expected:
         raise FileError(path, "it does not match its digest, so it may have changed on the way; try again")
+
+
+def transfers_folder(base_dir: Path) -> Path:
+    """Holds a folder of unfinished files for each key."""
+    return base_dir / "transfers"

@@ -45,6 +45,7 @@ class JobKind:
     """What one kind of job does differently. All kinds share the policy, approval, ledger and disclosure."""
 
     model: type[Job] = Job
+    makes_workspace = True  # if not, a workspace that does not exist is an error
 
     def resolve(self, spec: JobSpec) -> JobSpec:
         """Add what this kind will do to the members that all jobs have. Raises Rejection."""

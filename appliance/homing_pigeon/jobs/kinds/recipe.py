@@ -7,7 +7,7 @@ from homing_pigeon.jobs.kinds import JobKind
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import Job
-from homing_pigeon.protocol.policy import is_listed, matches_whole
+from homing_pigeon.protocol.policy import is_listed, is_listed_file, matches_whole, wildcard_hint
 
 
 class RecipeKind(JobKind):
@@ -44,8 +44,9 @@ def _check_inputs(job: Job, recipe: Recipe) -> None:
             raise Rejection(f"the argument {arg[:80]!r} does not match the recipe's {recipe.args_pattern}", "policy")
     # A file such as conftest.py or a Makefile would turn "run the tests" into "run anything".
     for file in job.files:
-        if not is_listed(file.name, recipe.allowed_files):
-            raise Rejection(f"the recipe {job.recipe} does not take the file {file.name} (allowed_files)", "policy")
+        if not is_listed_file(file.name, recipe.allowed_files):
+            setting = f"allowed_files{wildcard_hint(file.name)}"
+            raise Rejection(f"the recipe {job.recipe} does not take the file {file.name} ({setting})", "policy")
 
 
 KIND = RecipeKind()

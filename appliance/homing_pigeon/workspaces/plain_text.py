@@ -1,0 +1,38 @@
+"""Tell text from binary content, in which a redactor would miss secrets."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from homing_pigeon.workspaces.files import FileError
+
+_CONTROL = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
+
+
+class BinaryContent(FileError):
+    """A file that is not text, where only text will do."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "it is not text")
+
+
+def text_chunks(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
+    """Pass chunks on while they are text: no NUL, and either UTF-8 or free of control characters, as Latin-1 is."""
+    decoder, is_utf8 = codecs.getincrementaldecoder("utf-8")(), True
+    for chunk in chunks:
+        try:
+            if is_utf8:
+                decoder.decode(chunk)
+        except UnicodeDecodeError:
+            is_utf8 = False
+        if b"\0" in chunk or (not is_utf8 and _CONTROL.search(chunk)):
+            raise BinaryContent(path)
+        yield chunk
+
+
+def is_text(content: bytes) -> bool:
+    try:
+        next(text_chunks(iter([content]), ""))
+    except BinaryContent:
+        return False
+    return True
