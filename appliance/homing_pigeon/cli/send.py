@@ -24,6 +24,7 @@ from homing_pigeon.cli.sending import (
 from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.admission import read_shape
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.protocol.fields import file_name
 from homing_pigeon.protocol.framing import join_text
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.sender.client import REPLY_WAIT_SEC, Client, NoReply, default_audience, job_members, signer_for
@@ -46,7 +47,7 @@ def send(
     runbook: Annotated[Path | None, _option("PATH", 'A JSON list of steps: {"name", "run", "check"}.')] = None,
     recipe: Annotated[str | None, _option("NAME", "Run a script that the owner has named.")] = None,
     kind: Annotated[
-        str | None, _option("KIND", "`ping` asks whether the box is there. Otherwise inferred.", "--kind")
+        str | None, _option("KIND", "Such as ping, box_info or read_file. Otherwise inferred.", "--kind")
     ] = None,
     interpreter: Annotated[str | None, _option("COMMAND", "Such as python3, 'bash -e' or a JSON list.")] = None,
     arg: Annotated[list[str] | None, _option("TEXT", "An argument for the script. Repeatable.")] = None,
@@ -55,6 +56,10 @@ def send(
     output: Annotated[list[str] | None, _option("NAME", "A file to bring home. Repeatable.")] = None,
     output_dir: Annotated[Path, _option("PATH", "Where outputs are saved. Default: here.")] = Path(),
     workspace: Annotated[str | None, _option("NAME", "Work in a folder that lasts between jobs.")] = None,
+    cwd: Annotated[str | None, _option("PATH", "The folder of the workspace to start in.")] = None,
+    member: Annotated[
+        list[str] | None, _option("NAME=TEXT", "A member of its --kind, or NAME:=JSON. Repeatable.", "--with")
+    ] = None,
     timeout: Annotated[int | None, _option("SECONDS", "How long it may run. Default: the box's.")] = None,
     view: Annotated[str | None, _option("VIEW", "full, redacted, summary or attested.", "--view")] = None,
     query: Annotated[list[str] | None, _option("JSON", "A query to answer in the result. Repeatable.")] = None,
@@ -83,8 +88,11 @@ def send(
     sources = [
         source for source in (script_path, script_file, command, script_url, runbook, recipe) if source is not None
     ]
-    if len(sources) != (0 if kind == "ping" else 1):
-        raise UsageError("Give exactly one of -c, a script file, --script-url, --runbook, --recipe or --kind ping.")
+    needs_one = kind in (None, "exec", "runbook", "recipe")
+    if (needs_one and not sources) or len(sources) > (0 if kind == "ping" else 1):
+        raise UsageError(
+            "Give exactly one of -c, a script file, --script-url, --runbook, --recipe or --kind, such as ping."
+        )
     settings = sender_settings(config, secret_file, key_id)
     policy = {"view": view, "queries": [job_options.json_value(text, "--query") for text in query or ()]}
     members = {
@@ -96,6 +104,7 @@ def send(
         "args": arg,
         "outputs": output,
         "workspace": workspace,
+        "cwd": cwd,
         "timeout_sec": timeout,
         "reply_to": reply_to,
         "aud": aud or default_audience(settings),
@@ -107,6 +116,7 @@ def send(
         "result_policy": {name: value for name, value in policy.items() if value} or None,
     }
     members = job_members(read_text(path) if path else command, members)
+    members |= job_options.extra_members(member or ())
     signer = signer_for(settings, key_id, cleartext=cleartext)
     members = _checked(signer, members)
     if print_only or to_file or (settings.transports == ["email"] and not settings.mailbox_user):
@@ -137,12 +147,18 @@ def await_result(client: Client, job_id: str, patience: float) -> Result:
 
 
 def save_outputs(result: Result, folder: Path, wanted: list[str]) -> None:
-    """Only under names that the person asked for: the box does not choose where we write."""
+    """Save the outputs that the person asked for, and no others: the box does not choose where we write.
+
+    Redacted text gets a name of its own, so that its marks cannot replace the secrets in a local copy.
+    """
+    names = set(map(file_name, wanted))
+    redacted = {output["name"] for output in result.members.get("outputs", ()) if output.get("redacted")}
     for name, content in result.files.items():
-        if name in wanted:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / name, content, 0o644)
-            print(f"pigeon: saved {folder / name}", file=sys.stderr)
+        if name in names:
+            path = folder / (f"{name}.redacted" if name in redacted and (folder / name).exists() else name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content, 0o644)
+            print(f"pigeon: saved {path}{', with its secrets redacted' * (name in redacted)}", file=sys.stderr)
 
 
 def _checked(signer: Signer, members: Mapping[str, Any]) -> dict[str, Any]:

@@ -88,6 +88,9 @@ def _remarks(result: Result) -> Iterator[str]:
     members = result.members
     if members.get("view") in ("summary", "attested"):
         yield f"exit code {result.exit_code}; the {members['view']} view shows no output"
+    if members.get("workspace_created"):
+        yield "this job made a new workspace"
+    yield from members.get("notes", ())
     for step in members.get("steps", ()):
         yield f"step {step['name']}: {step['status']}"
     for ending in ("timed_out", "cancelled", "interrupted"):

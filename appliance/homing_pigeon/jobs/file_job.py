@@ -49,9 +49,7 @@ class FileJobKind(JobKind, Generic[Request]):
     def resolve(self, spec: JobSpec) -> JobSpec:
         if spec.view not in ("full", "redacted"):
             by_choice = spec.view != spec.settings.view_ceiling(spec.principal.key)
-            fix = (
-                "ask for another in result_policy" if by_choice else "the owner could widen this key's max_result_view"
-            )
+            fix = "ask for another in result_policy" if by_choice else "the owner could widen max_result_view"
             raise Rejection(f"the {spec.view} view forbids {spec.kind}; {fix}", "policy")
         return spec
 

@@ -38,7 +38,7 @@ class ProgramRunner:
     def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
         """Work out what the job would see. It changes nothing on disk. Raises Rejection."""
         builder, folder = self.builder, self._ledger.folder(record)
-        if not kind_named(spec.kind).makes_workspace:
+        if spec.workspace and not (spec.job.make_workspace and kind_named(spec.kind).makes_workspace):
             require_workspace(spec, record.key)
         workdir = choose_workdir(folder, record.key, spec.workspace, spec.settings, builder.private_within)
         workdir = replace(workdir, several_processes=bool(spec.steps))

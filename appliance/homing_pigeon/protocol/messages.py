@@ -75,6 +75,7 @@ class Job(Message):
     files: list[InputFile] = Field([], max_length=MAX_FILES)
     outputs: list[FileName] = Field([], max_length=MAX_OUTPUTS)
     workspace: Id | None = None
+    make_workspace: bool = True
     cwd: RelativePath = ""
     steps: list[Step] = Field([], max_length=MAX_STEPS)
     recipe: Id | None = None

@@ -9,5 +9,6 @@ from homing_pigeon.errors import PigeonError
 from homing_pigeon.sender.client import Client, NoReply
 from homing_pigeon.sender.messages import BadReply, inline_file
 from homing_pigeon.sender.result import Result
+from homing_pigeon.sender.transfer import TransferReport
 
-__all__ = ["BadReply", "Client", "NoReply", "PigeonError", "Result", "inline_file"]
+__all__ = ["BadReply", "Client", "NoReply", "PigeonError", "Result", "TransferReport", "inline_file"]

@@ -13,8 +13,10 @@ from homing_pigeon.errors import PigeonError, Unavailable, UsageError
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.signing import payload_digest
+from homing_pigeon.sender.file_calls import FileCalls
 from homing_pigeon.sender.messages import BadReply, Signer, checked_id, open_reply
 from homing_pigeon.sender.result import Result
+from homing_pigeon.sender.transfer import message_bytes
 
 REPLY_WAIT_SEC = 120
 _DEFAULT_JOB_TIMEOUT_SEC = 300
@@ -27,7 +29,7 @@ class NoReply(PigeonError):
     exit_code = 75  # EX_TEMPFAIL
 
 
-class Client:
+class Client(FileCalls):
     """Make one with `from_config` or `from_settings`. Threads may share it."""
 
     def __init__(
@@ -40,6 +42,7 @@ class Client:
             raise UsageError(f"The config has no transport {transport}. It has: {', '.join(settings.transports)}.")
         self._channel = open_channel(transport or settings.transports[0], settings, self._signer.key)
         self._max_bytes, self._audience = settings.max_job_bytes, default_audience(settings)
+        self._transfer_message_bytes = message_bytes(transport or settings.transports[0], settings.max_job_bytes)
         self._job_digests: dict[str, str] = {}  # by id, for the jobs that this client sent
         self._digests_lock = threading.Lock()
 

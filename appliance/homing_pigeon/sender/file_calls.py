@@ -37,7 +37,7 @@ class FileCalls(ABC):
         self, workspace: str, path: str, old: str, new: str, *, replace_all: bool = False, **members: Any
     ) -> Result:
         """Replace exact text. No match, or two without `replace_all`, changes nothing."""
-        edit = {"path": path, "old": old, "new": new, "replace_all": replace_all}
+        edit: dict[str, Any] = {"path": path, "old": old, "new": new, "replace_all": replace_all}
         return self.run(kind="edit_file", workspace=workspace, **edit, **members)
 
     def list_files(self, workspace: str, path: str | None = None, *, glob: str | None = None, **members: Any) -> Result:

@@ -65,8 +65,8 @@ def what_it_allows(settings: Settings, key: Key) -> Iterator[str]:
         f" {min(settings.default_timeout_sec, longest):g} by default and {longest:g} at most."
     )
     yield (
-        f"Results show the `{settings.max_result_view}` view at most, {settings.max_output_bytes} bytes of each stream."
-        f" A sealed message may be {settings.max_job_bytes} bytes."
+        f"Results show the `{settings.view_ceiling(key)}` view at most, {settings.max_output_bytes} bytes of each"
+        f" stream. A sealed message may be {settings.max_job_bytes} bytes."
     )
     if (approval := policy.approval or settings.approval) != "off":
         which = "Every job" if approval == "always" else "A job that looks destructive"

@@ -12,8 +12,10 @@ from homing_pigeon.jobs.workspace_use import offered_folders, own_workspaces
 from homing_pigeon.protocol.fields import Kind
 from homing_pigeon.workspaces.workdir import Workdir
 
-_PROGRAMS = """bash cargo cc clang cmake curl docker dotnet g++ gcc git go gradle java jq make mvn node npm patch perl php
-pip pnpm psql pwsh pytest python python3 rg rsync ruby rustc sh sqlite3 ssh tar unzip uv wget yarn zip"""
+_PROGRAMS = """
+bash cargo cc clang cmake curl docker dotnet g++ gcc git go gradle java jq make mvn node npm patch perl php
+pip pnpm psql pwsh pytest python python3 rg rsync ruby rustc sh sqlite3 ssh tar unzip uv wget yarn zip
+"""
 _BOX_LIMITS = (
     *("max_job_bytes", "max_script_bytes", "max_output_bytes", "max_output_file_bytes"),
     *("max_workspaces", "max_workspace_bytes", "workspace_retention_days"),

@@ -105,7 +105,7 @@ class JobTools:
     @reads
     async def fetch_files(self, workspace: str, names: list[str], max_chars: MaxChars = MAX_CHARS) -> CallToolResult:
         """Get up to 8 whole files from a workspace."""
-        result = await self._box.run(**_DO_NOTHING, workspace=workspace, outputs=names)
+        result = await self._box.run(**_DO_NOTHING, workspace=workspace, make_workspace=False, outputs=names)
         return job_result(result, max_chars).model_copy(update={"is_error": not result.files})
 
     @reads
