@@ -155,10 +155,10 @@ def test_write_waits_for_approval_with_all_of_it_on_the_card(runner, keys, app):
     box = keys["watched"]
     job_id = box.submit(kind="write_file", workspace="app", path="hook.sh", text="first\nsecond\n")
     wait_for(lambda: box.status(job_id)["state"] == "held", "the hold")
-    card = runner.owner("approve", job_id, stdin="n\n").stdout
+    card = runner.owner("approve", job_id, "--show").stdout
     assert all(part in card for part in ("write_file", "hook.sh", "2| second", str(app)))
     assert not (app / "hook.sh").exists()
-    runner.owner("approve", job_id, "--yes")
+    runner.owner("approve", job_id)
     assert (box.wait(job_id, 30).ok, (app / "hook.sh").read_text()) == (True, "first\nsecond\n")
 
 

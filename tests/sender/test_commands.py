@@ -57,7 +57,7 @@ def test_send_takes_a_windows_script_and_a_folder_and_saves_outputs(runner, tmp_
     sent = runner.owner(
         "send", tmp_path / "job.sh", "--file", f"app={tmp_path}/src", "--output", "out", "--output-dir", tmp_path
     )
-    assert (sent.stdout, (tmp_path / "out").read_bytes()) == ("a.bin\n", b"\0\xff\r\n")
+    assert (sent.stdout, (tmp_path / "out").read_bytes()) == (".env\na.bin\n", b"\0\xff\r\n")
 
 
 def test_message_built_from_a_secret_alone_runs_and_its_reply_verifies_in_any_form(runner, tmp_path):
