@@ -7,15 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from homing_pigeon.config.loading import load_settings
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client, PigeonError
-from homing_pigeon.sender.mcp_server import build_server
 from homing_pigeon.sender.tools import calls
 from homing_pigeon.transports.folder.channel import FolderChannel
 from homing_pigeon.transports.interface import TransportError
 from tests.support.boxes import wait_for
-from tests.support.mcp_host import connected, over_stdio, text_of
+from tests.support.mcp_host import connected, in_process, over_stdio, text_of
 from tests.support.runners import PIGEON, Runner
 
 
@@ -36,10 +34,6 @@ def runner(tmp_path_factory):
 def host(runner):
     with connected(over_stdio(runner.config_file)) as host:
         yield host
-
-
-def in_process(runner, key=""):
-    return connected(build_server(load_settings(runner.config_file), key, None))
 
 
 def test_tool_list_suits_hosts_and_leaves_room(host):
@@ -182,9 +176,9 @@ def test_transport_failure_after_sending_carries_the_id(runner, monkeypatch):
 @pytest.mark.parametrize("view", ["redacted", "attested"])
 def test_withheld_file_is_no_empty_success(make_runner, view):
     with in_process(make_runner(max_result_view=view)) as host:
-        host.call("send_files", workspace="w", files=[{"name": "a", "text": "one"}])
+        host.call("send_files", workspace="w", files=[{"name": "a", "content_b64": "AP8A"}])
         refusal = host.refusal("fetch_files", workspace="w", names=["a"])
-    assert (f"`{view}` view withholds" in refusal, "max_result_view" in refusal) == (True, True)
+    assert ("a did not come" in refusal, "max_result_view" in refusal) == (True, True)
 
 
 def test_missing_file_is_said(host):

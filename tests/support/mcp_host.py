@@ -7,6 +7,8 @@ from functools import partial
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
+from homing_pigeon.config.loading import load_settings
+from homing_pigeon.sender.mcp_server import build_server
 from tests.support.runners import PIGEON
 
 
@@ -60,3 +62,8 @@ def connected(server):
     """`server` is what `over_stdio` or `build_server` returns."""
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
         yield Host(portal, client)
+
+
+def in_process(runner, key=""):
+    """A connection to a server in this process, which starts sooner and can be patched."""
+    return connected(build_server(load_settings(runner.config_file), key, None))

@@ -44,9 +44,11 @@ class JobTools:
         workspace: Workspace = None,
         timeout_sec: int | None = None,
         wait_sec: Wait = WAIT_SEC,
+        cwd: Annotated[str | None, Field(description="The folder of the workspace to start in.")] = None,
         max_chars: MaxChars = MAX_CHARS,
     ) -> CallToolResult:
-        """Run a script, under sh unless `interpreter` is given, as ["python3"] or ["bash"]."""
+        """Run a script, under sh unless it has a #! line or `interpreter` is given, as ["python3"]. In a workspace,
+        `changes` lists the files that it changed."""
         result = await self._box.run(
             wait_sec,
             script=script,
@@ -57,6 +59,7 @@ class JobTools:
             outputs=outputs,
             workspace=workspace,
             timeout_sec=timeout_sec,
+            cwd=cwd,
         )
         return job_result(result, max_chars)
 

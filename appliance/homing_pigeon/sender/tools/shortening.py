@@ -37,7 +37,7 @@ def shortened(reply: Reply, max_chars: int, advice: str) -> Reply:
 
 def _cut(value: Any, allowance: int) -> Any:
     if isinstance(value, str):
-        return _cut_text(value, max(allowance, _SHORTEST_TEXT))
+        return cut_text(value, max(allowance, _SHORTEST_TEXT))
     if isinstance(value, list):
         return [_cut(item, allowance) for item in _cut_list(value, allowance)]
     if not isinstance(value, dict):
@@ -48,7 +48,8 @@ def _cut(value: Any, allowance: int) -> Any:
     return {name: _cut(member, allowance) for name, member in value.items()}
 
 
-def _cut_text(text: str, most: int) -> str:
+def cut_text(text: str, most: int) -> str:
+    """About `most` characters of the text's head and tail, with a mark of under 60 between them."""
     if len(text) <= most + _SHORTEST_TEXT:
         return text
     head, tail = text[: most // 2], text[-(most // 2) :]
