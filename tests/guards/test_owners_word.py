@@ -9,7 +9,7 @@ from tests.support.boxes import wait_for
 
 TAIL = [{"op": "tail"}]
 # The judge objects to this, and no shell gets as far as the second line.
-OBJECTIONABLE = '[ -n "$NEVER_SET" ] || exit 0\nmkfs.ext4 /dev/{}\n'
+OBJECTIONABLE = '[ -n "$NEVER_SET" ] || exit 0\nmkfs.{} /dev/absent\n'
 
 
 @pytest.mark.parametrize("act", [("key", "revoke", "helper"), ("pause",)])
@@ -59,6 +59,7 @@ def test_card_shows_all_that_has_an_effect_and_nothing_is_fetched_before_approva
         outputs=["payroll.csv"],
         reply_to="elsewhere@example.com",
         result_policy={"view": "redacted", "queries": [{"op": "grep", "pattern": "salary"}]},
+        kind="exec",
         recipe="harmless-tests",
     )
     card = box.card(job_id)
@@ -97,13 +98,13 @@ def test_unpinned_script_is_shown_once_it_is_fetched_and_a_pinned_one_just_runs(
 
 
 def test_judge_tells_nothing_of_a_workspace_before_approval(make_guarded, tmp_path):
-    (tmp_path / "clean.sh").write_text(OBJECTIONABLE.format("private-name"))
+    (tmp_path / "clean.sh").write_text(OBJECTIONABLE.format("privatefs"))
     folders = {"app": {"path": str(tmp_path), "writable": True}}
     box = make_guarded({"approval": "always"}, judge="enforce", folders=folders)
     job_id = box.helper.submit("sh clean.sh", workspace="app")
-    assert "private-name" in box.card(job_id)
+    assert "privatefs" in box.card(job_id)
     box.owner("deny", job_id)
     assert "judge" not in json.dumps(box.helper.wait(job_id, 15).members)
 
-    own = box.helper.run(OBJECTIONABLE.format("own-name") + "sh clean.sh", workspace="app")
-    assert ("own-name" in own.stderr, "private-name" in json.dumps(own.members)) == (True, False)
+    own = box.helper.run(OBJECTIONABLE.format("ownfs") + "sh clean.sh", workspace="app")
+    assert ("ownfs" in own.stderr, "privatefs" in json.dumps(own.members)) == (True, False)

@@ -38,8 +38,8 @@ def test_repeated_job_obeys_a_new_redaction_pattern(make_runner):
 def test_replies_that_wait_in_the_outbox_get_todays_view(make_runner):
     runner = make_runner(result_resend_backoff_sec=0.05)
     outbox = runner.state / "outbox"
-    wait_for(outbox.exists)
-    outbox.rmdir(), outbox.touch()
+    wire.settle(runner)
+    outbox.rename(runner.state / "sent"), outbox.touch()
     job = wire.job("echo $((40 + 2))-units")
     wire.post(runner, job)
     wait_for(lambda: f"result {job['job_id']} not sent" in runner.log)

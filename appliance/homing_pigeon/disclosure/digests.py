@@ -8,7 +8,7 @@ from homing_pigeon.disclosure import rendering
 from homing_pigeon.disclosure.rendering import BothStreams
 from homing_pigeon.disclosure.views import ViewFilter
 from homing_pigeon.execution.output import Output, Stream
-from homing_pigeon.protocol.replies import Streams
+from homing_pigeon.protocol.replies import StreamsReport
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.disclosures import DisclosureRecord, DisclosureRecords
 from homing_pigeon.store.jobs import JobRecord, Ledger
@@ -20,7 +20,7 @@ def kept_streams(db: Database, record: JobRecord, *, withheld: bool) -> BothStre
     return (Stream([]), Stream([])) if withheld else Output(Ledger(db).folder(record)).streams()
 
 
-def plain_digest(shown: Streams) -> str:
+def plain_digest(shown: StreamsReport) -> str:
     return hashlib.sha384((shown["stdout"] + shown["stderr"]).encode()).hexdigest()
 
 

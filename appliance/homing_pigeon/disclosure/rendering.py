@@ -11,7 +11,7 @@ from homing_pigeon.disclosure.reading import StreamReader
 from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
 from homing_pigeon.execution.output import Span, Stream
 from homing_pigeon.execution.run import OutputFile, StepRun
-from homing_pigeon.protocol.replies import JobResult, OutputReport, StepReport, Streams
+from homing_pigeon.protocol.replies import JobResult, OutputReport, StepReport, StreamsReport
 from homing_pigeon.workspaces.plain_text import is_text
 
 LONGEST_NOTE = 500
@@ -81,7 +81,7 @@ def output(outcome: JobOutcome, both: BothStreams, view_filter: ViewFilter) -> J
 
 def streams(
     view_filter: ViewFilter, both: BothStreams, limit: int, spans: tuple[Span | None, Span | None] = (None, None)
-) -> Streams:
+) -> StreamsReport:
     if view_filter.view == "attested":
         return {"stdout": "", "stderr": ""}
     if view_filter.view == "summary":
@@ -124,7 +124,7 @@ def _steps(
             status=step.status,
             exit_code=step.exit_code,
             duration_sec=round(step.duration_sec, 3),
-            **streams(view_filter, both, share, (step.stdout, step.stderr)) if both else Streams(),
+            **streams(view_filter, both, share, (step.stdout, step.stderr)) if both else StreamsReport(),
         )
         for step in runs
     ]

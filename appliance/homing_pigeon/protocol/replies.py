@@ -7,7 +7,7 @@ from homing_pigeon.protocol.fields import Latitude, View
 Answer = dict[str, Any]  # its members depend on the query's `op`
 
 
-class Streams(TypedDict, total=False):
+class StreamsReport(TypedDict, total=False):
     stdout: str
     stderr: str
     stdout_truncated: bool
@@ -16,7 +16,7 @@ class Streams(TypedDict, total=False):
     stderr_bytes: int
 
 
-class StepReport(Streams):
+class StepReport(StreamsReport):
     name: str
     status: str
     exit_code: int | None
@@ -63,7 +63,7 @@ class Reply(TypedDict, total=False):
     received_digest: str
 
 
-class JobResult(Reply, Streams, total=False):
+class JobResult(Reply, StreamsReport, total=False):
     """A kind of job that has members of its own declares them in a subclass."""
 
     kind: str

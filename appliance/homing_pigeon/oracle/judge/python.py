@@ -3,14 +3,10 @@
 import ast
 import posixpath
 import re
-from typing import TYPE_CHECKING
 
-from homing_pigeon.oracle.judge.flow import DOWNLOAD, blurred
+from homing_pigeon.oracle.judge.flow import DOWNLOAD, Flow, blurred
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.python import PLACEHOLDER, parse_python
-
-if TYPE_CHECKING:
-    from homing_pigeon.oracle.judge.walk import Walk
 
 _RUNNERS = re.compile(r"os\.(system|popen)|subprocess\.(run|call|check_call|check_output|Popen|get(status)?output)")
 _FETCHERS = re.compile(r"urllib\.request\.urlopen|(requests|httpx)\.get")
@@ -26,7 +22,7 @@ _SAME_PATH = ("str", "pathlib.Path", "os.path.join", "os.path.abspath", "os.path
 _SAME_TEXT = ("read", "decode", "strip", "resolve", "absolute", "text", "content")
 
 
-def judge_python(text: str, stdin: str, walk: "Walk") -> None:
+def judge_python(text: str, stdin: str, walk: Flow) -> None:
     try:
         module = parse_python(text)
     except SyntaxError:
@@ -36,7 +32,7 @@ def judge_python(text: str, stdin: str, walk: "Walk") -> None:
     _Reader(walk, stdin).visit(module)
 
 
-def _statements(line: str, walk: "Walk") -> list[ast.stmt]:
+def _statements(line: str, walk: Flow) -> list[ast.stmt]:
     walk.budget.spend(4)
     try:
         return parse_python(line).body
@@ -45,7 +41,7 @@ def _statements(line: str, walk: "Walk") -> list[ast.stmt]:
 
 
 class _Reader(ast.NodeVisitor):
-    def __init__(self, walk: "Walk", stdin: str) -> None:
+    def __init__(self, walk: Flow, stdin: str) -> None:
         self._walk = walk
         self._stdin = stdin
         self._imports: dict[str, str] = {}

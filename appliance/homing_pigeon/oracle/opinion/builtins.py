@@ -2,23 +2,17 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from homing_pigeon.oracle.opinion import conditions
+from homing_pigeon.oracle.opinion.shell import Shell
 from homing_pigeon.oracle.opinion.state import Leave
 from homing_pigeon.oracle.opinion.status import OK, UNSURE, Failed, Status, truth
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN, echo, printf
 from homing_pigeon.oracle.syntax.invocation import options
 
-if TYPE_CHECKING:
-    from homing_pigeon.oracle.opinion.shell import Shell
+Builtin: TypeAlias = Callable[[Shell, list[str]], Status]
 
-Builtin: TypeAlias = Callable[["Shell", list[str]], Status]
-
-# An error in one of these ends a POSIX shell.
-SPECIAL = frozenset(
-    [":", ".", "eval", "exec", "exit", "export", "local", "readonly", "return", "set", "shift", "unset"]
-)
 
 _LETTERS = {"e": "errexit", "u": "nounset", "a": "allexport", "n": "noexec", "C": "noclobber", "f": "noglob"}
 _LETTERS |= {"x": "xtrace", "v": "verbose", "m": "monitor", "b": "notify", "E": "emacs"}
@@ -40,7 +34,7 @@ def _count(argv: list[str], default: int) -> int | None:
     return int(argv[1])
 
 
-def _exit(shell: "Shell", argv: list[str]) -> Status:
+def _exit(shell: Shell, argv: list[str]) -> Status:
     try:
         code = _count(argv, -1)
     except Failed as failure:
@@ -50,11 +44,11 @@ def _exit(shell: "Shell", argv: list[str]) -> Status:
     raise Leave(argv[0], UNSURE if code is None else Status(code % 256, "failing_exit", argv[0]))
 
 
-def _break(shell: "Shell", argv: list[str]) -> Status:
+def _break(shell: Shell, argv: list[str]) -> Status:
     raise Leave(argv[0], OK, _count(argv, 1) or 1)
 
 
-def _say(shell: "Shell", argv: list[str]) -> Status:
+def _say(shell: Shell, argv: list[str]) -> Status:
     if argv[0] == "echo":
         shell.process.say(echo(argv[1:], shell.bash))
     elif shell.bash and argv[1:2] == ["-v"] and len(argv) > 2:
@@ -73,7 +67,7 @@ def _say(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _test(shell: "Shell", argv: list[str]) -> Status:
+def _test(shell: Shell, argv: list[str]) -> Status:
     if argv[0] == "[" and argv[-1] != "]":
         raise Failed("bad_usage", f"[ {argv[-1]}" if "\r" in argv[-1] else "[", 2)
     args = argv[1:-1] if argv[0] == "[" else argv[1:]
@@ -83,7 +77,7 @@ def _test(shell: "Shell", argv: list[str]) -> Status:
     return truth(holds, argv[0])
 
 
-def _set(shell: "Shell", argv: list[str]) -> Status:
+def _set(shell: Shell, argv: list[str]) -> Status:
     args = argv[:0:-1]
     while args and args[-1].startswith(("-", "+")):
         arg = args.pop()
@@ -102,7 +96,7 @@ def _set(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _shift(shell: "Shell", argv: list[str]) -> Status:
+def _shift(shell: Shell, argv: list[str]) -> Status:
     count, arguments = _count(argv, 1), shell.variables["@"]
     vague = count is None or UNKNOWN in arguments
     if not vague and (count or 0) > len(arguments):
@@ -111,7 +105,7 @@ def _shift(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _declare(shell: "Shell", argv: list[str]) -> Status:
+def _declare(shell: Shell, argv: list[str]) -> Status:
     (flags, names), values, shell.declared = options(argv[1:]), shell.declared, {}
     if argv[0] == "local" and not shell.frames:
         raise Failed("bad_usage", "local", 2)
@@ -141,7 +135,7 @@ def _declare(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _unset(shell: "Shell", argv: list[str]) -> Status:
+def _unset(shell: Shell, argv: list[str]) -> Status:
     flags, names = options(argv[1:])
     for name in names:
         if "f" in flags:
@@ -151,7 +145,7 @@ def _unset(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _cd(shell: "Shell", argv: list[str]) -> Status:
+def _cd(shell: Shell, argv: list[str]) -> Status:
     process = shell.process
     target = (options(argv[1:])[1] or [shell.scalar("HOME")])[0] or "."
     if target == "-" or argv[0] == "popd":
@@ -164,12 +158,12 @@ def _cd(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _pwd(shell: "Shell", argv: list[str]) -> Status:
+def _pwd(shell: Shell, argv: list[str]) -> Status:
     shell.process.say(f"{shell.process.cwd}\n")
     return OK
 
 
-def _dot(shell: "Shell", argv: list[str]) -> Status:
+def _dot(shell: Shell, argv: list[str]) -> Status:
     if len(argv) < 2:
         raise Failed("bad_usage", argv[0], 2)
     if not shell.bash and "/" not in argv[1] and UNKNOWN not in argv[1] and not shell.process.which(argv[1]):
@@ -182,7 +176,7 @@ def _dot(shell: "Shell", argv: list[str]) -> Status:
         return leave.status
 
 
-def _exec(shell: "Shell", argv: list[str]) -> Status:
+def _exec(shell: Shell, argv: list[str]) -> Status:
     if len(argv) > 1:
         shell.traps.clear()
         raise Leave("exit", shell.process.spawn(argv[1:]))
@@ -191,7 +185,7 @@ def _exec(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _command(shell: "Shell", argv: list[str]) -> Status:
+def _command(shell: Shell, argv: list[str]) -> Status:
     flags, names = options(argv[1:], mixed=False)
     if argv[0] in ("command", "builtin") and not flags.keys() & {"v", "V"}:
         return shell.start(names) if names else OK
@@ -205,7 +199,7 @@ def _command(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _read(shell: "Shell", argv: list[str]) -> Status:
+def _read(shell: Shell, argv: list[str]) -> Status:
     flags, names = options(argv[1:], "p d n N t u a")
     if not shell.bash and (flags.keys() - {"r", "p"} or not names):
         raise Failed("bashism", "a form of `read`", 2)
@@ -222,7 +216,7 @@ def _read(shell: "Shell", argv: list[str]) -> Status:
     return truth(bool(end), "read", "no_input")
 
 
-def _mapfile(shell: "Shell", argv: list[str]) -> Status:
+def _mapfile(shell: Shell, argv: list[str]) -> Status:
     text = shell.process.stdin.drain()
     shell.store(
         (options(argv[1:], "d n s u")[1] or ["MAPFILE"])[0], [UNKNOWN] if UNKNOWN in text else text.splitlines()
@@ -230,14 +224,14 @@ def _mapfile(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _getopts(shell: "Shell", argv: list[str]) -> Status:
+def _getopts(shell: Shell, argv: list[str]) -> Status:
     if len(argv) < 3 or not any(arg.startswith(("-", UNKNOWN)) for arg in (argv[3:] or shell.variables["@"])[:1]):
         return truth(False, "getopts")
     shell.variables |= dict.fromkeys([argv[2], "OPTARG", "OPTIND"], UNKNOWN)
     return UNSURE
 
 
-def _trap(shell: "Shell", argv: list[str]) -> Status:
+def _trap(shell: Shell, argv: list[str]) -> Status:
     action, *signals = argv[1 + (argv[1:2] == ["--"]) :] or [""]
     for signal in signals:
         if not shell.bash and (signal in ("ERR", "DEBUG", "RETURN") or signal.startswith("SIG")):
@@ -246,11 +240,11 @@ def _trap(shell: "Shell", argv: list[str]) -> Status:
     return OK
 
 
-def _wait(shell: "Shell", argv: list[str]) -> Status:
+def _wait(shell: Shell, argv: list[str]) -> Status:
     return shell.jobs.get(argv[-1], UNSURE) if len(argv) > 1 else OK
 
 
-def _kill(shell: "Shell", argv: list[str]) -> Status:
+def _kill(shell: Shell, argv: list[str]) -> Status:
     signal = argv[2] if argv[1:2] == ["-s"] and argv[2:] else argv[1][1:] if argv[2:] else "TERM"
     if signal != "0" and argv[-1] in shell.jobs:
         shell.jobs[argv[-1]] = Status(143, "failing_exit", "kill")
@@ -263,17 +257,17 @@ def _kill(shell: "Shell", argv: list[str]) -> Status:
     return UNSURE if signal == "0" else OK
 
 
-def _let(shell: "Shell", argv: list[str]) -> Status:
+def _let(shell: Shell, argv: list[str]) -> Status:
     values = [shell.calculate(expression) for expression in argv[1:]]
     return truth(None if not values or values[-1] is None else values[-1] != 0, "let")
 
 
-def _shopt(shell: "Shell", argv: list[str]) -> Status:
+def _shopt(shell: Shell, argv: list[str]) -> Status:
     shell.options |= {"nullglob"} & set(argv)
     return OK
 
 
-def _informs(shell: "Shell", argv: list[str]) -> Status:
+def _informs(shell: Shell, argv: list[str]) -> Status:
     shell.process.say(UNKNOWN)
     if argv[0] == "alias" and not shell.bash:
         shell.options.add("sourced_unknown")
@@ -314,3 +308,8 @@ _BASH: dict[str, Builtin] = {
     "shopt": _shopt,
     "source": _dot,
 }
+
+
+class ShellWithBuiltins(Shell):
+    def builtin(self, name: str) -> Builtin | None:
+        return builtin(name, self.dialect.name)

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from homing_pigeon.oracle.opinion import file_tools, system_tools, text_tools
+from homing_pigeon.oracle.opinion.builtins import ShellWithBuiltins
 from homing_pigeon.oracle.opinion.process import Input, Process
-from homing_pigeon.oracle.opinion.shell import Shell
 from homing_pigeon.oracle.opinion.state import Dialect
 from homing_pigeon.oracle.opinion.status import OK, UNSURE, Failed, Status
 from homing_pigeon.oracle.syntax import invocation
@@ -81,7 +81,7 @@ def _shell(process: Process, path: str) -> Status:
         return Status(2, "bad_usage", process.name) if _dialect(process, path).name == "dash" else OK
     if (text := _source(process, launch)).strip() == UNKNOWN:
         return _unknown(process)
-    shell = Shell(process, _dialect(process, path))
+    shell = ShellWithBuiltins(process, _dialect(process, path))
     shell.variables["0"] = launch.file or process.name
     if shell.bash:
         shell.variables["BASH_SOURCE"] = launch.file or ""

@@ -1,10 +1,10 @@
 """Follows a shell script's control flow to its exit status."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 
 from homing_pigeon.oracle.opinion import conditions, diagnosis
-from homing_pigeon.oracle.opinion.builtins import SPECIAL, builtin
 from homing_pigeon.oracle.opinion.process import Input
 from homing_pigeon.oracle.opinion.redirects import redirecting
 from homing_pigeon.oracle.opinion.state import Leave, State
@@ -16,6 +16,10 @@ from homing_pigeon.oracle.syntax.parser import DECLARATIONS, line_of, parse
 
 _MOST_CALLS = 12
 _NO_ARM: tuple[list[tree.Word], tree.Command] = (["*"], tree.Block([]))
+# An error in one of these ends a POSIX shell.
+SPECIAL = frozenset(
+    [":", ".", "eval", "exec", "exit", "export", "local", "readonly", "return", "set", "shift", "unset"]
+)
 _BUSYBOX_LACKS = ("an array", "`<<<`", "`for (( ))`", "`(( ))`")
 
 
@@ -25,6 +29,10 @@ class Shell(State):
     _at = 0
     _text = ""
     _substituted = OK
+
+    @abstractmethod
+    def builtin(self, name: str) -> Callable[["Shell", list[str]], Status] | None:
+        """The built-in command of that name, if this dialect has one."""
 
     def main(self, text: str) -> Status:
         status = self.to_the_end(lambda: self.source(text))
@@ -96,7 +104,7 @@ class Shell(State):
 
     def start(self, argv: list[str]) -> Status:
         """A builtin or a program, but not a function."""
-        if (action := builtin(argv[0], self.dialect.name)) is None:
+        if (action := self.builtin(argv[0])) is None:
             if "sourced_unknown" in self.options and not self.process.which(argv[0]):
                 return OK
             return self.process.spawn(argv)
