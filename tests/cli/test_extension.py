@@ -9,8 +9,8 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
-from homing_pigeon.senses import records
 from homing_pigeon.senses.service import Senses
+from homing_pigeon.store import alerts
 from tests.support.boxes import make_box, wait_for
 from tests.support.senses import sensor_settings, signed_alert, write_extension
 
@@ -45,7 +45,7 @@ def test_a_new_sense_works_as_it_is_and_its_key_can_do_nothing_else(pigeon, star
     said = pigeon("extension", "new", "oven")
     box, _ = start_senses()
     key = box.settings.keyring.find("sense-oven")
-    assert wait_for(lambda: records.latest_alerts(box.db, 1))[0]["title"] == "oven is watching"
+    assert wait_for(lambda: alerts.latest_alerts(box.db, 1))[0]["title"] == "oven is watching"
     assert box.settings.policy_for(key).allowed_kinds == ["sensor_alert"]
     assert "local_signals is now on" in said
     assert key.secret not in said
@@ -101,7 +101,7 @@ def test_alerts_and_briefs_are_listed_as_plain_text(pigeon, start_senses, tmp_pa
     box, senses = start_senses()
     for text in (signed_alert(severity="high", title="Hot\x1b[2J"), signed_alert("oven", title="Open")):
         senses.accept(open_message(text.decode(), "", box.settings.keyring), "file")
-    wait_for(lambda: records.latest_briefs(box.db, 1))
+    wait_for(lambda: alerts.latest_briefs(box.db, 1))
     assert [line.split()[-1] for line in pigeon("alerts").splitlines()] == ["TITLE", "Open", r"Hot\x1b[2J"]
     assert "Open" not in pigeon("alerts", "--severity", "High") + pigeon("alerts", "--sensor", "lab")
     assert r"High alert from lab: Hot\x1b[2J" in pigeon("briefs")

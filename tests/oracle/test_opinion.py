@@ -122,8 +122,8 @@ def test_a_shell_job_does_not_load_the_python_analysis():
     probe = """
 import sys
 from homing_pigeon.oracle import judge, opinion, repair
-from tests.support.environments import program, sandbox_scene
-judge.judge(program("date"), sandbox_scene()), opinion.form_opinion([program("date")], sandbox_scene())
+from tests.support.environments import program, sandbox_environment
+judge.judge(program("date"), sandbox_environment()), opinion.form_opinion([program("date")], sandbox_environment())
 print([name for name in sys.modules if name.endswith(".python") or name == "re2"])
 """
     assert subprocess.check_output([sys.executable, "-c", probe], text=True, cwd=Path(__file__).parents[2]) == "[]\n"

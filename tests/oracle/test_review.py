@@ -10,11 +10,12 @@ from homing_pigeon.events import JobJudged, OpinionScored
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Program
 from homing_pigeon.execution.run import Ending
 from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.oracle.learning import lesson_counts, lessons, records
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store import learning
 from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.store.learning import lesson_counts, lessons
 from tests.support.boxes import make_box, receive_job, wait_for
 from tests.support.model import FakeModel
 
@@ -191,21 +192,21 @@ def test_tally_leaves_out_jobs_that_someone_ended(bench):
     bench.run("true", 0)
     bench.run("true", -1, "cancelled")
     bench.run("true", -1, "timed_out")
-    assert [call["correct"] for call in records.calls(bench.box.db)] == [True, None, False]
-    assert {"predictions": 3, "scored": 2, "correct": 1, "wrong": 1}.items() <= records.tally(bench.box.db).items()
+    assert [call["correct"] for call in learning.calls(bench.box.db)] == [True, None, False]
+    assert {"predictions": 3, "scored": 2, "correct": 1, "wrong": 1}.items() <= learning.tally(bench.box.db).items()
     bench.reviewer.sweep(time.time() + 8 * 86_400)
-    assert (records.tally(bench.box.db)["scored"], lessons(bench.box.db)) == (0, [])
+    assert (learning.tally(bench.box.db)["scored"], lessons(bench.box.db)) == (0, [])
 
 
 def test_nothing_is_kept_with_learning_off(tmp_path):
     bench = Bench(tmp_path, oracle_learning=False)
     bench.run(UNFORESEEN, 1)
     assert bench.run(UNFORESEEN, 1).verdict != FAILURE
-    assert list(records.calls(bench.box.db)) == lessons(bench.box.db) == []
+    assert list(learning.calls(bench.box.db)) == lessons(bench.box.db) == []
 
 
 def test_lessons_are_bounded(bench, monkeypatch):
-    monkeypatch.setattr(records, "MOST_LESSONS", 3)
+    monkeypatch.setattr(learning, "MOST_LESSONS", 3)
     for number in range(5):
         bench.run(f"exit {number + 1}", number + 1)
     assert [lesson["text"][-2] for lesson in lessons(bench.box.db)] == ["5", "4", "3"]
@@ -238,4 +239,4 @@ def test_slow_note_delays_nothing_and_reaches_the_ledger(tmp_path):
         bench.run("true", 0)
         assert not bench.last.reasoned.coming_note.done()
         model.awake.set()
-        wait_for(lambda: "It may lack a device." in json.dumps(list(records.calls(bench.box.db))))
+        wait_for(lambda: "It may lack a device." in json.dumps(list(learning.calls(bench.box.db))))

@@ -4,8 +4,8 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import AlertFiled, BriefWritten, MessageRefused
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
-from homing_pigeon.senses import records
 from homing_pigeon.senses.service import Senses
+from homing_pigeon.store import alerts
 from tests.support.boxes import make_box
 from tests.support.senses import sensor_settings, signed_alert
 
@@ -30,7 +30,7 @@ class Watch:
 
     @property
     def titles(self):
-        return [alert["title"] for alert in reversed(records.latest_alerts(self.box.db, 1000))]
+        return [alert["title"] for alert in reversed(alerts.latest_alerts(self.box.db, 1000))]
 
     @property
     def refusals(self):

@@ -1,5 +1,5 @@
 from homing_pigeon.events import BriefWritten
-from homing_pigeon.senses import records
+from homing_pigeon.store import alerts
 from homing_pigeon.store.jobs import Ledger
 from tests.support.boxes import receive_job, wait_for
 from tests.support.model import FakeModel
@@ -8,7 +8,7 @@ from tests.support.senses import SECRETS, write_extension
 
 def briefs(watch, count=1):
     wait_for(lambda: len(watch.seen(BriefWritten)) >= count, "a brief")
-    return records.latest_briefs(watch.box.db, 10)
+    return alerts.latest_briefs(watch.box.db, 10)
 
 
 def test_a_deterministic_brief_is_assembled_from_the_records(make_watch, tmp_path):

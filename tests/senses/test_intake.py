@@ -10,7 +10,8 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.protocol.sealing import seal
 from homing_pigeon.protocol.signing import sign, signed_objects
-from homing_pigeon.senses import records, resources
+from homing_pigeon.senses import resources
+from homing_pigeon.store import alerts as alert_store
 from homing_pigeon.store import audit
 from homing_pigeon.store.jobs import Ledger
 from tests.support.boxes import receive_job, wait_for
@@ -208,7 +209,7 @@ def test_large_details_are_bounded_in_answers_and_on_disk(make_watch, monkeypatc
     for title in "abc":
         watch.send(title=title, detail={"log": "x" * 200_000})
     assert [list(alert["detail"]) for alert in watch.senses.query({})] == [["log"], ["omitted"], ["omitted"]]
-    monkeypatch.setattr(records, "MAX_KEPT_BYTES", 500_000)
+    monkeypatch.setattr(alert_store, "MAX_KEPT_BYTES", 500_000)
     watch.senses.sweep(time.time())
     assert watch.titles == ["b", "c"]
 

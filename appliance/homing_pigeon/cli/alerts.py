@@ -9,8 +9,8 @@ from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_context
 from homing_pigeon.errors import UsageError
-from homing_pigeon.senses import records
-from homing_pigeon.senses.alerts import SCORES, AlertFilter
+from homing_pigeon.protocol.alerts import SCORES, AlertFilter
+from homing_pigeon.store import alerts as alert_store
 from homing_pigeon.text import printable
 
 
@@ -25,7 +25,7 @@ def alerts(
     if severity.strip().lower() not in SCORES:
         raise UsageError(f"--severity is one of: {', '.join(SCORES)}.")
     wanted = AlertFilter.model_validate({"sensor": sensor, "severity_floor": severity, "limit": limit})
-    rows = records.list_alerts(open_context(config).db, wanted)
+    rows = alert_store.list_alerts(open_context(config).db, wanted)
     if not as_json:
         rows = [row | {"fused": f"{row['fused_score']:g}", "jobs": " ".join(row["jobs"]) or None} for row in rows]
     columns = ("received_at", "sensor", "severity", "signal", "fused", "jobs", "title")
@@ -34,7 +34,7 @@ def alerts(
 
 def briefs(limit: LimitOption = 5, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show what the Oracle wrote about high and critical alerts, newest first."""
-    rows = records.latest_briefs(open_context(config).db, limit)
+    rows = alert_store.latest_briefs(open_context(config).db, limit)
     if as_json:
         print_json(rows)
         return

@@ -8,7 +8,7 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_context
-from homing_pigeon.oracle.learning import records
+from homing_pigeon.store import learning
 
 
 def oracle(
@@ -20,10 +20,10 @@ def oracle(
     """Show the Oracle's accuracy, its latest misses and its lessons."""
     db = open_context(config).db
     if export:
-        for call in records.calls(db):
+        for call in learning.calls(db):
             print(json.dumps(call))
         return
-    tally, misses, lessons = records.tally(db), records.misses(db, limit), records.lessons(db)[:limit]
+    tally, misses, lessons = learning.tally(db), learning.misses(db, limit), learning.lessons(db)[:limit]
     decided = tally["correct"] + tally["wrong"]
     accuracy = tally["correct"] / decided if decided else None
     if as_json:

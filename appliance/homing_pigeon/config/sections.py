@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
-from homing_pigeon.protocol.fields import Argument, EnvName, FileName, Id, Seconds, Word
+from homing_pigeon.protocol.fields import Argument, EnvName, FileName, Id, Seconds, Severity, Word
 from homing_pigeon.protocol.policy import Pattern
 
 MIB = 1024 * 1024
@@ -45,7 +45,6 @@ Pause = Annotated[float, Field(ge=0, le=10**9)]
 Mode = Annotated[Literal["off", "audit", "enforce"], Word]
 Strictness = Annotated[Literal["off", "advisory", "enforce"], Word]
 Disclosure = Annotated[Literal["none", "family", "standard", "full"], Word]
-Severity = Annotated[Literal["info", "low", "medium", "high", "critical"], Word]
 Bind = Annotated[tuple[AbsolutePath, AbsolutePath], BeforeValidator(_from_and_to)]
 
 

@@ -16,14 +16,15 @@ from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.execution.run import Ending
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.judge import judge
-from homing_pigeon.oracle.learning import experience, records
-from homing_pigeon.oracle.learning.case import JobFeatures
+from homing_pigeon.oracle.learning import experience
+from homing_pigeon.oracle.learning.features import JobFeatures
 from homing_pigeon.oracle.learning.model_advice import ModelAdvice
 from homing_pigeon.oracle.opinion import Opinion, form_opinion
 from homing_pigeon.oracle.repair import repair
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import Latitude, lesser
 from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store import learning
 from homing_pigeon.store.jobs import JobRecord
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class ReasonedPrediction:
 
     features: JobFeatures
     opinion: Opinion
-    applied: tuple[records.Lesson, ...]
+    applied: tuple[learning.Lesson, ...]
     prediction: Prediction
     coming_note: Future[str | None] | None  # the local model is asked while the job runs
 
@@ -126,7 +127,8 @@ class Reviewer:
         if reasoned is None or not self._context.settings.oracle_learning:
             return
         with _as_advice(record):
-            records.freeze(self._context.db, record.seq, reasoned.prediction)
+            made = reasoned.prediction
+            learning.freeze(self._context.db, record.seq, made.mode, made.verdict, made.note, made.repaired)
             if reasoned.coming_note:
                 reasoned.coming_note.add_done_callback(lambda done: self._keep_note(record.seq, done))
 
@@ -139,14 +141,14 @@ class Reviewer:
         correct = None if verdict == "no_opinion" else (verdict == "likely_failure") == failed
         with _as_advice(features.record):
             with db.transaction(synced=False):
-                records.score(db, features.record.seq, correct)
+                learning.score(db, features.record.seq, correct)
                 experience.absorb(db, features, reasoned.opinion, reasoned.applied, ending, settings)
             self._context.events.publish(OpinionScored(verdict, correct, reasoned.prediction.repaired))
             if failed and not correct and settings.oracle_learning_model and features.is_all_written:
                 self._model_advice.propose(features, ending.exit_code)
 
     def sweep(self, now: float) -> None:
-        records.sweep(self._context.db, now - self._context.settings.output_retention_days * DAY)
+        learning.sweep(self._context.db, now - self._context.settings.output_retention_days * DAY)
 
     def _predict(
         self, features: JobFeatures, mode: Latitude, changes: str, repaired: bool, settings: Settings
@@ -172,7 +174,7 @@ class Reviewer:
 
     def _keep_note(self, seq: int, done: Future[str | None]) -> None:
         if note := done.result():
-            records.add_model_note(self._context.db, seq, note)
+            learning.add_model_note(self._context.db, seq, note)
 
 
 @contextmanager

@@ -107,3 +107,4 @@ HttpsUrl = Annotated[
 Sha384 = Annotated[str, Word, _must(re.compile(r"[0-9a-f]{96}").fullmatch, "a SHA-384 digest is 96 hex digits")]
 Label = Annotated[str, Field(min_length=1, max_length=128)]
 Seconds = Annotated[float, Field(gt=0, le=10**9, allow_inf_nan=False)]
+Severity = Annotated[Literal["info", "low", "medium", "high", "critical"], Word]

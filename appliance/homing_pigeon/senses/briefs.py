@@ -11,7 +11,7 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import BriefWritten
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.protocol.fields import format_time
-from homing_pigeon.senses import records
+from homing_pigeon.store import alerts
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.text import one_line, printable
 
@@ -29,7 +29,7 @@ QUESTION = "In at most five plain sentences: what happened, what probably caused
 
 
 def write_owed_briefs(context: AppContext, model: LocalModel, background: Background) -> None:
-    while not context.stopping.is_set() and (alert := records.next_owed(context.db)):
+    while not context.stopping.is_set() and (alert := alerts.next_owed(context.db)):
         redact = redactor_for(context.settings).text
         # Redacted before it is cut, since half of a secret is not recognized.
         headline, *facts = (one_line(redact(line), 600) for line in _facts(context, alert))
@@ -42,7 +42,7 @@ def write_owed_briefs(context: AppContext, model: LocalModel, background: Backgr
             except (ModelError, OSError) as error:
                 log.warning("the brief about %s is from the records alone: %s", alert["sensor"], error)
         text = "\n".join(lines)
-        records.save_brief(context.db, alert["id"], author, text, time.time())
+        alerts.save_brief(context.db, alert["id"], author, text, time.time())
         log.info("brief written about %s", alert["sensor"])
         context.events.publish(BriefWritten(alert["sensor"], text))
 
@@ -56,7 +56,7 @@ def _facts(context: AppContext, alert: dict[str, Any]) -> Iterator[str]:
     if alert["detail"]:
         yield f"Detail: {json.dumps(alert['detail'], ensure_ascii=False)}"
     yield f"Score {alert['score']:g}; fused with the {window_sec:g} s before it, {alert['fused_score']:g}."
-    for other in records.alerts_before(context.db, alert, window_sec, MAX_RELATED):
+    for other in alerts.alerts_before(context.db, alert, window_sec, MAX_RELATED):
         yield f"Shortly before, {other['severity']} from {other['sensor']}: {other['title']}"
     jobs = [job for job_id in alert["jobs"] if (job := Ledger(context.db).find(job_id))]
     for job in jobs:

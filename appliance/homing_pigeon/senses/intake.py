@@ -8,13 +8,12 @@ from homing_pigeon.config.sections import Sensor, SensorProfile
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import AlertFiled, MessageRefused
 from homing_pigeon.protocol.admission import Rules, check_header, read_shape
+from homing_pigeon.protocol.alerts import MAX_ALERT_BYTES, SCORES, WAKING_SEVERITIES, Alert, SignedAlert
 from homing_pigeon.protocol.errors import Rejection, Unverified
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.protocol.sealing import Opened, open_message
-from homing_pigeon.senses import records
-from homing_pigeon.senses.alerts import MAX_ALERT_BYTES, SCORES, WAKING_SEVERITIES, Alert, SignedAlert
-from homing_pigeon.store import audit
+from homing_pigeon.store import alerts, audit
 from homing_pigeon.store.revocations import is_revoked
 from homing_pigeon.text import one_line
 
@@ -57,7 +56,7 @@ class AlertIntake:
     def file(self, alert: Alert, profile: SensorProfile, weight: float, description: str | None) -> None:
         db, settings, now = self._context.db, self._context.settings, time.time()
         with db.transaction():
-            if isinstance(alert, SignedAlert) and not records.is_first_sight(
+            if isinstance(alert, SignedAlert) and not alerts.is_first_sight(
                 db, alert.sensor, alert.job_id, alert.issued_at
             ):
                 raise Rejection(f"the id {alert.job_id} was used before", "replay")
@@ -66,8 +65,8 @@ class AlertIntake:
                     self._note("alert_dropped", alert.sensor, f"{alert.job_id}, by {limit}", logging.INFO)
                 return
             window_sec = settings.dri.triggers.sensor_fused_score.window_sec
-            filed = records.add_alert(db, alert, description, weight, now, window_sec)
-            wakes = alert.severity in WAKING_SEVERITIES and records.owe_brief(
+            filed = alerts.add_alert(db, alert, description, weight, now, window_sec)
+            wakes = alert.severity in WAKING_SEVERITIES and alerts.owe_brief(
                 db, filed, settings.local_wake_cooldown_sec
             )
         log.info("alert from %s: %s, fused score %g", alert.sensor, alert.severity, filed["fused_score"])
@@ -112,9 +111,9 @@ class AlertIntake:
         """The setting that drops it, if any does."""
         if SCORES[alert.severity] < SCORES[profile.severity_floor]:
             return "severity_floor"
-        if profile.cooldown_sec and records.signalled_since(self._context.db, alert, now - profile.cooldown_sec):
+        if profile.cooldown_sec and alerts.signalled_since(self._context.db, alert, now - profile.cooldown_sec):
             return "cooldown_sec"
-        if 0 < profile.max_per_hour <= records.count_since(self._context.db, alert.sensor, now - 3600):
+        if 0 < profile.max_per_hour <= alerts.count_since(self._context.db, alert.sensor, now - 3600):
             return "max_per_hour"
         return None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.folder_watch import FolderWatch
-from homing_pigeon.senses.alerts import MAX_ALERT_BYTES
+from homing_pigeon.protocol.alerts import MAX_ALERT_BYTES
 
 log = logging.getLogger(__name__)
 

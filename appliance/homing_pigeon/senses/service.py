@@ -12,14 +12,14 @@ from pydantic import ValidationError
 from homing_pigeon.config.sections import SensorProfile
 from homing_pigeon.context import AppContext
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
+from homing_pigeon.protocol.alerts import MAX_ALERT_BYTES, Alert, AlertFilter
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.protocol.sealing import Opened
 from homing_pigeon.protocol.signing import compact
-from homing_pigeon.senses import records, resources
-from homing_pigeon.senses.alerts import MAX_ALERT_BYTES, Alert, AlertFilter
+from homing_pigeon.senses import resources
 from homing_pigeon.senses.intake import AlertIntake
-from homing_pigeon.store import audit
+from homing_pigeon.store import alerts, audit
 from homing_pigeon.threads import Thread, start_thread
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Senses:
         for extension in self._extensions.values():
             self._start_extension(extension)
         self._fetch_sources()
-        if records.next_owed(self._context.db):
+        if alerts.next_owed(self._context.db):
             self._wake_oracle()
 
     def stop(self) -> None:
@@ -86,7 +86,7 @@ class Senses:
             raise Rejection(f"{invalid.errors()[0]['loc'][0]} is not valid") from None
         wanted = wanted.model_copy(update={"limit": min(wanted.limit, MAX_ANSWERED)})
         answers, room = [], MAX_ALERT_BYTES
-        for alert in records.list_alerts(self._context.db, wanted, by_score=True):
+        for alert in alerts.list_alerts(self._context.db, wanted, by_score=True):
             answer = {name: alert[name] for name in _ANSWERED}
             answer |= {name: format_time(alert[name]) for name in ("observed_at", "received_at")}
             detail = compact(alert["detail"])
@@ -102,7 +102,7 @@ class Senses:
         # The hourly cap and the cooldowns are counted from the alerts themselves.
         pauses = [sensor.profile.cooldown_sec for sensor in settings.sensors.values()]
         counted = now - max(3600, settings.local_wake_cooldown_sec, settings.resources.cooldown_sec, *pauses)
-        records.expire(self._context.db, min(oldest, counted), now - max(ANSWER_WITHIN_SEC, settings.max_job_age_sec))
+        alerts.expire(self._context.db, min(oldest, counted), now - max(ANSWER_WITHIN_SEC, settings.max_job_age_sec))
         for path in (settings.base_dir / INBOX / "refused").glob("*"):
             if path.is_file() and path.stat().st_ctime < oldest:
                 path.unlink(missing_ok=True)

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from homing_pigeon.config.sections import Severity
 from homing_pigeon.control.ids import whole_id
 from homing_pigeon.control.registry import Control, operation_without_settings
 from homing_pigeon.errors import UsageError
-from homing_pigeon.oracle.learning import records as learning
 from homing_pigeon.oracle.watch.quarantine import Quarantine
-from homing_pigeon.senses import records as senses
-from homing_pigeon.senses.alerts import AlertFilter
+from homing_pigeon.protocol.alerts import AlertFilter
+from homing_pigeon.protocol.fields import Severity
+from homing_pigeon.store import alerts as senses
 from homing_pigeon.store import audit
+from homing_pigeon.store import learning as learning
 from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.workspaces.trees import walk
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.run import Ending
-from homing_pigeon.oracle.learning import records
-from homing_pigeon.oracle.learning.case import JobFeatures
-from homing_pigeon.oracle.learning.records import Lesson
+from homing_pigeon.oracle.learning.features import JobFeatures
 from homing_pigeon.oracle.opinion import Opinion
+from homing_pigeon.store import learning
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.learning import Lesson
 
 NOT_FOUND = 127
 _TOOL = re.compile(r"[\w+][\w.+-]{0,63}")
@@ -28,11 +28,11 @@ class Recollection(NamedTuple):
 def recall(db: Database, case: JobFeatures, opinion: Opinion, settings: Settings) -> Recollection:
     """The same job's failure overrules the reading of its text. A corroborated candidate only settles an abstention."""
     verdict, facts, hearsay, applied = opinion.verdict, [], [], []
-    for lesson in records.lessons_about(db, case.record.key, case.digest):
+    for lesson in learning.lessons_about(db, case.record.key, case.digest):
         if not _concerns(lesson, case, settings):
             continue
         if _has_lapsed(lesson, case, opinion):
-            records.end(db, lesson, "lapsed")
+            learning.end(db, lesson, "lapsed")
             continue
         applied.append(lesson)
         if lesson.kind == "candidate":
@@ -49,16 +49,18 @@ def absorb(
 ) -> None:
     for lesson in applied:
         if ending.exit_code == 0 and lesson.kind != "absent_tool":
-            records.end(db, lesson, "retired")
+            learning.end(db, lesson, "retired")
         elif lesson.kind == "candidate":
-            records.confirm(db, lesson, settings.oracle_learning_promote_after)
+            learning.confirm(db, lesson, settings.oracle_learning_promote_after)
     if ending.exit_code == 0:
         return
     key, job_id, tool = case.record.key, case.record.job_id, opinion.subject or ""
     if case.digest:
         how = "timed out" if ending.halt == "timed_out" else f"exited with {ending.exit_code}"
         text = f"This same script failed before in the same environment: job {job_id} {how}."
-        records.learn(db, Lesson(key, "failed_before", case.digest, _state(case, opinion), text, "verified", 1, job_id))
+        learning.learn(
+            db, Lesson(key, "failed_before", case.digest, _state(case, opinion), text, "verified", 1, job_id)
+        )
     if (
         ending.exit_code == NOT_FOUND
         and _TOOL.fullmatch(tool)
@@ -66,7 +68,7 @@ def absorb(
         and not case.environment.which(tool)
     ):
         text = f"{tool} is absent from this box: job {job_id} ended for want of it."
-        records.learn(db, Lesson(key, "absent_tool", tool, "", text, "verified", 1, job_id))
+        learning.learn(db, Lesson(key, "absent_tool", tool, "", text, "verified", 1, job_id))
 
 
 def _concerns(lesson: Lesson, case: JobFeatures, settings: Settings) -> bool:

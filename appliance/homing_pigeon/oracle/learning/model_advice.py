@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.llm.client import LocalModel, ModelError
-from homing_pigeon.oracle.learning import records
-from homing_pigeon.oracle.learning.case import JobFeatures
+from homing_pigeon.oracle.learning.features import JobFeatures
+from homing_pigeon.store import learning
 from homing_pigeon.threads import start_thread
 
 ASIDES_AT_ONCE = 2  # more are skipped, which leaves the model's other turns to `ask` and the owner
@@ -48,8 +48,8 @@ class ModelAdvice:
         text = " ".join(" ".join(lines).split())[:_SENTENCE_CHARS]
         key, job_id = case.record.key, case.record.job_id
         if redactor_for(self._context.settings).is_clean(trigger):
-            records.learn(
-                self._context.db, records.Lesson(key, "candidate", trigger, "", text, "uncorroborated", 0, job_id)
+            learning.learn(
+                self._context.db, learning.Lesson(key, "candidate", trigger, "", text, "uncorroborated", 0, job_id)
             )
 
     def _ask(self, script: str, question: str) -> str:

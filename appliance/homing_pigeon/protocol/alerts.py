@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from homing_pigeon.config.sections import Severity
-from homing_pigeon.protocol.fields import Id, Label, parse_time
+from homing_pigeon.protocol.fields import Id, Label, Severity, parse_time
 from homing_pigeon.protocol.messages import Message
 
 MAX_ALERT_BYTES = 256 * 1024

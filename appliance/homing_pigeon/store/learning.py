@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from homing_pigeon.disclosure.findings import Prediction
 from homing_pigeon.store.database import Database
 
 Kind = Literal["absent_tool", "failed_before", "candidate"]
@@ -30,8 +29,8 @@ class Lesson(NamedTuple):
     job_id: str
 
 
-def freeze(db: Database, seq: int, call: Prediction) -> None:
-    values = (seq, time.time(), call.mode, call.verdict, call.note, call.repaired)
+def freeze(db: Database, seq: int, mode: str, verdict: str, note: str, repaired: bool) -> None:
+    values = (seq, time.time(), mode, verdict, note, repaired)
     db.execute("INSERT OR IGNORE INTO opinions VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)", values)
 
 
