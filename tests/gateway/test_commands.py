@@ -33,9 +33,10 @@ def test_pair_token_clients_and_revoke(gateway):
     assert "Nobody is let in as laptop" in owner("revoke", "laptop").stderr
 
 
-def test_the_boxs_own_config_is_refused(box, tmp_path):
-    done = pigeon("gateway", "run", "--config", box.config_file, "--state-dir", tmp_path)
-    assert (done.returncode, "--sender-config" in done.stderr) == (78, True)
+def test_the_boxs_own_config_or_none_is_refused_with_the_fix(box, tmp_path):
+    for config in (box.config_file, tmp_path / "none"):
+        done = pigeon("gateway", "run", "--state-dir", tmp_path, env={"PIGEON_CONFIG": str(config)})
+        assert (done.returncode, "--sender-config" in done.stderr) == (78, True)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.boxes import wait_for
 from tests.support.gateways import SignIn
 from tests.support.web import Site
 
@@ -45,8 +46,8 @@ def returned(page):
 def test_the_owner_mistypes_and_then_allows(gateway, page, start, tmp_path):
     code = gateway.pair()
     sign_in = start("Claude")
-    for fact in ("Claude", sign_in.query["redirect_uri"], "the key web"):
-        assert fact in page.inner_text("main")
+    for fact in ("Claude", sign_in.query["redirect_uri"], "the key web", "Read 1 of your folders, and change 1"):
+        wait_for(lambda fact=fact: fact in page.inner_text("main") or not page.reload(), fact)
     page.screenshot(path=tmp_path / "consent.png", full_page=True)
     page.get_by_label("Pairing code").fill("wrong")
     page.keyboard.press("Enter")

@@ -1,8 +1,11 @@
 """The gateway's settings: an assistant's own config, which must never be the box's."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from homing_pigeon.config.file import default_config_path
+from homing_pigeon.config.layers import ENV_PREFIX
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
@@ -13,6 +16,7 @@ MIN_QUEUE_TOKEN_CHARS = 32
 
 # Settings that only a box has a use for.
 _BOX_SETTINGS = ("shared_secret", "key_policies", "folders", "recipes", "sensors", "job_secrets", "trusted_senders")
+_KEYS_ENV = f"{ENV_PREFIX}ADDITIONAL_SECRETS"
 _ADVICE = "On the box, run `pigeon key add web --sender-config web.json`, and give the gateway --config web.json."
 
 
@@ -31,6 +35,12 @@ class GatewayOptions:
 
 def load_sender_settings(path: Path | None, *, serve_queue: bool) -> tuple[Settings, tuple[str, ...]]:
     """The settings and the warnings about them. Raises ConfigError unless they hold one assistant's key."""
+    if (
+        path is None
+        and not default_config_path().exists()
+        and not any(name.startswith(_KEYS_ENV) for name in os.environ)
+    ):
+        raise ConfigError(f"The gateway needs an assistant's key. {_ADVICE}")
     loaded = load(path, needs_mailbox=False)
     settings, keys = loaded.settings, len(list(loaded.settings.keyring))
     if found := [name for name in _BOX_SETTINGS if getattr(settings, name, None)]:
