@@ -53,6 +53,7 @@ def _rights(spec: JobSpec) -> dict[str, Any]:
         "approval": spec.approval,
         "kinds": [kind for kind in get_args(Kind) if kind != "sensor_alert" and policy.allows_kind(kind)],
         "limits": limits,
+        "sandboxed": settings.sandboxed,
         "network": "open" if spec.open_network else "listed hosts" if spec.hosts else "none",
         "hosts": list(spec.hosts),
     }
