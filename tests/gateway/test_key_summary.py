@@ -1,5 +1,7 @@
 """What the consent page says that the key may do."""
 
+import json
+
 import pytest
 
 from homing_pigeon.gateway.key_summary import describe_key
@@ -9,15 +11,19 @@ from tests.support.gateways import SignIn, box_with_key
 from tests.support.runners import SANDBOX
 
 
+def jobs_sent(box):
+    return len(json.loads(box.owner("jobs", "--json", "--limit", 1000).stdout))
+
+
 def test_the_box_is_described_only_while_pairing_and_asked_once(gateway, box):
     sign_in = SignIn(gateway)
     sign_in.finish()
     assert "no sandbox" not in sign_in.page().text
     gateway.pair()
     wait_for(lambda: "no sandbox" in sign_in.page().text, "the box's answer")
-    asked = box.log.count("received")
+    asked = jobs_sent(box)
     assert not any("diary" in sign_in.page().text for _ in range(5))
-    assert box.log.count("received") == asked > 0
+    assert jobs_sent(box) == asked > 0
 
 
 @pytest.mark.needs("bwrap")

@@ -8,8 +8,8 @@ import pytest
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.framing import Subject, join_text
 from tests.support.boxes import wait_for
-from tests.support.gateways import Gateway
-from tests.support.runners import Runner
+from tests.support.gateways import Gateway, tls_proxy
+from tests.support.runners import Runner, free_port
 
 KEYS, TOKEN = {"web": new_secret()}, new_secret()
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
@@ -19,14 +19,24 @@ AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 def gateway(tmp_path_factory):
     config = {"additional_secrets": KEYS, "max_job_bytes": 100_000}
     environment = {"HOMING_PIGEON_QUEUE_TOKEN": TOKEN}
-    with Gateway(tmp_path_factory.mktemp("public"), config, "--queue", env=environment) as gateway:
+    url = f"https://localhost:{free_port()}"
+    with Gateway(tmp_path_factory.mktemp("public"), config, "--queue", url=url, env=environment) as gateway:
         yield gateway
+
+
+@pytest.fixture
+def trusting_its_proxy(gateway, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with tls_proxy(tmp_path, int(gateway.url.rpartition(":")[2]), gateway.port, tmp_path / "ca.pem"):
+        yield
 
 
 def waiting_jobs(gateway, **query):
     return gateway.get("/queue/jobs", params=query, headers=AUTHORIZED).json()["jobs"]
 
 
+@pytest.mark.needs("caddy")
+@pytest.mark.usefixtures("trusting_its_proxy")
 def test_a_job_waits_for_the_box_through_a_restart_and_later_ones_need_no_poll(gateway, tmp_path):
     token, queue = gateway.token(), {"url": f"{gateway.url}/queue", "token": TOKEN}
     box = Runner(
@@ -43,6 +53,9 @@ def test_a_job_waits_for_the_box_through_a_restart_and_later_ones_need_no_poll(g
         box.start()
         wait_for((tmp_path / "ran").exists, "the job that waited")
         assert "1042" in gateway.run(token, "echo $((1000 + 42))", session)  # a session from before the restart
+        gateway.stop()  # under the box's long poll
+        gateway.start()
+        assert "1043" in gateway.run(token, "echo $((1000 + 43))")
         assert not waiting_jobs(gateway)
     finally:
         box.stop()
