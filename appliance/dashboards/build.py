@@ -64,7 +64,7 @@ def tile(title: str, query: str, colours: Colours = NEUTRAL, *, width: int = 4, 
 
 def lamp(title: str, query: str) -> stat.Panel:
     words = {"0": model.ValueMappingResult("DOWN"), "1": model.ValueMappingResult("Up")}
-    return tile(title, query, RED_AT_ZERO).mappings([model.ValueMap(words)])
+    return tile(title, query, RED_AT_ZERO, width=3).mappings([model.ValueMap(words)])
 
 
 def lines(title: str, queries: Mapping[str, str], *, unit: str = "short", width: int = 8) -> timeseries.Panel:
@@ -113,6 +113,7 @@ def board(uid: str, title: str, since: str, rows: Mapping[str, Sequence[stat.Pan
 
 def overview() -> str:
     waited: Colours = [(None, "green"), (60, "orange"), (900, "red")]
+    taking = model.ValueMap({"0": model.ValueMappingResult("PAUSED"), "1": model.ValueMappingResult("Yes")})
     forged = count("pigeon_messages_refused_total", PANEL, 'reason=~"bad_signature|undecryptable"')
     silence = f"time() - {now('pigeon_transport_last_success_timestamp_seconds')}"
     jobs = {state: f"sum({now(f'pigeon_jobs_{state}')})" for state in ("running", "queued", "held")}
@@ -121,9 +122,10 @@ def overview() -> str:
         "Is my box healthy? All green means yes": [
             lamp("Runner", f"min({now('up')})").description("Also down while the tunnel is closed."),
             lamp("Transports", f"min({now('pigeon_transport_up')}) or vector(0)"),
+            tile("Taking jobs", f"1 - max({now('pigeon_paused')})", RED_AT_ZERO, width=3).mappings([taking]),
             tile("Oldest unsent reply", f"max({now('pigeon_outbox_oldest_age_seconds')})", waited, unit="s"),
             tile("Replies given up", outbox["given up"], RED_FROM_ONE),
-            tile("Remediations", count("pigeon_remediations_total", PANEL), RED_FROM_ONE),
+            tile("Remediations", count("pigeon_remediations_total", PANEL), RED_FROM_ONE, width=3),
             tile("Badly signed messages", forged, ORANGE_FROM_ONE),
         ],
         "Jobs": [

@@ -21,7 +21,7 @@ def pigeon(tmp_path):
         words = [*map(str, words), "--config", str(tmp_path / "config.json")]
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == 0, result.output
-        return result.output
+        return result.stdout
 
     return run
 

@@ -2,11 +2,13 @@ import time
 
 import pytest
 
+from homing_pigeon.control.operations.box import resume
+from homing_pigeon.control.registry import Control
 from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.owner import bot
 from homing_pigeon.owner.conversation import MOST_PENDING
 from homing_pigeon.store.kv import KeyValueStore
-from homing_pigeon.store.pause import is_paused, resume
+from homing_pigeon.store.pause import is_paused
 from homing_pigeon.transports.interface import TransportError
 from tests.support.boxes import wait_for
 from tests.support.owner import AWS_KEY, finish_job, hold_job
@@ -112,7 +114,7 @@ def test_an_update_that_comes_again_has_no_second_effect(lines, telegram):
     box = lines.start(dri=telegram.dri())
     update = telegram.write("/stop")
     telegram.message_with("Stopped")
-    assert resume(box)
+    assert resume(Control(box, "a test"))
     telegram.push(update)
     assert "not paused" in telegram.ask("/status")
 

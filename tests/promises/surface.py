@@ -9,7 +9,7 @@ from homing_pigeon import sender
 from homing_pigeon.cli.main import COMMANDS, load_command
 from homing_pigeon.config.profiles import profile_names
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.runner.health import Health
+from homing_pigeon.control.health import Health
 from homing_pigeon.runner.metrics import build_registry
 from homing_pigeon.sender.mcp_server import TOOL_GROUPS
 from homing_pigeon.senses import kit

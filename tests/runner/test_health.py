@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from homing_pigeon.runner.health import Health, TransportStatus, saved_statuses
+from homing_pigeon.control.health import Health, TransportStatus, saved_statuses
 from tests.support.boxes import make_box, wait_for
 from tests.support.runners import free_port
 

@@ -5,8 +5,8 @@ import pytest
 from prometheus_client import generate_latest
 
 from homing_pigeon import events
+from homing_pigeon.control.health import Health
 from homing_pigeon.protocol.framing import Subject
-from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.store.outbox import Outbox

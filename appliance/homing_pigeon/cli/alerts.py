@@ -1,16 +1,17 @@
 """`pigeon alerts` and `pigeon briefs`."""
 
 import time
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_json, print_rows
-from homing_pigeon.cli.state import open_context
+from homing_pigeon.cli.state import open_box
+from homing_pigeon.control.operations import records
 from homing_pigeon.errors import UsageError
-from homing_pigeon.protocol.alerts import SCORES, AlertFilter
-from homing_pigeon.store import alerts as alert_store
+from homing_pigeon.protocol.alerts import SCORES
+from homing_pigeon.protocol.fields import Severity
 from homing_pigeon.text import printable
 
 
@@ -24,8 +25,8 @@ def alerts(
     """List sensors' alerts, newest first, with the jobs that ran at the time."""
     if severity.strip().lower() not in SCORES:
         raise UsageError(f"--severity is one of: {', '.join(SCORES)}.")
-    wanted = AlertFilter.model_validate({"sensor": sensor, "severity_floor": severity, "limit": limit})
-    rows = alert_store.list_alerts(open_context(config).db, wanted)
+    with open_box(config, quiet=as_json) as client:
+        rows = client.call(records.alerts, limit, sensor, cast(Severity, severity))
     if not as_json:
         rows = [row | {"fused": f"{row['fused_score']:g}", "jobs": " ".join(row["jobs"]) or None} for row in rows]
     columns = ("received_at", "sensor", "severity", "signal", "fused", "jobs", "title")
@@ -34,7 +35,8 @@ def alerts(
 
 def briefs(limit: LimitOption = 5, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show what the Oracle wrote about high and critical alerts, newest first."""
-    rows = alert_store.latest_briefs(open_context(config).db, limit)
+    with open_box(config, quiet=as_json) as client:
+        rows = client.call(records.briefs, limit)
     if as_json:
         print_json(rows)
         return

@@ -1,16 +1,15 @@
-"""The owner's word on jobs: approve, deny, pause and resume."""
+"""`pigeon approve`, `deny`, `pause` and `resume`."""
 
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from homing_pigeon.cli.options import ConfigOption, JsonOption
+from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_context
-from homing_pigeon.jobs.approval import Approvals
-from homing_pigeon.store import pause as switch
-from homing_pigeon.text import one_line
+from homing_pigeon.cli.state import open_box
+from homing_pigeon.control.operations import approvals, box
+from homing_pigeon.errors import PigeonError
 
 _LISTED = ("job_id", "key_name", "expires_at", "title")
 
@@ -18,36 +17,44 @@ _LISTED = ("job_id", "key_name", "expires_at", "title")
 def approve(
     job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Without one, list the jobs that wait.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Print all that the job would run, and decide nothing.")] = False,
+    digest: Annotated[str, typer.Option(metavar="HEX", help="Approve only if its card still has this digest.")] = "",
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Let a held job run, once and exactly as --show prints it."""
-    approvals = Approvals(open_context(config))
-    if job_id is None:
-        rows = [{name: asdict(request)[name] for name in _LISTED} for request in approvals.waiting()]
-        print_rows(rows, _LISTED, as_json=as_json, empty="No job is waiting for approval.")
-        return
-    request = approvals.for_job(one_line(job_id.strip()))
-    if show:
-        print(approvals.card(request).whole)
-    else:
-        approvals.decide(request.token, "approved", "the terminal")
+    with open_box(config, quiet=as_json) as client:
+        if job_id is None:
+            rows = [{name: asdict(request)[name] for name in _LISTED} for request in client.call(approvals.waiting)]
+            print_rows(rows, _LISTED, as_json=as_json, empty="No job is waiting for approval.")
+            return
+        card = client.call(approvals.card, job_id)
+        if show:
+            print(card.text)
+            return
+        if not card.request.digest.startswith(digest.strip().lower()):
+            raise PigeonError(f"Job {card.request.job_id} has another digest now. Read it again with --show.")
+        request = client.call(approvals.decide, card.request.token, "approved")
         print(f"Approved {request.job_id} (digest {request.digest[:16]}).")
 
 
-def deny(job_id: Annotated[str, typer.Argument(metavar="ID")], config: ConfigOption = None) -> None:
+def deny(job_id: JobArgument, config: ConfigOption = None) -> None:
     """Reject a held job. Its sender gets a signed rejection."""
-    approvals = Approvals(open_context(config))
-    request = approvals.decide(approvals.for_job(one_line(job_id.strip())).token, "denied", "the terminal")
-    print(f"Denied {request.job_id}.")
+    with open_box(config) as client:
+        token = client.call(approvals.card, job_id).request.token
+        print(f"Denied {client.call(approvals.decide, token, 'denied').job_id}.")
 
 
 def pause(config: ConfigOption = None) -> None:
     """End running jobs and reject waiting and new ones, across restarts, until `pigeon resume`."""
-    switch.pause(open_context(config), "the terminal")
-    print("Paused. Running jobs are ended and new ones rejected until `pigeon resume`.")
+    with open_box(config) as client:
+        client.call(box.pause)
+        if client.runner == "running":
+            print("Paused. Running jobs are ended and new ones rejected until `pigeon resume`.")
+        else:
+            print("Paused. When the runner starts, it rejects every job until `pigeon resume`.")
 
 
 def resume(config: ConfigOption = None) -> None:
     """Take jobs again after `pigeon pause` or /stop."""
-    print("Resumed." if switch.resume(open_context(config)) else "The box was not paused.")
+    with open_box(config) as client:
+        print("Resumed." if client.call(box.resume) else "The box was not paused.")

@@ -1,28 +1,19 @@
-"""The Oracle's memory from the terminal: ask, search and note."""
+"""`pigeon ask`, `search` and `note`."""
 
-import uuid
 from typing import Annotated
 
 import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_context
-from homing_pigeon.disclosure.redaction import redactor_for
-from homing_pigeon.errors import UsageError
-from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.owner import memory
-from homing_pigeon.owner.conversation import Conversations, Question
-from homing_pigeon.owner.questions import search_words
-
-_TERMINAL = "terminal"
+from homing_pigeon.cli.state import open_box
+from homing_pigeon.owner import operations
 
 
 def ask(question: Annotated[list[str], typer.Argument(metavar="QUESTION")], config: ConfigOption = None) -> None:
     """Ask about this box in plain words. With no local model, the answer is the records that match."""
-    context = open_context(config)
-    asked = Question(_TERMINAL, _TERMINAL, uuid.uuid4().hex, " ".join(question))
-    print(Conversations(context, LocalModel(context, redactor_for), {}).ask(asked).text)
+    with open_box(config) as client:
+        print(client.call(operations.ask, " ".join(question)).text)
 
 
 def search(
@@ -32,9 +23,8 @@ def search(
     config: ConfigOption = None,
 ) -> None:
     """Search jobs, alerts, briefs, lessons and notes. The best match is first."""
-    if not (wanted := search_words(" ".join(words))).phrases:
-        raise UsageError("Give at least one word to search for.")
-    entries = memory.Memory(open_context(config)).find(wanted, limit)
+    with open_box(config, quiet=as_json) as client:
+        entries = client.call(operations.search, " ".join(words), limit)
     rows = [{"at": entry.at, "kind": entry.kind, "id": entry.ref, "text": entry.text} for entry in entries]
     if not as_json:
         rows = [row | {"text": " ".join(str(row["text"]).split())} for row in rows]
@@ -48,11 +38,13 @@ def note(
     config: ConfigOption = None,
 ) -> None:
     """Tell the Oracle something to remember. A note stays until you remove it."""
-    db = open_context(config).db
-    if forget:
-        memory.forget_note(db, forget)
-        print(f"Removed note {forget}.")
-    if text:
-        print(f"Kept as note {memory.add_note(db, ' '.join(text))}.")
-    elif not forget:
-        print_rows(memory.notes(db), ("id", "at", "text"), as_json=as_json, empty="There are no notes.")
+    with open_box(config, quiet=as_json) as client:
+        if forget:
+            client.call(operations.forget_note, forget)
+            print(f"Removed note {forget}.")
+        if text:
+            print(f"Kept as note {client.call(operations.add_note, ' '.join(text))}.")
+        elif not forget:
+            print_rows(
+                client.call(operations.notes), ("id", "at", "text"), as_json=as_json, empty="There are no notes."
+            )

@@ -1,12 +1,15 @@
 """`pigeon doctor`."""
 
+import errno
 import os
 import shutil
+import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 import typer
@@ -16,19 +19,21 @@ from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.locate import NoBox
+from homing_pigeon.control.operations import box
+from homing_pigeon.control.operations.box import BoxStatus
 from homing_pigeon.disclosure.redaction import redactor_for
-from homing_pigeon.errors import PigeonError
+from homing_pigeon.errors import PigeonError, Unavailable
 from homing_pigeon.execution.trial import folder_faults, sandbox_fault
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner.channels import check_channels, has_channel
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.lock import runner_is_running
 from homing_pigeon.store.outbox import Outbox
-from homing_pigeon.store.pause import is_paused
 from homing_pigeon.text import printable
-from homing_pigeon.transports.registry import open_transport
+from homing_pigeon.transports.registry import open_box_transport
 from homing_pigeon.workspaces.trees import disk_is_full
 
 Finding = tuple[Literal["ok", "warn", "fail"], str]
@@ -63,21 +68,40 @@ def _checks(config: Path | None) -> Iterator[Check]:
         return
     yield Check("config", "warn" if loaded.warnings else "ok", "; ".join(loaded.warnings) or str(loaded.path))
     yield _try("sandbox", partial(_sandbox, loaded))
+    with ExitStack() as stack:
+        try:
+            status, context = _open_state(config, loaded, stack)
+        except PigeonError as error:
+            yield Check("state", "fail", str(error))
+            return
+        yield _try("clock", partial(_clock, context))
+        yield _try("disk", partial(_disk, context))
+        yield _try("state", partial(_state, context, status))
+        yield _try("oracle", partial(_oracle, context))
+        yield _try("paging", partial(_paging, context))
+        yield _try("metrics", partial(_metrics, context, status))
+        for name in loaded.settings.transports:
+            yield _try(name, partial(_transport, context, name))
+
+
+def _open_state(config: Path | None, loaded: Loaded, stack: ExitStack) -> tuple[BoxStatus | None, AppContext]:
+    """A box that has never run gets a temporary database, since a real one would make it look like a stopped box."""
     try:
-        context = AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))
-    except PigeonError as error:
-        yield Check("state", "fail", str(error))
-        return
-    for name, examine in {
-        "clock": _clock,
-        "disk": _disk,
-        "state": _state,
-        "oracle": _oracle,
-        "paging": _paging,
-    }.items():
-        yield _try(name, partial(examine, context))
-    for name in loaded.settings.transports:
-        yield _try(name, partial(_transport, context, name))
+        client = ControlClient(config)
+    except NoBox:
+        status, folder = None, Path(stack.enter_context(TemporaryDirectory()))
+        nearest = _nearest_folder(loaded.settings.base_dir)
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise Unavailable(f"Cannot make the state folder in {nearest}. Change base_dir, or that folder.") from None
+    else:
+        status, folder = client.call(box.status), client.location.base_dir
+        if client.runner == "silent":
+            raise Unavailable(f"The runner in {folder} does not answer on its control socket. Restart it.")
+    return status, AppContext(LiveConfig(loaded), stack.enter_context(closing(Database(folder))))
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(above for above in (path, *path.parents) if above.exists())
 
 
 def _try(name: str, examine: Callable[[], Finding]) -> Check:
@@ -101,7 +125,7 @@ def _sandbox(loaded: Loaded) -> Finding:
 
 
 def _clock(context: AppContext) -> Finding:
-    """Compared with what the box has seen: no time server is called."""
+    """Compare the clock with the times in the ledger. No time server is called."""
     now = time.time()
     newest = context.db.value("SELECT max(received_at) FROM jobs") or 0
     if max(newest, Path(__file__).stat().st_mtime) > now + MAX_CLOCK_LEAD_SEC:
@@ -113,7 +137,7 @@ def _clock(context: AppContext) -> Finding:
 
 
 def _disk(context: AppContext) -> Finding:
-    folder = context.settings.base_dir
+    folder = _nearest_folder(context.settings.base_dir)
     free = shutil.disk_usage(folder).free
     said = f"{free / 1e9:.1f} GB free in {folder}"
     if free >= _LOW_DISK_BYTES:
@@ -121,14 +145,34 @@ def _disk(context: AppContext) -> Finding:
     return "fail" if disk_is_full(folder) else "warn", f"{said}. Free some, or lower max_state_bytes."
 
 
-def _state(context: AppContext) -> Finding:
+def _state(context: AppContext, status: BoxStatus | None) -> Finding:
+    if status is None:
+        return "ok", "no runner has used this config on this machine yet"
     if context.db.value("PRAGMA quick_check") != "ok":
         return "fail", "the database is damaged. Stop the runner and run `pigeon recover`."
-    if is_paused(context.db):
-        return "warn", "the box is paused. `pigeon resume` takes jobs again."
+    notes = ["the box is paused. `pigeon resume` takes jobs again."] if status.paused else []
     if stuck := [reply for reply in Outbox(context.db).listing() if reply["attempts"]]:
-        return "warn", f"{len(stuck)} replies could not be sent. See `pigeon inspect outbox`."
-    return "ok", "the runner is running" if runner_is_running(context.settings.base_dir) else "no runner is running now"
+        notes.append(f"{len(stuck)} replies could not be sent. See `pigeon inspect outbox`.")
+    if status.config.waiting:
+        notes.append(f"restart the runner to apply: {', '.join(status.config.waiting)}.")
+    if notes := [*notes, *status.config.refused]:
+        return "warn", " ".join(notes)
+    return "ok", "the runner is running" if status.running else "no runner is running now"
+
+
+def _metrics(context: AppContext, status: BoxStatus | None) -> Finding:
+    metrics = context.settings.metrics
+    if not metrics.port:
+        return "ok", "off"
+    place = f"{metrics.bind}:{metrics.port}"
+    if status and status.running and status.metrics_port == metrics.port:
+        return "ok", f"the runner serves them on {place}"
+    try:
+        socket.create_server((metrics.bind, metrics.port)).close()
+    except OSError as error:
+        why = "another program uses it" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        return "fail", f"the runner cannot listen on {place}: {why}. Set metrics.port to a free port, or to 0."
+    return "ok", f"{place} is free to listen on"
 
 
 def _oracle(context: AppContext) -> Finding:
@@ -150,7 +194,5 @@ def _paging(context: AppContext) -> Finding:
 
 
 def _transport(context: AppContext, name: str) -> Finding:
-    with closing(
-        open_transport(name, context.settings, context.db, context.events, context.config.loaded.files)
-    ) as transport:
+    with closing(open_box_transport(name, context)) as transport:
         return "ok", transport.check()

@@ -7,12 +7,15 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_context
+from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.context import AppContext
+from homing_pigeon.control.locate import refuse_deployed
 from homing_pigeon.errors import UsageError
 from homing_pigeon.extensions.loading import Extension, find_folder, open_extension, verdicts
 from homing_pigeon.extensions.sources import Sources
 from homing_pigeon.senses.installing import add_extension, create_sense
+from homing_pigeon.store.database import Database
 from homing_pigeon.text import one_line
 
 app = typer.Typer(help="Make or add an extension, and manage the sources that briefs may draw on.")
@@ -78,7 +81,9 @@ def review(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _sources_of(name: str, config: Path | None) -> Sources:
-    context = open_context(config)
+    loaded = load(config)
+    refuse_deployed(loaded.path)
+    context = AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))  # part of setting up, so it may be new
     if (folder := find_folder(name, context.settings)) is None:
         raise UsageError(f"There is no extension {name}. `pigeon inspect review` lists them.")
     return Sources(context, open_extension(folder, context.settings))

@@ -1,33 +1,28 @@
 """`pigeon key`."""
 
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from homing_pigeon.cli.asking import tell
 from homing_pigeon.cli.job_options import json_value
+from homing_pigeon.cli.key_handover import Handover
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json, print_rows
-from homing_pigeon.cli.sender_mailbox import (
-    SenderMailboxOption,
-    SenderPasswordOption,
-    SenderServerOption,
-    current_holders,
-    own_mailbox,
-    record_login,
-)
-from homing_pigeon.cli.state import open_context
-from homing_pigeon.config.file import editing_config, write_config
-from homing_pigeon.config.loading import Loaded, check_edit, load
-from homing_pigeon.config.logins import mailbox_warning, shared_logins
-from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.errors import ConfigError, UsageError
-from homing_pigeon.protocol.framing import is_id
-from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
-from homing_pigeon.sender.sender_config import box_login, client_config
-from homing_pigeon.store import audit, revocations
-from homing_pigeon.store.wakeup import wake_runner
+from homing_pigeon.cli.sender_mailbox import SenderMailboxOption, SenderPasswordOption, SenderServerOption
+from homing_pigeon.cli.state import describe_effect, open_box
+from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.config.logins import mailbox_warning
+from homing_pigeon.control import keys
+from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.editing import checked_edit, effect_of_edit
+from homing_pigeon.control.locate import NoBox, refuse_deployed
+from homing_pigeon.control.operations import keys as operations
+from homing_pigeon.errors import UsageError
+from homing_pigeon.protocol.keys import Key
+from homing_pigeon.text import one_line
 
 app = typer.Typer(help="Give each assistant its own key and policy.")
 
@@ -36,17 +31,92 @@ def _repeatable(metavar: str, description: str, name: str) -> Any:
     return typer.Option(name, metavar=metavar, help=f"{description} Repeatable.")
 
 
+KindOption = Annotated[list[str] | None, _repeatable("KIND", "Allow only this kind of job.", "--kind")]
+RecipeOption = Annotated[list[str] | None, _repeatable("NAME", "Allow this recipe, and no scripts.", "--recipe")]
+HostOption = Annotated[list[str] | None, _repeatable("HOST", "Let its jobs reach this host.", "--host")]
+MaxTimeoutOption = Annotated[int | None, typer.Option(metavar="SECONDS", help="Its jobs' longest run.")]
+ApprovalOption = Annotated[str | None, typer.Option(metavar="WHEN", help="off, flagged or always.")]
+PolicyOption = Annotated[str, typer.Option(metavar="JSON", help="Any other keys of its policy.")]
+SenderConfigOption = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="Write a config for the assistant's side; print no secret.")
+]
+
+_COLUMNS = ("name", "key_id", "state", "policy")
+
+
 @app.command()
 def add(
     name: str,
-    kind: Annotated[list[str] | None, _repeatable("KIND", "Allow only this kind of job.", "--kind")] = None,
-    recipe: Annotated[list[str] | None, _repeatable("NAME", "Allow this recipe, and no scripts.", "--recipe")] = None,
-    host: Annotated[list[str] | None, _repeatable("HOST", "Let its jobs reach this host.", "--host")] = None,
-    max_timeout: Annotated[int | None, typer.Option(metavar="SECONDS", help="Its jobs' longest run.")] = None,
-    approval: Annotated[str | None, typer.Option(metavar="WHEN", help="off, flagged or always.")] = None,
-    policy: Annotated[str, typer.Option(metavar="JSON", help="Any other keys of its policy.")] = "{}",
+    kind: KindOption = None,
+    recipe: RecipeOption = None,
+    host: HostOption = None,
+    max_timeout: MaxTimeoutOption = None,
+    approval: ApprovalOption = None,
+    policy: PolicyOption = "{}",
+    sender_config: SenderConfigOption = None,
+    sender_mailbox: SenderMailboxOption = None,
+    sender_password_file: SenderPasswordOption = None,
+    sender_imap: SenderServerOption = None,
+    sender_smtp: SenderServerOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a key, and print its secret once. A running runner takes it at once."""
+    loaded = load(config)
+    key = keys.new_key(loaded.settings, name)
+    rules = _rules(policy, kind, recipe, host, max_timeout, approval)
+    handover = Handover(loaded, sender_config, sender_mailbox, sender_password_file, sender_imap, sender_smtp)
+    with checked_edit(loaded.path) as edited:
+        keys.add_key(edited, key, rules)
+        handover.write(edited, key)
+    _announce(f"Added the key {name}.", loaded, key, handover, as_json=as_json)
+
+
+@app.command("set")
+def set_(
+    name: str,
+    kind: KindOption = None,
+    recipe: RecipeOption = None,
+    host: HostOption = None,
+    max_timeout: MaxTimeoutOption = None,
+    approval: ApprovalOption = None,
+    policy: PolicyOption = "{}",
+    unset: Annotated[list[str] | None, _repeatable("RULE", "Take this rule out of its policy.", "--unset")] = None,
+    sender_config: SenderConfigOption = None,
+    sender_mailbox: SenderMailboxOption = None,
+    sender_password_file: SenderPasswordOption = None,
+    sender_imap: SenderServerOption = None,
+    sender_smtp: SenderServerOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change a key's policy. Each flag replaces one rule, and the other rules stay."""
+    loaded = load(config)
+    key, rules = keys.find_key(loaded.settings, name), _rules(policy, kind, recipe, host, max_timeout, approval)
+    if not (rules or unset or sender_config):
+        raise UsageError("Say what to change, such as --approval always. See `pigeon key set --help`.")
+    handover = Handover(loaded, sender_config, sender_mailbox, sender_password_file, sender_imap, sender_smtp)
+    with checked_edit(loaded.path) as edited:
+        if rules or unset:
+            keys.change_policy(edited, loaded.settings, key, rules, unset or ())
+        handover.write(edited, key)
+    effect = effect_of_edit(loaded.path).about("key_policies")
+    entry = next(entry for entry in operations.keys_in(load(config).settings) if entry.name == key.name)
+    handover.warn()
+    if as_json:
+        print_json(asdict(entry) | {"in_force": effect.in_force})
+        return
+    print(f"Changed the key {key.name}. {describe_effect(effect)}")
+    print_rows([asdict(entry)], ("name", "policy"), as_json=False, empty="")
+    if sender_config:
+        print(handover.describe())
+
+
+@app.command()
+def rotate(
+    name: str,
     sender_config: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Write a config for the assistant's side; print no secret.")
+        Path | None, typer.Option(metavar="PATH", help="Put the secret in this sender's config, or write a new one.")
     ] = None,
     sender_mailbox: SenderMailboxOption = None,
     sender_password_file: SenderPasswordOption = None,
@@ -55,88 +125,73 @@ def add(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a key, and print its secret once. The runner takes it after a restart."""
+    """Give a key a new secret, and print it once. The old one stops working. Its jobs and workspaces stay."""
     loaded = load(config)
-    if not is_id(name) or name.startswith(("k-", "_")) or name == DEFAULT_KEY or loaded.settings.keyring.find(name):
-        raise UsageError(f"Choose another name than {name!r}: a new one, of letters, digits, dots and dashes.")
-    if sender_config and sender_config.exists():
-        raise UsageError(f"{sender_config} exists. Choose another path.")
-    if not isinstance(rules := json_value(policy, "--policy"), dict):
-        raise UsageError("--policy takes a JSON object. See key_policies in docs/settings.md.")
-    chosen = {"allowed_kinds": kind, "allowed_recipes": recipe, "allowed_hosts": host, "approval": approval}
-    rules |= {rule: value for rule, value in (chosen | {"max_timeout_sec": max_timeout}).items() if value}
-    if sender_mailbox and not sender_config:
-        raise UsageError("--sender-mailbox goes into a sender's config. Pass --sender-config PATH too.")
-    own = own_mailbox(loaded.settings, sender_mailbox, sender_password_file, sender_imap, sender_smtp)
-    shared = box_login(loaded.settings) if sender_config and not own else None
-    key = Key(name, new_secret())
-    with editing_config(loaded.path) as edited:
-        edited.setdefault("additional_secrets", {})[name] = key.secret
-        edited.setdefault("key_policies", {})[name] = rules
-        record_login(edited, loaded.settings, name, handed_out=bool(shared))
-        changed = check_edit(edited, loaded.path)
-        if shared and name not in (changed.mailbox_login_holders or ()):
-            raise UsageError("The environment sets mailbox_login_holders, so the key cannot be added to it. Unset it.")
-        if sender_config:
-            write_config(sender_config, client_config(loaded.settings, key, own or shared))
-    if shared:
-        tell(mailbox_warning(changed, changed.mailbox_login_holders or ()))
-        tell("With --sender-mailbox, a sender uses a mailbox of its own and gets no login of the box.")
-    for _, warning in shared_logins(changed) if sender_config and not own else ():
-        tell(warning)
-    if as_json:
-        print_json({"name": name, "key_id": key.fingerprint} | ({} if sender_config else {"secret": key.secret}))
-        return
-    print(f"Added the key {name}. Restart the runner to take it.")
-    if sender_config:
-        login = f"the login of {own['mailbox_user']}" if own else "the transport's login"
-        print(f"{sender_config} holds its secret and {login}. Use it with --config.")
-    else:
-        print(f"Whoever has this secret can run jobs here, within the key's policy:\n{key.secret}")
+    refuse_deployed(loaded.path)  # its copy of the old secret is the owner's only way to the box
+    old = keys.find_key(loaded.settings, name)
+    mailbox = (sender_mailbox, sender_password_file, sender_imap, sender_smtp)
+    handover = Handover(loaded, sender_config, *mailbox, replacing=old)
+    with suppress(NoBox):
+        ControlClient(config).call(operations.list_keys)  # so that the box knows the holder by the old secret
+    with keys.rotating(loaded, old) as (edited, key):
+        handover.write(edited, key)
+    _announce(f"Gave the key {key.name} a new secret.", loaded, key, handover, as_json=as_json)
 
 
 @app.command("list")
 def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List keys and their policies. No secret is shown."""
-    context = open_context(config)
-    settings, revoked = context.settings, revocations.revoked_keys(context.db)
-    rows: dict[str, dict[str, Any]] = {}
-    for key in settings.keyring:
-        policy = settings.written_policy(key)
-        rules = policy.model_dump(exclude_unset=True) if policy else None
-        state = "denied" if policy is None and settings.key_policies_default_deny else "active"
-        rows[key.fingerprint] = {"name": key.name, "key_id": key.fingerprint, "state": state, "policy": rules}
-    for fingerprint, name in revoked.items():
-        rows[fingerprint] = {"name": name, "key_id": fingerprint, "state": "revoked", "policy": None}
-    print_rows(list(rows.values()), ("name", "key_id", "state", "policy"), as_json=as_json, empty="No keys.")
+    """List keys, the policies in force, and edits that wait or were refused. No secret is shown."""
+    try:
+        with open_box(config, quiet=as_json) as client:
+            listed = client.call(operations.list_keys)
+            print_rows(list(map(asdict, listed.keys)), _COLUMNS, as_json=as_json, empty="No keys.")
+            for reason in () if as_json else listed.config.refused:
+                print(one_line(f"\nThe last edit of the config was refused, and is not shown. {reason}".strip()))
+    except NoBox:
+        loaded = load(config)
+        refuse_deployed(loaded.path)
+        print_rows(list(map(asdict, operations.keys_in(loaded.settings))), _COLUMNS, as_json=as_json, empty="No keys.")
+        if not as_json:
+            print("No runner has used this config on this machine, so this is only what the file says.")
 
 
 @app.command()
 def revoke(name: str, config: ConfigOption = None) -> None:
-    """Stop hearing a key, from its next message on and for good. Its running and waiting jobs end."""
-    context = open_context(config)
-    settings = context.settings
-    if (key := settings.keyring.find(name)) is None:
-        raise UsageError(f"There is no key {name}. See `pigeon key list`.")
-    revocations.revoke(context.db, key)
-    audit.record(context.db, "revoked", key.name, key.fingerprint, keep=settings.security.audit_max_lines)
-    wake_runner(settings.base_dir)
-    print(f"Revoked the key {key.name}.")
-    if key.name in (holders := current_holders(settings)):
-        print(mailbox_warning(settings, holders))
-    if not _removed_from_file(key, context.config.loaded):
-        print("Its secret is still in the settings, where it no longer works. Replace or remove it there.")
+    """Refuse a key from its next message on, and for good. Its running and waiting jobs end."""
+    with open_box(config) as client:
+        revoked = client.call(operations.revoke, name)
+        print(f"Revoked the key {revoked.name}.")
+        if revoked.name in revoked.login_holders:
+            print(mailbox_warning(client.location.settings_or_defaults().settings, revoked.login_holders))
+        if not keys.remove_key(client.location.config, revoked.name, revoked.key_ids):
+            print("Its secret is still in the settings, where it no longer works. Replace or remove it there.")
 
 
-def _removed_from_file(key: Key, loaded: Loaded) -> bool:
-    try:
-        with editing_config(loaded.path) as edited:
-            for section in ("additional_secrets", "additional_secrets_files", "key_policies"):
-                edited[section] = {n: value for n, value in edited.get(section, {}).items() if not key.answers_to(n)}
-                if not edited[section]:
-                    del edited[section]
-            if check_edit(edited, loaded.path).keyring.find(key.fingerprint):
-                raise ConfigError("it comes from elsewhere")
-    except ConfigError:
-        return False
-    return True
+def _rules(
+    policy: str,
+    kinds: list[str] | None,
+    recipes: list[str] | None,
+    hosts: list[str] | None,
+    max_timeout: int | None,
+    approval: str | None,
+) -> dict[str, Any]:
+    """The members of a policy that the flags give."""
+    if not isinstance(rules := json_value(policy, "--policy"), dict):
+        raise UsageError("--policy takes a JSON object. See key_policies in docs/settings.md.")
+    chosen = {"allowed_kinds": kinds, "allowed_recipes": recipes, "allowed_hosts": hosts, "approval": approval}
+    return rules | {rule: value for rule, value in (chosen | {"max_timeout_sec": max_timeout}).items() if value}
+
+
+def _announce(done: str, loaded: Loaded, key: Key, handover: Handover, *, as_json: bool) -> None:
+    """Say whether a new secret is in force, and print it unless it went into a sender's config."""
+    effect = effect_of_edit(loaded.path).about("additional_secrets")
+    handover.warn()
+    if as_json:
+        secret = {} if handover.path else {"secret": key.secret}
+        print_json({"name": key.name, "key_id": key.fingerprint, "in_force": effect.in_force} | secret)
+        return
+    print(f"{done} {describe_effect(effect)}")
+    if handover.path:
+        print(handover.describe())
+    else:
+        print(f"Whoever has this secret can run jobs here, within the key's policy:\n{key.secret}")

@@ -23,6 +23,7 @@ GROUPS = {
         "show": ("jobs:show", "Show one job with its whole output."),
         "approve": ("approval:approve", "Let a held job run."),
         "deny": ("approval:deny", "Reject a held job."),
+        "stop": ("jobs:stop", "End any key's job."),
         "pause": ("approval:pause", "End running jobs and refuse new ones."),
         "resume": ("approval:resume", "Take jobs again."),
         "ask": ("ask:ask", "Ask the Oracle about this box."),
@@ -31,7 +32,8 @@ GROUPS = {
         "demo": ("demo:demo", "Send a job through a private mail server, showing each hop."),
         "init": ("init:init", "Set up this box: mailbox, secret and sandbox."),
         "login": ("login:login", "Sign in to Google or Microsoft mail in a browser."),
-        "key": ("keys:app", "Add, list and revoke assistants' keys."),
+        "key": ("keys:app", "Add, change, rotate and revoke assistants' keys."),
+        "config": ("config:app", "Read, change and check the settings."),
         "service": ("service:app", "Install or remove the systemd unit."),
         "run": ("run:run", "Take jobs until stopped."),
     },
@@ -42,6 +44,8 @@ GROUPS = {
         "workspace": ("workspace:app", "List and remove workspaces."),
         "inspect": ("inspect:app", "Look at the outbox, refusals and extension reviews."),
         "page": ("page:page", "Test paging, or list pages."),
+        "backup": ("backup:backup", "Save the config, state and workspaces to a file."),
+        "restore": ("backup:restore", "Bring back a box from a backup."),
         "recover": ("recover:recover", "Rebuild a damaged database."),
     },
     "Send jobs, and serve assistants": {
@@ -103,7 +107,8 @@ app = typer.Typer(
     cls=LazyGroup,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
-    **PLAIN | {"add_completion": True},
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
 
 

@@ -1,14 +1,15 @@
 """`pigeon oracle`: how good the predictions have been, and what was learned."""
 
 import json
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
-from homing_pigeon.cli.state import open_context
-from homing_pigeon.store import learning
+from homing_pigeon.cli.state import open_box
+from homing_pigeon.control.operations import records
 
 
 def oracle(
@@ -18,20 +19,23 @@ def oracle(
     export: Annotated[bool, typer.Option("--export", help="Print every prediction as JSON Lines.")] = False,
 ) -> None:
     """Show the Oracle's accuracy, its latest misses and its lessons."""
-    db = open_context(config).db
-    if export:
-        for call in learning.calls(db):
-            print(json.dumps(call))
-        return
-    tally, misses, lessons = learning.tally(db), learning.misses(db, limit), learning.lessons(db)[:limit]
-    decided = tally["correct"] + tally["wrong"]
-    accuracy = tally["correct"] / decided if decided else None
-    if as_json:
-        print_json(tally | {"accuracy": accuracy, "misses": misses, "lessons": lessons})
-        return
-    shown = "nothing scored yet" if accuracy is None else f"{accuracy:.0%} ({tally['correct']} of {decided})"
-    print_fields({"accuracy": shown} | tally)
+    with open_box(config, quiet=as_json or export) as client:
+        if export:
+            for prediction in client.call(records.predictions):
+                print(json.dumps(prediction))
+        elif as_json:
+            record = asdict(client.call(records.oracle, limit))
+            print_json(record.pop("tally") | record)
+        else:
+            _print_record(client.call(records.oracle, limit))
+
+
+def _print_record(record: records.OracleRecord) -> None:
+    accuracy, correct = "nothing scored yet", record.tally["correct"]
+    if record.accuracy is not None:
+        accuracy = f"{record.accuracy:.0%} ({correct} of {correct + record.tally['wrong']})"
+    print_fields({"accuracy": accuracy} | record.tally)
     print("\nMisses")
-    print_rows(misses, ("scored_at", "job_id", "verdict", "exit_code", "title"), as_json=False, empty="None.")
+    print_rows(record.misses, ("scored_at", "job_id", "verdict", "exit_code", "title"), as_json=False, empty="None.")
     print("\nLessons")
-    print_rows(lessons, ("updated_at", "status", "confirmations", "text"), as_json=False, empty="None.")
+    print_rows(record.lessons, ("updated_at", "status", "confirmations", "text"), as_json=False, empty="None.")

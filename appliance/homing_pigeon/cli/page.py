@@ -1,4 +1,4 @@
-"""Testing the pager, and listing what it sent."""
+"""`pigeon page`."""
 
 from typing import Annotated
 
@@ -6,11 +6,12 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_context
+from homing_pigeon.cli.state import open_box
+from homing_pigeon.config.loading import load_settings
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
-from homing_pigeon.owner import channels
-from homing_pigeon.owner.notifications import Notification, latest_pages
+from homing_pigeon.owner import channels, operations
+from homing_pigeon.owner.notifications import Notification
 from homing_pigeon.owner.pager import heading
 from homing_pigeon.transports.interface import TransportError
 
@@ -22,15 +23,16 @@ def page(
     config: ConfigOption = None,
 ) -> None:
     """List the latest pages and whether they were delivered, or send a test page."""
-    context = open_context(config)
     if test:
-        _send_test(context.settings)
-    else:
+        _send_test(load_settings(config))
+        return
+    with open_box(config, quiet=as_json) as client:
         columns = ("queued_at", "channel", "state", "last_error", "text")
-        print_rows(latest_pages(context.db, limit), columns, as_json=as_json, empty="There are no pages.")
+        print_rows(client.call(operations.pages, limit), columns, as_json=as_json, empty="There are no pages.")
 
 
 def _send_test(settings: Settings) -> None:
+    channels.check_channels(settings.dri)
     senders = channels.url_channels(settings.dri)
     if bot := channels.telegram_bot(settings.dri):
         senders[channels.TELEGRAM] = lambda notification: bot.say(notification.text)

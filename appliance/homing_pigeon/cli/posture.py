@@ -1,64 +1,63 @@
 """`pigeon posture`: what this box allows, and where each setting came from."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
-from homing_pigeon.cli.sender_mailbox import current_holders
+from homing_pigeon.config.live import ConfigStatus, is_within
 from homing_pigeon.config.loading import load
-from homing_pigeon.config.posture import describe
-from homing_pigeon.config.settings import Settings
-from homing_pigeon.protocol.keys import Key
-from homing_pigeon.store.database import FILE_NAME, Database
-from homing_pigeon.store.revocations import is_revoked
+from homing_pigeon.config.posture_report import Posture, explain
+from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.locate import NoBox
+from homing_pigeon.control.operations import box
 from homing_pigeon.text import one_line
+from homing_pigeon.transports.email.holders import login_holders
+
+_BASIS = {
+    "running": "running, and this is what is in force",
+    "stopped": "stopped, and this is what holds once it starts",
+    "silent": "it does not answer, and this is what the file says",
+    "none": "none on this machine, and this is only what the file says",
+}
 
 
 def posture(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Say in plain words what this box allows, and whether the profile, the file or the environment says so."""
-    loaded = load(config)
-    sources = _leaves(loaded.sources)
-    described = describe(loaded.settings, _revoked(loaded.settings), current_holders(loaded.settings))
-    topics = {
-        topic: [(said.text, {key: _source(key, sources) for key in said.settings}) for said in statements]
-        for topic, statements in described.items()
-    }
+    """Say in plain words what this box allows, where each setting came from, and which edits are not in force."""
+    runner, paused, told = _ask(config)
     if as_json:
-        rows = [{"topic": topic, "text": text, "sources": why} for topic in topics for text, why in topics[topic]]
-        print_json({"profile": loaded.settings.profile, "statements": rows, "sources": sources})
+        print_json(asdict(told) | {"runner": runner, "paused": paused})
         return
-    print(one_line(f"Config: {loaded.path if loaded.path.exists() else 'no file'}"))
-    print(f"Profile: {loaded.settings.profile or 'none'}")
-    for topic, statements in topics.items():
+    print(one_line(f"Config: {told.config_file or 'no file'}"))
+    print(f"Profile: {told.profile or 'none'}")
+    print(f"Runner: {_BASIS[runner]}")
+    if paused:
+        print("The box is PAUSED: it rejects every job until `pigeon resume`.")
+    for reason in told.refused:
+        print(one_line(f"Refused: {reason}"))
+    if told.waiting:
+        print(one_line(f"Waiting for a restart: {', '.join(told.waiting)}"))
+    for topic, statements in groupby(told.statements, lambda statement: statement.topic):
         print(f"\n{topic}")
-        for text, why in statements:
-            print(f"  {one_line(text)}\n      {one_line('; '.join(f'{key}: {why[key]}' for key in why))}")
-    cited = [key for statements in topics.values() for _, why in statements for key in why]
-    if others := [key for key in sources if key != "profile" and not any(_within(key, area) for area in cited)]:
+        for statement in statements:
+            why = "; ".join(f"{key}: {source}" for key, source in statement.sources.items())
+            print(f"  {one_line(statement.text)}\n      {one_line(why)}")
+    cited = ["profile", *(key for statement in told.statements for key in statement.sources)]
+    if others := [key for key in told.sources if not any(is_within(key, area) for area in cited)]:
         print("\nAlso set")
         for key in sorted(others):
-            print(f"  {one_line(key)}: {one_line(sources[key])}")
-    for warning in loaded.warnings:
+            print(f"  {one_line(key)}: {one_line(told.sources[key])}")
+    for warning in told.warnings:
         print(f"\nWarning: {one_line(warning)}")
 
 
-def _leaves(sources: Mapping[str, str]) -> dict[str, str]:
-    """Without the sections, which only hold settings."""
-    sections = {key.rpartition(".")[0] for key in sources}
-    return {key: source for key, source in sources.items() if key not in sections}
-
-
-def _within(key: str, area: str) -> bool:
-    return f"{key}.".startswith(f"{area}.")
-
-
-def _source(area: str, sources: Mapping[str, str]) -> str:
-    return " and ".join(dict.fromkeys(source for key, source in sources.items() if _within(key, area))) or "default"
-
-
-def _revoked(settings: Settings) -> list[Key]:
-    if not (settings.base_dir / FILE_NAME).exists():
-        return []
-    with closing(Database(settings.base_dir)) as db:
-        return [key for key in settings.keyring if is_revoked(db, key)]
+def _ask(config: Path | None) -> tuple[str, bool, Posture]:
+    """How the runner is, whether the box is paused, and its posture."""
+    try:
+        client = ControlClient(config)
+    except NoBox:
+        loaded = load(config)
+        return "none", False, explain(loaded.settings, loaded, ConfigStatus(), (), login_holders(loaded.settings, None))
+    told = client.call(box.posture)
+    return client.runner, client.call(box.status).paused, told

@@ -1,6 +1,7 @@
-"""Printing data for people or for programs. Whatever a sender or a job wrote stays text."""
+"""Print data for people or for programs. Whatever a sender or a job wrote stays text."""
 
 import json
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,8 +29,13 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], *, as_
             print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
 
 
-def print_fields(fields: Mapping[str, Any]) -> None:
-    shown = {name.replace("_", " "): _cell(name, value, 2000) for name, value in fields.items() if value is not None}
+def print_fields(fields: Mapping[str, Any], limit: int | None = 2000) -> None:
+    """One line for each value that is not None, cut to `limit` characters."""
+    shown = {
+        name.replace("_", " "): _cell(name, value, limit or sys.maxsize)
+        for name, value in fields.items()
+        if value is not None
+    }
     width = max(map(len, shown), default=0)
     for name, value in shown.items():
         print(f"{name:{width}}  {value}")

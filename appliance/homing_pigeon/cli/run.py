@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -26,24 +27,29 @@ def run(
     from homing_pigeon.config.loading import load
     from homing_pigeon.config.secrets import secret_values
     from homing_pigeon.context import AppContext
+    from homing_pigeon.control.locate import note_location
+    from homing_pigeon.control.server import ControlServer
     from homing_pigeon.runner.logs import start_logging
     from homing_pigeon.runner.service import Runner
     from homing_pigeon.store.database import Database
     from homing_pigeon.store.lock import sole_runner
 
     loaded = load(config)
-    start_logging(secret_values(loaded.settings))
+    live, base_dir = LiveConfig(loaded), loaded.settings.base_dir
+    hide_in_log = start_logging(secret_values(loaded.settings))
+    live.on_reload(lambda _settings, edited: hide_in_log(secret_values(edited.settings)))
     for warning in loaded.warnings:
         logging.getLogger(__name__).warning("%s", warning)
-    with sole_runner(loaded.settings.base_dir):
-        context = AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))
+    with sole_runner(base_dir):
         if dry_run:
             from homing_pigeon.runner.dry_run import report_waiting
 
-            report_waiting(context, allow_cleartext=allow_cleartext)
+            report_waiting(AppContext(live, Database(base_dir)), allow_cleartext=allow_cleartext)
             return
-        runner = Runner(context, allow_cleartext=allow_cleartext)
-        gc.collect()
-        gc.freeze()  # all that is left lives as long as we do
-        gc.set_threshold(_GC_THRESHOLD)
-        runner.serve_once() if once else runner.serve()
+        with closing(ControlServer(base_dir)) as control:
+            note_location(loaded)
+            runner = Runner(AppContext(live, Database(base_dir)), control, allow_cleartext=allow_cleartext)
+            gc.collect()
+            gc.freeze()  # all that is left lives as long as we do
+            gc.set_threshold(_GC_THRESHOLD)
+            runner.serve_once() if once else runner.serve()

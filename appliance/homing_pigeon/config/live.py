@@ -103,7 +103,7 @@ class LiveConfig:
 def apply_edit(running: Settings, edited: Settings) -> tuple[Settings, ConfigStatus]:
     """The settings that hold after an edit, and what of the edit does not hold yet."""
     waiting = [key for key in changed_keys(running, edited) if needs_restart(key)]
-    if "transport_file" not in waiting and edited.transports == [*running.transports, "file"]:
+    if edited.transport_file == running.transport_file and edited.transports == [*running.transports, "file"]:
         waiting.remove("transports")  # the runner starts this one at once, for an assistant on the same machine
     merged = edited
     for key in waiting:

@@ -15,6 +15,7 @@ from homing_pigeon.config.layers import Layers
 from homing_pigeon.config.profiles import read_profile
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
 
 
 class InvalidSettings(ConfigError):
@@ -66,6 +67,17 @@ def parse_settings(config: Mapping[str, Any], *, needs_mailbox: bool = True) -> 
 def check_edit(config: Mapping[str, Any], path: Path) -> Settings:
     """The settings that `load` would give if `config` were saved at `path`."""
     return _validate(_stack(config, os.environ, path.parent), "With this change, the settings", needs_mailbox=True)
+
+
+def readable_keys(path: Path) -> list[Key]:
+    """The keys in a config that may have faults. There are none if it is not JSON."""
+    try:
+        values = _stack(read_config(path) if os.path.lexists(path) else {}, os.environ, path.parent).values
+    except ConfigError:
+        return []
+    named = values.get("additional_secrets")
+    secrets = {DEFAULT_KEY: values.get("shared_secret")} | (named if isinstance(named, dict) else {})
+    return [Key(name, secret.strip()) for name, secret in secrets.items() if isinstance(secret, str)]
 
 
 def _stack(config: Mapping[str, Any], environ: Mapping[str, str], folder: Path) -> Layers:

@@ -6,7 +6,7 @@ These run in the owner's own process and not in the runner, because they must al
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,6 +30,14 @@ class EditEffect:
     waiting: list[str] = field(default_factory=list)  # dotted keys that take effect at the next start
     refused: list[str] = field(default_factory=list)
     note: str = ""  # for `elsewhere`: where to make the change
+
+    @property
+    def in_force(self) -> bool:
+        return self.runner == "running" and not (self.waiting or self.refused)
+
+    def about(self, key: str) -> "EditEffect":
+        """The same, without the unrelated keys that wait for a restart."""
+        return replace(self, waiting=[name for name in self.waiting if is_within(name, key) or is_within(key, name)])
 
 
 def effect_of_edit(path: Path) -> EditEffect:

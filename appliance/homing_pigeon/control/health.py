@@ -1,4 +1,4 @@
-"""Whether each transport works, kept where `pigeon health` in another process can read it."""
+"""Record in the database whether each transport works, for `pigeon health`, the status and the exporter."""
 
 import logging
 import threading
@@ -36,7 +36,7 @@ class TransportStatus(NamedTuple):
 
 
 class Health:
-    """Building one forgets what an earlier runner reported."""
+    """The runner's record of its transports. Building it clears what an earlier runner recorded."""
 
     def __init__(self, context: AppContext, names: Sequence[str]) -> None:
         self._kv = KeyValueStore(context.db)
@@ -44,6 +44,11 @@ class Health:
         self._statuses = dict.fromkeys(names, TransportStatus())
         self._save_due = 0.0
         self._kv.set(MARK, self._statuses)
+
+    def add(self, name: str) -> None:
+        """Keep the status of a transport that is started later than the others."""
+        with self._lock:
+            self._statuses[name] = TransportStatus()
 
     def alive(self, name: str) -> None:
         self._note(name, TransportStatus(time.time()))

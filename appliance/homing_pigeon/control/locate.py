@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homing_pigeon.atomic import write_atomically
-from homing_pigeon.config.file import MAX_CONFIG_BYTES, config_path, state_pointer
+from homing_pigeon.config.file import MAX_CONFIG_BYTES, config_path, read_config, state_pointer
 from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.config.seed import DEPLOYMENT_MARK
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.store.database import FILE_NAME
@@ -55,11 +56,7 @@ def note_location(loaded: Loaded) -> None:
 
 def locate_box(config: Path | None) -> BoxLocation:
     """Raises NoBox, saying where the box may be, or ConfigError if a broken config leads nowhere. Creates nothing."""
-    if deployment := deployment_name(config_path(config)):
-        raise NoBox(
-            f"{config_path(config)} is the copy that pigeon-deploy keeps, and its box is on another machine."
-            f" Nothing was done. Run the command there: pigeon-deploy exec --name {deployment} -- COMMAND"
-        )
+    refuse_deployed(config_path(config))
     location = expected_location(config)
     if has_state(location.base_dir):
         _check_ownership(location)
@@ -67,7 +64,8 @@ def locate_box(config: Path | None) -> BoxLocation:
     if isinstance(location.loaded, ConfigError):
         raise location.loaded
     raise NoBox(
-        f"There is no box in {location.base_dir}, the state folder of {location.config}. Nothing was done.\n"
+        f"There is no box here: no runner has used {location.base_dir}, the state folder of {location.config}."
+        " Nothing was done.\n"
         "  - If it has never run, start it: pigeon run\n"
         "  - If it has another config or runs as another user, pass --config, as that user.\n"
         "  - If it is in a container: podman exec pigeon pigeon COMMAND\n"
@@ -98,11 +96,24 @@ def has_state(base_dir: Path) -> bool:
         raise Unavailable(f"{base_dir} belongs to another user. Run the command as the runner's user.") from None
 
 
+def refuse_deployed(config: Path) -> None:
+    """Raises NoBox for the config that pigeon-deploy keeps of a box on another machine."""
+    if deployment := deployment_name(config):
+        raise NoBox(
+            f"{config} is the copy that pigeon-deploy keeps, and its box is on another machine. Nothing was done."
+            f" Run the command there: pigeon-deploy exec --name {deployment} -- COMMAND"
+        )
+
+
 def deployment_name(config: Path) -> str | None:
-    """The name of the deployment, if this is the config in one of pigeon-deploy's record folders."""
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        record = json.loads(config.resolve().with_name("record.json").read_bytes())
-        if config.resolve().name == "config.json" and record["format"] and record["kind"]:
+    """The name of the deployment, if pigeon-deploy wrote this config."""
+    with suppress(ConfigError):
+        if name := read_config(config).get(DEPLOYMENT_MARK):
+            return str(name)
+    # The record beside it tells too, for a config that is broken or was written by 1.0.0.
+    with suppress(ConfigError):
+        record = read_config(config.resolve().with_name("record.json"))
+        if config.resolve().name == "config.json" and {"format", "kind", "name"} <= record.keys():
             return str(record["name"])
     return None
 

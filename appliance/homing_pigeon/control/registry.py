@@ -16,32 +16,30 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol, TypeVar, get_type_hints
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.errors import UsageError
 from homing_pigeon.store import audit
 from homing_pigeon.store.database import Database
-from homing_pigeon.store.jobs import JobRecord
+
+if TYPE_CHECKING:
+    from homing_pigeon.jobs.service import Jobs
 
 _PACKAGE = "homing_pigeon."
 _NAME = re.compile(r"([a-z_]+\.)+operations(\.[a-z_]+)+")
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
+Limit = Annotated[int, Field(ge=1, le=10**9)]  # of rows
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class OwnerDecided(NamedTuple):
     """The event that a pause, a revocation or an approval is in the database. The runner subscribes to it."""
-
-
-class RunningJobs(Protocol):
-    """The part of a running runner that operations act on."""
-
-    def stop(self, record: JobRecord) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Control:
 
     context: AppContext
     by: str  # where the owner is, for the audit list: "the terminal", "telegram"
-    jobs: RunningJobs | None = None  # set for a request that came to the runner's socket
+    jobs: "Jobs | None" = None  # set for a request that came to the runner's socket
 
     @property
     def db(self) -> Database:
@@ -115,8 +113,11 @@ class Operation:
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[Any]]:
         # Each type is put in a tuple, because pydantic takes no config for a bare dataclass.
-        hints = get_type_hints(self.function, include_extras=True).items()
-        return {name: TypeAdapter(tuple[hint], config=_JSON) for name, hint in hints if hint is not Control}  # type: ignore[valid-type]
+        hints = get_type_hints(self.function, include_extras=True)
+        wrapped: dict[str, Any] = {
+            name: GenericAlias(tuple, hint) for name, hint in hints.items() if hint is not Control
+        }
+        return {name: TypeAdapter(hint, config=_JSON) for name, hint in wrapped.items()}
 
 
 _OPERATIONS: dict[Callable[..., Any], Operation] = {}
@@ -131,7 +132,7 @@ def operation(function: F) -> F:
 def operation_without_settings(function: F) -> F:
     """The same, for an operation that must also work on a stopped box whose config is broken.
 
-    It then gets the default settings, with no keys and the right `base_dir`.
+    It then gets the default settings, with no keys and the right `base_dir`, so it must not use `context.principals`.
     """
     _OPERATIONS[function] = Operation(function, needs_settings=False)
     return function

@@ -45,14 +45,24 @@ class SandboxBuilder:
         self._etc = build_etc(folder / "etc")
         system = system_mounts()
         own_python = installation_mounts(PYTHON, system)
-        self._system = self._without_private([*system, *own_python], settings)
-        self._nothing_hidden = self._system == [*system, *own_python]
+        self._unmasked_system = [*system, *own_python]
+        self._system = self._without_private(self._unmasked_system, settings)
+        self._nothing_hidden = self._system == self._unmasked_system
         self._python_path = [str(PYTHON.parent)] if own_python else []
         self._env = {"PATH": self._search_path([]), "LANG": "C.UTF-8", "TMPDIR": "/tmp"}
         self._env |= {"HOME": JOB_HOME, "USER": JOB_USER, "LOGNAME": JOB_USER}
         resolve = JobEnvironment({}, "/", tuple(self._system), True, "none").resolve
         leads = {entry: resolve(entry) for entry in self._env["PATH"].split(":")}
         self._known_folders = {entry: to for entry, to in leads.items() if is_shown(Path(to), self._system)}
+
+    def follow(self, settings: Settings, private: Sequence[Path]) -> None:
+        """Use reloaded settings, and hide these paths too. What was hidden before stays hidden."""
+        self._settings = settings
+        if not self.sandboxed:
+            self._env = _without_secrets(self._env, settings)
+        elif added := [path for path in private if path not in self._private]:
+            self._private = [*self._private, *added]
+            self._system = self._without_private(self._unmasked_system, settings)
 
     @property
     def shows_only_the_system(self) -> bool:

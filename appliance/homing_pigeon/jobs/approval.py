@@ -12,7 +12,7 @@ from homing_pigeon.errors import PigeonError
 from homing_pigeon.events import JobHeld
 from homing_pigeon.jobs.card import approval_digest, card_text, released_digest
 from homing_pigeon.jobs.spec import JobSpec
-from homing_pigeon.store import audit, wakeup
+from homing_pigeon.store import audit
 from homing_pigeon.store.approvals import ApprovalRecords, Digests
 from homing_pigeon.store.approvals import Decision as Decision
 from homing_pigeon.store.approvals import PendingApproval as PendingApproval
@@ -109,7 +109,6 @@ class Approvals:
             self._records.decide(token, decision)
             detail = f"from {by}, digest {request.digest}"
             audit.record(self._db, decision, request.job_id, detail, keep=settings.security.audit_max_lines)
-        wakeup.wake_runner(settings.base_dir)
         return request
 
     def take_unasked(self) -> list[str]:

@@ -1,11 +1,9 @@
 """The owner's operations on the Oracle's memory and on pages. They are served like those in `control.operations`."""
 
 import uuid
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from homing_pigeon.control.registry import Control, operation, operation_without_settings
+from homing_pigeon.control.registry import Control, Limit, operation, operation_without_settings
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import UsageError
 from homing_pigeon.llm.client import LocalModel
@@ -14,8 +12,6 @@ from homing_pigeon.owner.answers import Answer
 from homing_pigeon.owner.conversation import Conversations, Question
 from homing_pigeon.owner.notifications import latest_pages
 from homing_pigeon.owner.questions import search_words
-
-Limit = Annotated[int, Field(ge=1, le=10**9)]
 
 _CHANNEL = "terminal"
 

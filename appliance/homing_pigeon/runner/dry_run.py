@@ -11,7 +11,7 @@ from homing_pigeon.runner.intake import open_request
 from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.transports.interface import Incoming, Receipt
-from homing_pigeon.transports.registry import open_transport
+from homing_pigeon.transports.registry import open_box_transport
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def report_waiting(context: AppContext, *, allow_cleartext: bool) -> None:
     open_sandbox_builder(context)
     for name in context.settings.transports:
-        transport = open_transport(name, context.settings, context.db, context.events, context.config.loaded.files)
+        transport = open_box_transport(name, context)
         try:
             transport.drain(_DryRunIntake(context, name, allow_cleartext), consume=False)
         finally:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from prometheus_client import MetricsHandler
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.health import Health
 from homing_pigeon.errors import Unavailable
-from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.metrics import build_registry
 from homing_pigeon.threads import start_thread
 

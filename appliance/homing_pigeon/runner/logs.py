@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from homing_pigeon.text import one_line, printable
 
@@ -10,9 +10,13 @@ _SHORTEST_SECRET = 6
 
 
 class _Lines(logging.Formatter):
-    def __init__(self, secrets: Collection[str]) -> None:
+    def __init__(self) -> None:
         super().__init__(datefmt="%Y-%m-%d %H:%M:%S")
-        self._secrets = sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._secrets: list[str] = []
+
+    def add_secrets(self, secrets: Collection[str]) -> None:
+        long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        self._secrets = sorted({*self._secrets, *long_enough}, key=len, reverse=True)
 
     def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
@@ -28,13 +32,16 @@ class _Lines(logging.Formatter):
         return text
 
 
-def start_logging(secrets: Collection[str]) -> None:
+def start_logging(secrets: Collection[str]) -> Callable[[Collection[str]], None]:
+    """Returns a function that adds to the secrets that are kept out of the log."""
     logging.logProcesses = logging.logThreads = logging.logMultiprocessing = False  # not in our lines, and not free
     logging._srcfile = None  # nor is the caller; the logging manual gives this as the switch
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Lines(secrets))
+    handler.setFormatter(lines := _Lines())
+    lines.add_secrets(secrets)
     ours = logging.getLogger("homing_pigeon")
     ours.addHandler(handler)
     ours.setLevel(logging.INFO)
     ours.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # libraries log URLs, and URLs hold tokens
+    return lines.add_secrets

@@ -16,8 +16,8 @@ from prometheus_client.core import GaugeMetricFamily
 from homing_pigeon import __version__, events
 from homing_pigeon.config.sections import Severity
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.health import Health
 from homing_pigeon.protocol.errors import Silence
-from homing_pigeon.runner.health import Health
 from homing_pigeon.store.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ _OPEN_JOBS = "SELECT count(*) FROM jobs WHERE state != 'finished' AND state"  # 
 
 # name: (help, query)
 _STORED = {
+    "paused": ("1 while the owner has paused the box.", "SELECT count(*) FROM marks WHERE name = 'paused_at'"),
     "jobs_running": ("Jobs running now.", f"{_OPEN_JOBS} = 'started'"),
     "jobs_queued": ("Jobs waiting for a worker.", f"{_OPEN_JOBS} = 'received'"),
     "jobs_held": ("Jobs waiting for the owner's approval.", f"{_OPEN_JOBS} = 'held'"),

@@ -9,7 +9,11 @@ from functools import partial
 from typing import Any
 
 from homing_pigeon import __version__
+from homing_pigeon.config.watch import watch_config
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.health import Health
+from homing_pigeon.control.registry import Control, OwnerDecided
+from homing_pigeon.control.server import ControlServer
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.disclosure.service import Disclosure
 from homing_pigeon.errors import ConfigError
@@ -25,19 +29,18 @@ from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.oracle.watch import Watch
 from homing_pigeon.owner.service import OwnerService
 from homing_pigeon.runner.delivery import Delivery
-from homing_pigeon.runner.health import Health
 from homing_pigeon.runner.intake import TransportIntake
 from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.runner.sweep import Sweeper
+from homing_pigeon.runner.wakeup import WakeupPipe
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.store.pause import is_paused
 from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.store.salvage import check_readable
-from homing_pigeon.store.wakeup import WakeupPipe, wake_runner
 from homing_pigeon.threads import Thread, start_thread
-from homing_pigeon.transports.registry import open_transport
+from homing_pigeon.transports.registry import open_box_transport
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +50,13 @@ _FLUSH_SEC = 4  # for each of: ended jobs to be answered, and answers to be sent
 class Runner:
     """Build it while holding the state folder's lock."""
 
-    def __init__(self, context: AppContext, *, allow_cleartext: bool) -> None:
-        settings, names = context.settings, list(dict.fromkeys(context.settings.transports))
-        self._context, self._allow_cleartext = context, allow_cleartext
+    def __init__(self, context: AppContext, control: ControlServer, *, allow_cleartext: bool) -> None:
+        names = list(dict.fromkeys(context.settings.transports))
+        self._context, self._control, self._allow_cleartext = context, control, allow_cleartext
         Ledger(context.db).check()
         check_readable(context.db)
         self._health = Health(context, names)
-        self._transports = {
-            name: open_transport(name, settings, context.db, context.events, context.config.loaded.files)
-            for name in names
-        }
+        self._transports = {name: open_box_transport(name, context) for name in names}
         builder, model = open_sandbox_builder(context), LocalModel(context, redactor_for)
         rollback_guard = RollbackGuard(context.db)
         rollback_guard.check_ledger()
@@ -73,7 +73,7 @@ class Runner:
         }
         swept = (disclosure, reviewer, watch, self._senses, self._jobs.approvals, self._owner)
         self._sweeper = Sweeper(context, rollback_guard, [part.sweep for part in swept])
-        self._wakeup = WakeupPipe(settings.base_dir)
+        self._wakeup = WakeupPipe()
         self._sent_all = threading.Event()
         self._sending: list[Thread] = []
         self._second_signal = False
@@ -88,12 +88,12 @@ class Runner:
         self._senses.start()
         for name in self._transports:
             self._start_receiving(name)
-        context.config.on_reload(lambda settings, _loaded: wake_runner(settings.base_dir))
         start_thread(
             "sandbox pool",
             partial(self._programs.pool.keep_ready, lambda: self._jobs.queue.queued),
             retry_until=context.stopping,
         )
+        start_thread("config", partial(watch_config, context.config, context.stopping), retry_until=context.stopping)
         start_thread("sweep", self._sweeper.keep_sweeping, retry_until=context.stopping)
         sandbox = "sandboxed" if context.settings.sandboxed else "NOT sandboxed"
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
@@ -119,11 +119,14 @@ class Runner:
     def _begin(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        signal.set_wakeup_fd(self._wakeup.descriptor, warn_on_full_buffer=False)
-        self._context.events.subscribe(JobHeld, lambda _held: wake_runner(self._context.settings.base_dir))
+        signal.set_wakeup_fd(self._wakeup.writer, warn_on_full_buffer=False)
+        self._context.events.subscribe(JobHeld, lambda _held: self._wakeup.wake())
+        self._context.config.on_reload(lambda _settings, _loaded: self._wakeup.wake())
         self._owner.start()
         self._jobs.recover()
         query.resume(self._services)
+        self._context.events.subscribe(OwnerDecided, lambda _event: self._act_on_decisions())
+        self._control.start(lambda by: Control(self._context, by, self._jobs))
         for name in self._deliveries:
             self._start_sending(name)
 
@@ -142,7 +145,7 @@ class Runner:
         for name in set(context.settings.transports) - self._transports.keys():
             self._health.add(name)
             try:
-                transport = open_transport(name, context.settings, context.db, context.events)
+                transport = open_box_transport(name, context)
             except ConfigError as error:
                 log.error("%s", error)
                 self._note_failure(name, error)
@@ -154,16 +157,20 @@ class Runner:
             self._start_receiving(name)
             log.info("now taking jobs on %s too", name)
 
+    def _act_on_decisions(self) -> None:
+        self._context.principals.all()  # records the keys, so that one can be revoked while the config is broken
+        self._jobs.apply_owner_decisions()
+        for delivery in self._deliveries.values():
+            delivery.wake()
+
     def _apply_owner_decisions(self) -> float:
-        """Returns the time until it must be called again."""
+        """For the main thread. Returns the time until it must be called again."""
         try:
-            self._jobs.apply_owner_decisions()
+            self._act_on_decisions()
             expiry = self._jobs.approvals.next_expiry()
         except StoreError as error:
             log.error("%s", error)
             return 30
-        for delivery in self._deliveries.values():
-            delivery.wake()
         return 3600 if expiry is None else min(3600, expiry - time.time() + 0.01)
 
     def _end(self, *, patient: bool = False) -> None:

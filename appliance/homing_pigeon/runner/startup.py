@@ -7,6 +7,7 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.trial import sandbox_fault
+from homing_pigeon.workspaces.exposure import private_paths
 
 log = logging.getLogger(__name__)
 
@@ -14,9 +15,8 @@ log = logging.getLogger(__name__)
 def open_sandbox_builder(context: AppContext) -> SandboxBuilder:
     """Raises unless the sandbox, if it is asked for, has run a trial job."""
     settings, loaded = context.settings, context.config.loaded
-    folders = filter(None, (settings.transport_file.inbox_dir, settings.transport_file.outbox_dir))
-    private = [*loaded.files, *folders, settings.extensions_folder]
-    builder = SandboxBuilder(settings, settings.base_dir.resolve() / "sandbox", private)
+    builder = SandboxBuilder(settings, settings.base_dir.resolve() / "sandbox", private_paths(loaded))
+    context.config.on_reload(lambda new, edited: builder.follow(new, private_paths(edited)))
     if settings.sandboxed and (fault := sandbox_fault(settings, builder)):
         raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
     if settings.sandboxed and os.geteuid() == 0:

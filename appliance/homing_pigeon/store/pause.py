@@ -2,8 +2,6 @@
 
 import time
 
-from homing_pigeon.context import AppContext
-from homing_pigeon.store import audit, wakeup
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.kv import KeyValueStore
 
@@ -15,21 +13,8 @@ def is_paused(db: Database) -> bool:
     return KeyValueStore(db).get(_MARK) is not None
 
 
-def pause(context: AppContext, by: str) -> None:
-    settings = context.settings
-    with context.db.transaction():
-        KeyValueStore(context.db).set(_MARK, time.time())
-        audit.record(context.db, "paused", "", f"from {by}", keep=settings.security.audit_max_lines)
-    wakeup.wake_runner(settings.base_dir)
-
-
-def resume(context: AppContext) -> bool:
-    """Whether the box was paused."""
-    settings = context.settings
-    with context.db.transaction():
-        if not is_paused(context.db):
-            return False
-        KeyValueStore(context.db).clear(_MARK)
-        audit.record(context.db, "resumed", "", "from the terminal", keep=settings.security.audit_max_lines)
-    wakeup.wake_runner(settings.base_dir)
-    return True
+def set_paused(db: Database, *, paused: bool) -> None:
+    if paused:
+        KeyValueStore(db).set(_MARK, time.time())
+    else:
+        KeyValueStore(db).clear(_MARK)

@@ -7,7 +7,17 @@ from homing_pigeon.store.database import Database
 
 
 def revoke(db: Database, key: Key) -> None:
-    db.execute("INSERT OR IGNORE INTO revoked_keys VALUES (?, ?, ?)", (key.fingerprint, key.name, time.time()))
+    revoke_fingerprint(db, key.fingerprint, key.name)
+
+
+def revoke_fingerprint(db: Database, fingerprint: str, name: str) -> None:
+    db.execute("INSERT OR IGNORE INTO revoked_keys VALUES (?, ?, ?)", (fingerprint, name, time.time()))
+
+
+def last_known_key(db: Database, key_id: str) -> dict[str, str]:
+    """The key that had this name or fingerprint when the config was last read, as {fingerprint: name}."""
+    sql = "SELECT fingerprint, name FROM principals WHERE name IS NOT NULL AND ? IN (name, fingerprint)"
+    return {row["fingerprint"]: row["name"] for row in db.rows(sql, (key_id,))}
 
 
 def is_revoked(db: Database, key: Key) -> bool:

@@ -1,6 +1,6 @@
 """Finding a transport by name. Each is imported only when it is used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,8 +10,9 @@ from cryptography.hazmat.primitives.hashes import SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.context import AppContext
 from homing_pigeon.events import Events
-from homing_pigeon.protocol.keys import Key
+from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.revocations import is_revoked
@@ -23,10 +24,17 @@ _PACKAGES = {"email": "email", "file": "folder", "nats": "nats", "dtls": "dtls",
 
 
 def open_transport(
-    name: str, settings: Settings, db: Database, events: Events, config_files: Sequence[Path] = ()
+    name: str,
+    settings: Settings,
+    db: Database,
+    events: Events,
+    config_files: Sequence[Path] = (),
+    keys: Callable[[], Keyring] | None = None,
 ) -> Transport:
+    """`keys` gives the keys of the moment, if they may differ from those in `settings`."""
+
     def derive(purpose: str) -> list[bytes]:
-        return [_derived(key, purpose) for key in settings.keyring if not is_revoked(db, key)]
+        return [_derived(key, purpose) for key in (keys() if keys else settings.keyring) if not is_revoked(db, key)]
 
     holders = LoginHolders(login_holders(settings, db), next(iter(config_files), None))
     context = TransportContext(
@@ -34,6 +42,12 @@ def open_transport(
     )
     transport: Transport = _module(name, "transport").open_transport(name, context)
     return transport
+
+
+def open_box_transport(name: str, box: AppContext) -> Transport:
+    """A transport that follows the box's keys as they are added, rotated and removed."""
+    files = box.config.loaded.files
+    return open_transport(name, box.settings, box.db, box.events, files, lambda: box.settings.keyring)
 
 
 def open_channel(name: str, settings: Settings, key: Key) -> Channel:

@@ -9,9 +9,10 @@ from homing_pigeon.config.live import ConfigStatus
 from homing_pigeon.config.posture_report import Posture, explain
 from homing_pigeon.control.health import saved_statuses
 from homing_pigeon.control.registry import Control, operation, operation_without_settings
-from homing_pigeon.store import pause as switch
+from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.store.kv import KeyValueStore
+from homing_pigeon.store.pause import is_paused, set_paused
 from homing_pigeon.store.revocations import is_revoked
 from homing_pigeon.transports.email.holders import login_holders
 
@@ -37,7 +38,7 @@ def status(control: Control) -> BoxStatus:
     return BoxStatus(
         version=__version__,
         running=running,
-        paused=switch.is_paused(control.db),
+        paused=is_paused(control.db),
         state_folder=settings.base_dir,
         config_file=config.loaded.path,
         config=config.status(),
@@ -50,6 +51,8 @@ def status(control: Control) -> BoxStatus:
 @operation_without_settings
 def check_ledger(control: Control) -> None:
     """Raises unless the database can be written."""
+    if not control.db.path.is_file():
+        raise StoreError(f"{control.db.path} was removed while it was in use. Restart the runner.")
     KeyValueStore(control.db).set("health.checked_at", time.time())
 
 
@@ -64,15 +67,20 @@ def posture(control: Control) -> Posture:
 @operation_without_settings
 def pause(control: Control) -> None:
     """End running jobs, and reject waiting and new ones until `resume`."""
-    switch.pause(control.context, control.by)
+    with control.db.transaction():
+        set_paused(control.db, paused=True)
+        control.audit("paused")
     control.apply()
 
 
 @operation_without_settings
 def resume(control: Control) -> bool:
     """Returns whether the box was paused."""
-    if not switch.resume(control.context):
-        return False
+    with control.db.transaction():
+        if not is_paused(control.db):
+            return False
+        set_paused(control.db, paused=False)
+        control.audit("resumed")
     control.apply()
     return True
 

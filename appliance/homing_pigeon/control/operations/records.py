@@ -3,24 +3,20 @@
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from homing_pigeon.control.ids import whole_id
-from homing_pigeon.control.registry import Control, operation_without_settings
+from homing_pigeon.control.registry import Control, Limit, operation_without_settings
 from homing_pigeon.errors import UsageError
 from homing_pigeon.oracle.watch.quarantine import Quarantine
 from homing_pigeon.protocol.alerts import AlertFilter
 from homing_pigeon.protocol.fields import Severity
-from homing_pigeon.store import alerts as senses
-from homing_pigeon.store import audit
-from homing_pigeon.store import learning as learning
+from homing_pigeon.store import alerts as alert_store
+from homing_pigeon.store import audit, learning
 from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.workspaces.trees import walk
 
 Row = dict[str, Any]
-Limit = Annotated[int, Field(ge=1, le=10**9)]
 
 _FILES_NAMED = 200
 
@@ -39,12 +35,12 @@ class OracleRecord:
 def alerts(control: Control, limit: Limit = 20, sensor: str | None = None, severity: Severity = "info") -> list[Row]:
     """Sensors' alerts of at least this severity, newest first."""
     wanted = AlertFilter.model_validate({"sensor": sensor, "severity_floor": severity, "limit": limit})
-    return senses.list_alerts(control.db, wanted)
+    return alert_store.list_alerts(control.db, wanted)
 
 
 @operation_without_settings
 def briefs(control: Control, limit: Limit = 5) -> list[Row]:
-    return senses.latest_briefs(control.db, limit)
+    return alert_store.latest_briefs(control.db, limit)
 
 
 @operation_without_settings
