@@ -1,5 +1,7 @@
-"""`pigeon query`, `status` and `cancel`: following a job that was sent."""
+"""`pigeon query`, `status` and `cancel`, with which a sender follows a job that it sent."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +19,8 @@ from homing_pigeon.text import printable
 JobArgument = Annotated[str, typer.Argument(metavar="JOB_ID")]
 PatienceOption = Annotated[float, typer.Option("--timeout", metavar="SECONDS", help="How long to wait for the answer.")]
 _DAY_SEC = 86_400
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_START_OF_GENERATED_ID = re.compile(r"[0-9a-f-]{4,31}")
 
 
 def query(
@@ -40,6 +44,7 @@ def query(
     queries += [json_value(text, "--query") for text in other or ()]
     if not queries or not all(isinstance(each, dict) for each in queries):
         raise UsageError("Say what to ask: --tail, --grep, --attest, --ask, or --query with a JSON object.")
+    job_id = _whole_id(job_id, config)
     with Client.from_config(config, key_id=key_id, transport=transport) as client, spinner("Asking"):
         reply = client.query(job_id, queries, timeout)
     _show(reply, (), as_json=as_json)
@@ -64,6 +69,7 @@ def status(
     raw: RawOption = False,
 ) -> None:
     """Ask whether a job is queued, held, running or finished, and see its last lines."""
+    job_id = _whole_id(job_id, config)
     with Client.from_config(config, key_id=key_id, transport=transport) as client:
         if wait:
             result = await_result(client, job_id, timeout or _DAY_SEC)
@@ -85,9 +91,27 @@ def cancel(
     as_json: JsonOption = False,
 ) -> None:
     """End a job, or keep it from starting."""
+    job_id = _whole_id(job_id, config)
     with Client.from_config(config, key_id=key_id, transport=transport) as client, spinner("Cancelling"):
         reply = client.cancel(job_id, timeout)
     _show(reply, ("status",), as_json=as_json)
+
+
+def _whole_id(typed: str, config: Path | None) -> str:
+    """Complete the start of a generated id, if the box is on this machine. The wire takes only whole ids.
+
+    An id that a sender chose is never completed: it may be that of a job which has not arrived yet.
+    """
+    if os.name != "posix" or not _START_OF_GENERATED_ID.fullmatch(typed):
+        return typed
+    from homing_pigeon.control.client import ControlClient
+    from homing_pigeon.control.operations import jobs
+
+    try:
+        found = ControlClient(config).call(jobs.summary, typed).job_id
+    except PigeonError:
+        return typed
+    return found if _GENERATED_ID.fullmatch(found) else typed
 
 
 def _show(reply: dict[str, Any], names: tuple[str, ...], *, as_json: bool) -> None:

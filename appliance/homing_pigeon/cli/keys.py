@@ -131,8 +131,7 @@ def rotate(
     old = keys.find_key(loaded.settings, name)
     mailbox = (sender_mailbox, sender_password_file, sender_imap, sender_smtp)
     handover = Handover(loaded, sender_config, *mailbox, replacing=old)
-    with suppress(NoBox):
-        ControlClient(config).call(operations.list_keys)  # so that the box knows the holder by the old secret
+    _record_holders(loaded)
     with keys.rotating(loaded, old) as (edited, key):
         handover.write(edited, key)
     _announce(f"Gave the key {key.name} a new secret.", loaded, key, handover, as_json=as_json)
@@ -182,8 +181,15 @@ def _rules(
     return rules | {rule: value for rule, value in (chosen | {"max_timeout_sec": max_timeout}).items() if value}
 
 
+def _record_holders(loaded: Loaded) -> None:
+    """Have even a stopped box note whose each secret is. That is how a rotated key keeps its identity."""
+    with suppress(NoBox):
+        ControlClient(loaded.path).call(operations.list_keys)
+
+
 def _announce(done: str, loaded: Loaded, key: Key, handover: Handover, *, as_json: bool) -> None:
     """Say whether a new secret is in force, and print it unless it went into a sender's config."""
+    _record_holders(loaded)
     effect = effect_of_edit(loaded.path).about("additional_secrets")
     handover.warn()
     if as_json:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, SecretStr
 
+from homing_pigeon.config.sections import Recipe
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
 
@@ -43,6 +44,8 @@ class SettingKey:
         if listed and not text.lstrip().startswith("["):
             member = SettingKey(self.path, get_args(listed)[0])
             return [member.parse(word.strip()) for word in text.split(",") if word.strip()]
+        if self.annotation is Recipe and not text.lstrip().startswith('{"'):
+            return text  # a bare script, which may well start with a bracket
         try:
             return json.loads(text, parse_constant=str)
         except (ValueError, RecursionError) as error:

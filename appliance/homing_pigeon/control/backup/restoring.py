@@ -7,6 +7,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 from homing_pigeon.atomic import write_atomically
@@ -61,7 +62,7 @@ def restore_backup(backup: BackupReader, config: Path | None, base_dir: Path | N
         finally:
             remove_tree(staged)
         _swap_config(path, values if backup.manifest["config"] is not None else None, report)
-    time.sleep(max(0, min(1, report.refused_until + 1 - time.time())))  # senders stamp jobs in whole seconds
+    sleep(max(0, min(1, report.refused_until + 1 - time.time())))  # senders stamp jobs in whole seconds
     return report
 
 
