@@ -1,0 +1,59 @@
+"""Time a search of 2,000 files, and a push and a pull: python -m tests.bench.files [MEGABYTES [TRANSPORT...]]"""
+
+import filecmp
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.file_tools import plant
+from tests.support.runners import PIGEON
+from tests.system.test_transport_contract import Loft
+
+
+def timed(runner, *words):
+    """Run a command, and describe its time and its peak memory."""
+    began = time.monotonic()
+    command = subprocess.Popen([*PIGEON, *words, "--config", runner.config_file], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(command.pid, 0)
+    assert status == 0
+    return f"{time.monotonic() - began:.1f} s in {usage.ru_maxrss // 1024} MB"
+
+
+def peak_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def main(megabytes=200, *transports):
+    with tempfile.TemporaryDirectory() as name, Loft() as loft:
+        folder, dice = Path(name), random.Random(1)
+        source = folder / "source"
+        for n in range(2000):
+            lines = (f"def f{dice.getrandbits(40)}(a, b):\n    return a + b * {n}\n" for _ in range(100))
+            plant(source, {f"src/p{n % 40}/m{n}.py": "".join(lines)})
+        with (source / "big.bin").open("wb") as big:
+            for _ in range(int(megabytes) - 10):
+                big.write(dice.randbytes(10**6))
+        loft.open(folder)
+        runner = loft.runner
+        for transport in transports or ["file"]:
+            push = ("push", source, "--workspace", transport, "--transport", transport)
+            first, again = timed(runner, *push), timed(runner, *push)
+            back = timed(runner, "pull", transport, folder / transport, "--transport", transport)
+            assert filecmp.cmp(source / "big.bin", folder / transport / "big.bin", shallow=False)
+            peak = peak_megabytes(runner.process)
+            print(f"{transport}: push {first}, again {again}, pull {back}; the runner's peak {peak} MB", flush=True)
+        for view in ("full", "redacted"):
+            asked = {"glob": "*.py", "result_policy": {"view": view}}
+            results = [loft.pipe("file").client.search_files(transport, r"b \* 1999$", **asked) for _ in range(5)]
+            assert len(results[0].members["matches"]) == 100
+            print(f"search, {view}: {statistics.median(each.members['duration_sec'] for each in results)} s")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
