@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -166,3 +167,20 @@ def test_pause_stops_reads(runner):
     refused = runner.client.read_file("app", "src/a.py")
     runner.owner("resume")
     assert (refused.exit_code, "paused" in refused.stderr) == (-2, True)
+
+
+def test_commands_push_pull_and_send(runner, keys, tmp_path):
+    source, wide = tmp_path / "source", ("--key-id", "wide")
+    plant(source, {"big": bytes(range(256)) * 12_000, ".rc": "dot", "run": "#!/bin/sh\ncat source/.rc"})
+    (source / "run").chmod(0o755), (source / "alias").symlink_to("run")
+    assert "the new workspace w" in runner.owner("push", source, "--workspace", "w", *wide).stdout
+    assert json.loads(runner.owner("pull", "w", tmp_path / "back", "--json", *wide).stdout)["changed"] == 4
+    assert (tmp_path / "back" / "big").read_bytes() == (source / "big").read_bytes()
+    assert keys["blind"].push(source, "w", exclude=["big"]).changed == 3
+    partly = runner.owner("pull", "app", tmp_path / "app")
+    assert (partly.returncode, "conf: it holds a secret" in partly.stderr) == (1, True)
+    (source / "big").unlink()
+    sent = runner.owner("send", "-c", "source/run", "--file", source)
+    assert (sent.stdout, "alias, a link" in sent.stderr) == ("dot", True)
+    read = runner.owner("send", "--kind", "read_file", "--workspace", "ro", "--with", "path=a.py", "--with", "limit:=1")
+    assert (read.stdout, "offset 2" in read.stderr) == ("one\n", True)

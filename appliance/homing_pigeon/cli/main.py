@@ -53,6 +53,8 @@ GROUPS = {
         "status": ("follow:status", "Ask how a job is doing."),
         "query": ("follow:query", "Ask about a finished job's output."),
         "cancel": ("follow:cancel", "End a job, or keep it from starting."),
+        "push": ("transfer:push", "Copy a folder into a workspace."),
+        "pull": ("transfer:pull", "Copy a workspace into a folder."),
         "verify": ("verify:verify", "Open a reply and check its signature."),
         "prompt": ("prompt:prompt", "Print a text that teaches a chat assistant to use this box."),
         "mcp": ("mcp:mcp", "Serve this box to an assistant as MCP tools."),
