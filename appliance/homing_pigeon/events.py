@@ -13,6 +13,14 @@ class MessageRefused(NamedTuple):
     signed: bool
 
 
+class MessageUnverified(NamedTuple):
+    """A message that names one of our keys did not verify. Anyone could have sent it."""
+
+    transport: str
+    key_name: str
+    detail: str  # our own words, never a sender's text
+
+
 class JobJudged(NamedTuple):
     job_id: str
     objections: tuple[str, ...]

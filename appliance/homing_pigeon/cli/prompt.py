@@ -8,6 +8,7 @@ import typer
 from homing_pigeon.cli.options import ConfigOption
 from homing_pigeon.cli.sending import KeyOption
 from homing_pigeon.config.loading import load_settings
+from homing_pigeon.config.logins import readable_warning
 from homing_pigeon.sender.client import signer_for
 from homing_pigeon.sender.prompt import assistant_prompt
 
@@ -21,6 +22,8 @@ def prompt(
     settings = load_settings(config)
     signer = signer_for(settings, key_id)
     print(assistant_prompt(settings, signer, with_secret=with_secret))
+    if settings.is_readable(signer.key):
+        print(f"\npigeon: note: {readable_warning(signer.key.name)}", file=sys.stderr)
     if with_secret:
         print(
             "\npigeon: warning: this text holds a secret. Whoever can read that chat, its provider included, can run"

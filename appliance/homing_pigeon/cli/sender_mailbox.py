@@ -64,9 +64,9 @@ def _check_address(box: Settings, address: str) -> None:
     if address.lower() == (box.mailbox_user or "").lower():
         raise UsageError(f"{address} is the box's own mailbox. Give the sender another one.")
     listed = address.lower() in box.trusted_senders
-    if listed and box.chat.email:
+    if listed and box.chat.by_mail:
         raise UsageError(
-            f"{address} is in trusted_senders, so its login would let the sender speak as you (chat.email)."
+            f"{address} is in trusted_senders, so its login would let the sender speak as you."
             " Give the sender another mailbox."
         )
     if box.require_trusted_sender and not listed:

@@ -62,8 +62,13 @@ def meaning_faults(settings: Settings) -> Iterator[str]:
         yield "runner_id: missing, and security.modes.audience needs it"
     if settings.transport_nats.fleet and not settings.runner_id:
         yield "runner_id: missing, and each runner of a fleet needs its own"
-    if (settings.require_trusted_sender or settings.chat.email) and not settings.trusted_senders:
+    if (settings.require_trusted_sender or settings.chat.by_mail) and not settings.trusted_senders:
         yield "trusted_senders: empty, so no mail would be accepted; list your address"
+    if settings.chat.proposals and not settings.keyring.find(settings.chat.proposals):
+        yield f"chat.proposals: there is no key {settings.chat.proposals}; make it with `pigeon key add`"
+    for name, policy in settings.key_policies.items():
+        if policy.notify and settings.mail_send == "append":
+            yield f"key_policies.{name}.notify: no notice could reach it while mail_send is append; change one of them"
     yield from approval_faults(settings)
     yield from sandbox_faults(settings)
 

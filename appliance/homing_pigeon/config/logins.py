@@ -1,4 +1,4 @@
-"""What a transport's login allows whoever holds it, in plain words. Commands, `posture` and the log share these."""
+"""Warnings about what others can do with the box's transports. Commands, `posture` and the log share them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,9 +23,18 @@ def mailbox_warning(settings: Settings, holders: Sequence[str]) -> str:
     effect = "So no mail counts as yours"
     if settings.chat.email:
         effect += ", and chat.email answers NOTHING"
+    if settings.chat.proposals:
+        effect += ", and chat.proposals takes NOTHING"
     if settings.require_trusted_sender:
         effect += ", and require_trusted_sender refuses EVERY mailed job"
     return f"{who} Whoever has it can {MAILBOX_POWERS}. {effect}. {remedy}"
+
+
+def readable_warning(key_name: str) -> str:
+    return (
+        f"The key {key_name} is readable: its unsealed scripts and their output travel as plain text, which the mail"
+        " providers on both sides, and anyone with either mailbox's login, can read."
+    )
 
 
 def shared_logins(settings: Settings) -> Iterator[tuple[str, str]]:

@@ -223,7 +223,15 @@ class Chat(Section):
         True, description="Hear questions, buttons and /stop in the Telegram chat. `false` only sends."
     )
     email: bool = Field(False, description="Answer questions that `trusted_senders` mail to the box.")
+    proposals: Annotated[Id | None, Unset] = Field(
+        None, description="A key's name. Mail from `trusted_senders` may propose jobs under its policy, for approval."
+    )
     include_output: bool = Field(False, description="Let answers carry redacted job output.")
+
+    @property
+    def by_mail(self) -> bool:
+        """Whether the owner's unsigned mail is read at all."""
+        return self.email or self.proposals is not None
 
 
 class Metrics(Section):

@@ -274,6 +274,10 @@ class Settings(
         policy = self.written_policy(key)
         return (policy and policy.max_result_view) or self.max_result_view
 
+    def is_readable(self, key: Key) -> bool:
+        policy = self.written_policy(key)
+        return policy is not None and policy.readable
+
     def written_policy(self, key: Key) -> KeyPolicy | None:
         if any(key.answers_to(sensor.key_id) for sensor in self.sensors.values()):
             return KeyPolicy(allowed_kinds=["sensor_alert"])

@@ -14,6 +14,7 @@ from homing_pigeon.disclosure.rendering import JUDGE_OBJECTS
 from homing_pigeon.disclosure.service import NARROWED, Disclosure
 from homing_pigeon.events import JobFinished, Outcome
 from homing_pigeon.execution.run import REJECTED, Ending, Halt
+from homing_pigeon.protocol import readable
 from homing_pigeon.protocol.fields import View
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key, Keyring
@@ -91,9 +92,9 @@ class Replies:
         payload, most = self._payload(queued, principal.key), self._context.settings.max_result_bytes
         if queued.shortened and "undeliverable" not in payload:
             payload = _shortened(payload, f"its transport refused it ({queued.last_error})")
-        body = self._sealed(payload, queued, principal.key)
+        body = self._signed(payload, queued, principal.key)
         if len(body) > most:
-            return self._sealed(_shortened(payload, f"it is over max_result_bytes ({most})"), queued, principal.key)
+            return self._signed(_shortened(payload, f"it is over max_result_bytes ({most})"), queued, principal.key)
         return body
 
     def _queue(self, subject: Subject, text: str, origin: Origin, view_stamp: str, arrived_at: float | None) -> None:
@@ -112,8 +113,10 @@ class Replies:
             return _shortened(content, NARROWED)
         return content
 
-    def _sealed(self, payload: Mapping[str, Any], queued: QueuedReply, key: Key) -> str:
+    def _signed(self, payload: Mapping[str, Any], queued: QueuedReply, key: Key) -> str:
         origin, always = queued.origin, self._context.settings.job_encryption
+        if origin.proposed or (not origin.sealed and self._context.settings.is_readable(key)):
+            return readable.render(payload, key.secret)
         key_id = origin.key_id if key.answers_to(origin.key_id) else key.name  # its secret or its name is new
         if origin.sealed if always is None else always:
             return seal(payload, key.secret, queued.subject.ident, key_id)

@@ -10,10 +10,13 @@ from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.admission import read_shape
 from homing_pigeon.protocol.fields import narrower
 from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store.jobs import Origin
 from homing_pigeon.store.principals import Principal
 
 
-def resolve(payload: Mapping[str, Any], principal: Principal, settings: Settings) -> JobSpec:
+def resolve(
+    payload: Mapping[str, Any], principal: Principal, settings: Settings, origin: Origin | None = None
+) -> JobSpec:
     """Raises Rejection. It reads no file and opens no connection."""
     policy = settings.policy_for(principal.key)
     policy.check_kind(payload.get("kind"))
@@ -39,6 +42,7 @@ def resolve(payload: Mapping[str, Any], principal: Principal, settings: Settings
         view=narrower(job.result_policy.view, settings.view_ceiling(principal.key)),
         queries=job.result_policy.queries,
         reply_to=job.reply_to,
+        proposed_by=origin.reply_to if origin and origin.proposed else None,
     )
     spec = kind.resolve(common)
     spec.check_programs(spec.programs)

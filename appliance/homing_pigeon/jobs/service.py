@@ -69,7 +69,7 @@ class Jobs:
         """
         settings, spec, fault = self._context.settings, None, request.fault
         try:
-            spec = None if fault else resolve(request.payload, principal, settings)
+            spec = None if fault else resolve(request.payload, principal, settings, origin)
         except Rejection as rejection:
             fault = rejection
         # One transaction from the look-up to the insert, so that the same job over two transports is recorded once.

@@ -52,10 +52,11 @@ class JobSpec:
     view: View = _labelled("View of its output")
     queries: Sequence[Any] = _labelled("Query", [])
     reply_to: str | None = _labelled("Sends its result to")
+    proposed_by: str | None = _labelled("Proposed in an UNSIGNED mail from")
 
     @property
     def approval(self) -> str:
-        return self.policy.approval or self.settings.approval
+        return "always" if self.proposed_by else self.policy.approval or self.settings.approval
 
     @property
     def interpreter_is_owners_choice(self) -> bool:

@@ -59,7 +59,8 @@ class Worker:
 
     def _work(self, record: JobRecord, cancel_token: CancelToken) -> None:
         # It is resolved here, and not kept from its arrival, because the owner may have tightened a rule since.
-        spec = resolve(self._ledger.request(record) or {}, self._check_authority(record), self._context.settings)
+        principal = self._check_authority(record)
+        spec = resolve(self._ledger.request(record) or {}, principal, self._context.settings, record.origin)
         if spec.script_url and spec.approval == "always" and not self._approvals.allows_download(record, spec):
             self._approvals.hold(record, spec, Findings())
             return

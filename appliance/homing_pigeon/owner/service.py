@@ -10,12 +10,14 @@ from homing_pigeon.config.sections import Paging
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import JobHeld
+from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import channels, conversation, memory, notifications
 from homing_pigeon.owner.channels import TELEGRAM
 from homing_pigeon.owner.conversation import Conversations
 from homing_pigeon.owner.held_pages import HeldJobPager, without_decided_jobs
 from homing_pigeon.owner.mail import EMAIL, Mailbox, chat_by_mail
+from homing_pigeon.owner.notices import Notices
 from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
 from homing_pigeon.owner.pager import Pager, record_incident
 from homing_pigeon.owner.triggers import PageTriggers
@@ -36,7 +38,7 @@ class OwnerService:
     The paging channels follow the config: they are closed and opened again whenever `dri` or `chat.telegram` changes.
     """
 
-    def __init__(self, context: AppContext, model: LocalModel, mail: Mailbox | None) -> None:
+    def __init__(self, context: AppContext, model: LocalModel, mail: Mailbox | None, jobs: Jobs | None = None) -> None:
         self._context = context
         self._lock = threading.Lock()  # held while channels open or close
         self._running = False
@@ -51,15 +53,18 @@ class OwnerService:
         self._triggers.watch(context.events)
         context.events.subscribe(JobHeld, self._ask_for_approval)
         context.config.on_reload(self._on_reload)
-        if settings.chat.email and mail:
-            self._deliveries[EMAIL] = chat_by_mail(context, mail, self._conversations.hear)
-        elif settings.chat.email:
-            log.warning("chat.email is on, but `email` is not among the transports, so no mail is answered")
+        self._notices = Notices(context, mail.send_notice) if mail else None
+        if settings.chat.by_mail and mail:
+            self._deliveries[EMAIL] = chat_by_mail(context, mail, self._conversations.hear, jobs)
+        elif settings.chat.by_mail:
+            log.warning("chat.email or chat.proposals is on, but `email` is not among the transports")
 
     def start(self) -> None:
         if by_mail := self._deliveries.get(EMAIL):
             by_mail.start()
             self._conversations.start()
+        if self._notices:
+            self._notices.start()
         self._running = True
         self._follow_settings()
 
@@ -69,6 +74,7 @@ class OwnerService:
             self._running = False
             deadline = time.monotonic() + _FLUSH_SEC
             by_mail = [self._deliveries[EMAIL]] if EMAIL in self._deliveries else []
+            by_mail += [self._notices.delivery] if self._notices else []
             paging = self._paging.stop_listening() if self._paging else []
             for task in (self._conversations, *paging, *by_mail):  # those that queue come before those that deliver
                 task.finish(deadline - time.monotonic())

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.fields import FileKind, Kind, Seconds, Sha384, View, Word
+from homing_pigeon.protocol.fields import Address, FileKind, Kind, Seconds, Sha384, View, Word
 from homing_pigeon.protocol.messages import Job
 
 Approval = Annotated[Literal["off", "flagged", "always"], Word]
@@ -76,6 +76,14 @@ class KeyPolicy(BaseModel):
         None, description="Replaces the box's `max_result_view` for this key, whether it is wider or narrower."
     )
     approval: Approval | None = Field(None, description="Replaces the box's `approval` for this key.")
+    readable: bool = Field(
+        False,
+        description="It may send signed, unsealed messages, and gets the replies to those as plain lines."
+        " The mail provider can read both.",
+    )
+    notify: Annotated[Address | None, Word] = Field(
+        None, description="The one address that is told when a mail that names this key does not verify."
+    )
 
     _closed_folders: frozenset[str] = PrivateAttr(frozenset())
 

@@ -8,12 +8,14 @@ from itertools import groupby
 from typing import Literal
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.events import MessageUnverified
 from homing_pigeon.handlers.refusals import Refusals
 from homing_pigeon.handlers.request import VerifiedRequest
 from homing_pigeon.protocol import admission
 from homing_pigeon.protocol.errors import UNSIGNED, Unverified
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.protocol.framing import Subject, parse_subject
+from homing_pigeon.protocol.repair import named_key
 from homing_pigeon.protocol.sealing import Opened, open_message
 from homing_pigeon.store.jobs import Origin
 from homing_pigeon.transports.interface import Incoming, Preview, Receipt
@@ -28,7 +30,7 @@ def open_request(context: AppContext, transport: str, message: Incoming, *, allo
     if (principal := context.principals.holding(opened.key)) is None:
         raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
     audience = settings.runner_id if settings.security.modes.audience == "enforce" else None
-    rules = admission.Rules(allow_cleartext, settings.max_job_age_sec, audience)
+    rules = admission.Rules(allow_cleartext or settings.is_readable(opened.key), settings.max_job_age_sec, audience)
     admission.check_answerable(opened, subject, rules, time.time())
     reply_to = opened.payload.get("reply_to")
     reply_to = reply_to if is_address(reply_to) else None
@@ -38,11 +40,12 @@ def open_request(context: AppContext, transport: str, message: Incoming, *, allo
 
 def _open_any(context: AppContext, message: Incoming, subject: Subject) -> Opened:
     settings, failure = context.settings, UNSIGNED
+    repair = any(policy.readable for policy in settings.key_policies.values())
     for body in message.bodies:
         try:
             if (len(body) if body.isascii() else len(body.encode(errors="replace"))) > settings.max_job_bytes:
                 raise Unverified("too_large", f"it is over max_job_bytes ({settings.max_job_bytes})")
-            return open_message(body, subject.ident, settings.keyring)
+            return open_message(body, subject.ident, settings.keyring, subject.verb, repair=repair)
         except Unverified as error:
             failure = (error.reason, str(error)) if failure == UNSIGNED else failure
     raise Unverified(*failure)
@@ -91,4 +94,14 @@ class TransportIntake:
         except Unverified as error:
             subject = parse_subject(message.subject)
             self.refusals.note(self.transport, error.reason, subject.ident if subject else "", str(error))
+            self._announce_unverified(message, str(error))
             return None
+
+    def _announce_unverified(self, message: Incoming, detail: str) -> None:
+        """Publish the failure if the message names a key whose `notify` address wants to know."""
+        settings = self.context.settings
+        if not any(policy.notify for policy in settings.key_policies.values()):
+            return
+        name = next(filter(None, map(named_key, message.bodies)), None)
+        if name and (key := settings.keyring.find(name)) and self.context.principals.holding(key):
+            self.context.events.publish(MessageUnverified(self.transport, key.name, detail))

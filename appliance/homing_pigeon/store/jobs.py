@@ -24,6 +24,7 @@ class Origin:
     sealed: bool
     route: dict[str, str] = field(default_factory=dict)  # the transport's own notes
     reply_to: str | None = None
+    proposed: bool = False  # it came unsigned, in a mail from `reply_to`, and always needs approval
 
     def dump(self) -> str:
         return json.dumps(vars(self))

@@ -8,6 +8,7 @@ from email.message import Message
 
 from homing_pigeon.transports.email.bodies import text_of
 from homing_pigeon.transports.email.parsing import decode_words, may_be_broken, message_ids, subject_of, thread_of
+from homing_pigeon.transports.email.proposals import Proposal, find_proposal
 
 MAX_TEXT_CHARS = 8000
 MAX_PAGE_CHARS = 200_000
@@ -40,6 +41,7 @@ class OwnerMail:
     message_id: str  # the same if this mail is heard again, as after a crash
     conversation: str  # the same for every mail of one thread
     thread: Mapping[str, str]  # for `answer_owner`
+    proposal: Proposal | None = None
 
 
 @may_be_broken()
@@ -51,21 +53,25 @@ def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
     parts = [(part, _file_name(part)) for part in _own_parts(mail)]
     inline = [part for part, name in parts if not name]
     texts = [part for kind in ("text/plain", "text/html") for part in inline if part.get_content_type() == kind]
+    whole = _plain_text(texts[0]) if texts else ""
     return OwnerMail(
         sender=sender,
         subject=subject_of(mail)[:MAX_NAME_CHARS],
-        text=_new_text(texts[0]) if texts else "",
+        text=_new_text(whole),
         attachments=tuple(name for _, name in parts if name)[:MAX_ATTACHMENTS],
         message_id=message_id,
         conversation=hashlib.sha256(f"{sender} {root}".encode()).hexdigest()[:32],
         thread=thread,
+        proposal=find_proposal(whole, _END_OF_NEW_TEXT),
     )
 
 
-def _new_text(part: Message) -> str:
+def _plain_text(part: Message) -> str:
     text = text_of(part)[:MAX_PAGE_CHARS].encode(errors="replace").decode()
-    if part.get_content_type() == "text/html":
-        text = _render(text)
+    return _render(text) if part.get_content_type() == "text/html" else text
+
+
+def _new_text(text: str) -> str:
     written = _END_OF_NEW_TEXT.split(text[:MAX_TEXT_CHARS], maxsplit=1)[0]
     lines = _QUOTED_LINE.sub("", _ATTRIBUTION.sub("", written)).split("\n")
     return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines)).strip()

@@ -12,9 +12,11 @@ from homing_pigeon.config.file import read_config
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.revocations import revoked_keys
 
 SETTING = "mailbox_login_holders"
+_PREDATES_RECORD = "predates_record"
 
 
 def login_holders(settings: Settings, db: Database | None) -> list[str]:
@@ -25,11 +27,25 @@ def login_holders(settings: Settings, db: Database | None) -> list[str]:
     """
     if settings.mailbox_login_holders is not None:
         return list(settings.mailbox_login_holders)
-    if "email" not in settings.transports:
+    kv = KeyValueStore(db, "transport.email.") if db else None
+    if "email" not in settings.transports or not _may_predate_record(settings, kv):
         return []
     sensors = {sensor.key_id for sensor in settings.sensors.values()}
     named = [name for name in settings.additional_secrets if name not in sensors]
     return list(dict.fromkeys([*named, *(revoked_keys(db).values() if db else ())]))
+
+
+def note_first_reading(settings: Settings, kv: KeyValueStore) -> None:
+    """Before the mailbox is read, store whether this box may date from 1.0.0, so that no later edit hides that."""
+    if kv.get(_PREDATES_RECORD) is None:
+        kv.set(_PREDATES_RECORD, _may_predate_record(settings, kv))
+
+
+def _may_predate_record(settings: Settings, kv: KeyValueStore | None) -> bool:
+    """A box is known to be newer than 1.0.0 only if it had `chat.proposals` before it first read any mail."""
+    if kv and (noted := kv.get(_PREDATES_RECORD)) is not None:
+        return bool(noted)
+    return not settings.chat.proposals or bool(kv and kv.get("cursor.INBOX"))
 
 
 class LoginHolders:

@@ -26,7 +26,7 @@ class Cursor:
     done: int
     backlog: int
     unread_only: bool  # of the backlog
-    version: int = 2  # 1 if release 1.0.0 was the first to read this mailbox
+    version: int = 1
 
 
 class FolderReader:
@@ -47,8 +47,7 @@ class FolderReader:
         else:
             if known:
                 log.info("the folder %s was rebuilt; looking through its recent mail again", self._folder)
-            fresh = Cursor(mailbox, folder.validity, folder.last_uid, folder.last_uid, unread_only=not known)
-            self._move(replace(fresh, version=known.version) if known else fresh)
+            self._move(Cursor(mailbox, folder.validity, folder.last_uid, folder.last_uid, unread_only=not known))
         self._backlog = self._find_backlog() if self._cursor.backlog else []
 
     def step(self) -> bool:

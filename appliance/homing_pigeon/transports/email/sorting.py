@@ -62,7 +62,10 @@ class Sorter:
     def _take_question(self, mail: Message, raw: bytes) -> bool:
         if not (self._hear and self._owners and is_from_a_person(mail)):
             return False
-        self._hear(read_owner_mail(mail, raw, self._owners.verify(mail)))
+        owner_mail, chat = read_owner_mail(mail, raw, self._owners.verify(mail)), self._settings.chat
+        if chat.proposals and not (chat.email or owner_mail.proposal):
+            return False  # only scripts are taken
+        self._hear(owner_mail)
         return True
 
 

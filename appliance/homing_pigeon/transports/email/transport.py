@@ -10,8 +10,10 @@ from homing_pigeon.config.logins import mailbox_warning
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import OwnerNeeded
 from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.holders import note_first_reading
 from homing_pigeon.transports.email.imap import INBOX, RENEWAL_SEC, ImapSession, Withheld
 from homing_pigeon.transports.email.posting import Post
+from homing_pigeon.transports.email.proposals import PROPOSAL_SUBJECT
 from homing_pigeon.transports.email.reader import FolderReader
 from homing_pigeon.transports.email.sorting import Hear, Sorter
 from homing_pigeon.transports.email.trust import TrustedSenders
@@ -38,12 +40,13 @@ class EmailTransport(Transport):
         self._readers: dict[str, FolderReader] = {}
         self._events, self._login_holders = context.events, context.login_holders
         self._owner_warned = False
-        checks_senders = settings.require_trusted_sender or settings.chat.email
+        checks_senders = settings.require_trusted_sender or settings.chat.by_mail
         self._trusted = TrustedSenders(self._account, context.login_holders) if checks_senders else None
         if settings.box_address:
             raise ConfigError("box_address: this is a sender's config. Run the box with its own.")
-        if settings.chat.email and settings.mail_send == "append":
-            raise ConfigError("chat.email: answers could not reach you while mail_send is append; change one of them")
+        if settings.chat.by_mail and settings.mail_send == "append":
+            setting = "chat.email" if settings.chat.email else "chat.proposals"
+            raise ConfigError(f"{setting}: answers could not reach you while mail_send is append; change one of them")
 
     def listen_to_owner(self, hear: Hear) -> None:
         """Pass the owner's mail to `hear`. Call it before `receive`.
@@ -56,6 +59,10 @@ class EmailTransport(Transport):
         if to.lower() not in self._account.settings.trusted_senders:
             raise Undeliverable("The recipient is not in trusted_senders.")
         self._post.send(to, subject if subject.lower().startswith("re:") else f"Re: {subject}", text, thread)
+
+    def send_notice(self, to: str, subject: str, text: str) -> None:
+        """Mail an address from the config, outside any thread."""
+        self._post.send(to, subject, text, {})
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         try:
@@ -111,10 +118,15 @@ class EmailTransport(Transport):
         return self._readers[folder]
 
     def _reader(self, folder: str, intake: Intake, *, consume: bool) -> FolderReader:
+        if consume:
+            note_first_reading(self._account.settings, self._kv)
         sorter = Sorter(self._account, intake, self._trusted, self._hear if consume and folder == INBOX else None)
         return FolderReader(self._account, folder, self._kv, sorter, consume=consume)
 
     def send(self, message: Outgoing) -> None:
+        if message.reply_to and PROPOSAL_SUBJECT in message.route:
+            self.answer_owner(message.reply_to, message.route[PROPOSAL_SUBJECT], message.body, message.route)
+            return
         self._post.send(message.reply_to or self._account.address, str(message.subject), message.body, message.route)
 
     def check(self) -> str:

@@ -1,0 +1,64 @@
+"""Find the script that a mail from the owner proposes: one fenced code block, among any other words."""
+
+import re
+from dataclasses import dataclass
+
+# What a block's language runs under. With none, the box's default interpreter runs it.
+INTERPRETERS = {"": None, "sh": "sh", "shell": "sh", "bash": "bash"} | dict.fromkeys(
+    ("python", "python3", "py"), "python3"
+)
+
+PROPOSAL_SUBJECT = "proposal-subject"  # in a job's route: its result is an answer in that thread of the owner's
+
+_OPENING_FENCE = re.compile(r"( {0,3})(`{3,}) ?([^`]*)")
+_OPTIONS = "workspace=NAME and timeout=SECONDS"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A script to run, or with `fault`, the reason that the mail's blocks make none."""
+
+    script: str = ""
+    interpreter: str | None = None
+    workspace: str | None = None
+    timeout_sec: int | None = None
+    fault: str | None = None
+
+
+def find_proposal(text: str, end_of_new_text: re.Pattern[str]) -> Proposal | None:
+    """None if the text has no block in a language that can run. A block is taken exactly as it is written.
+
+    `end_of_new_text` marks where a signature or an earlier mail begins. It has no meaning inside a block.
+    """
+    found: list[Proposal] = []
+    prose: list[str] = []
+    lines = iter(text.split("\n"))
+    for line in lines:
+        if not (fence := _OPENING_FENCE.fullmatch(line.replace("\xa0", " "))):
+            prose.append(line)
+            continue
+        if end_of_new_text.search("\n".join(prose)):
+            break
+        prose.clear()
+        indent, backticks, (language, *options) = fence[1], fence[2], fence[3].split() or [""]
+        script, closed = [], False
+        for inner in lines:
+            if closed := inner.strip().startswith(backticks) and not inner.strip().strip("`"):
+                break
+            script.append(inner.removeprefix(indent) + "\n")
+        if language.lower() in INTERPRETERS:
+            unclosed = Proposal(fault=f"The block has no closing {backticks[:10]} line, or the mail is too long.")
+            found.append(_proposal("".join(script), language.lower(), options) if closed else unclosed)
+    if len(found) > 1:
+        return Proposal(fault=f"The mail has {len(found)} blocks of code. Send one script in one block.")
+    return next(iter(found), None)
+
+
+def _proposal(script: str, language: str, options: list[str]) -> Proposal:
+    given = {name.lower(): value for name, _, value in (option.partition("=") for option in options)}
+    workspace, timeout = given.pop("workspace", None), given.pop("timeout", None)
+    if given or workspace == "" or not (timeout is None or re.fullmatch("[0-9]{1,9}", timeout)):
+        return Proposal(fault=f"After its language, a block's first line takes only {_OPTIONS}.")
+    if not script.strip():
+        return Proposal(fault="The block is empty.")
+    return Proposal(script, INTERPRETERS[language], workspace, int(timeout) if timeout else None)
