@@ -20,7 +20,7 @@ def main() -> None:
 
     from pigeon_deploy.cli import run
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too ends by saying what bills
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # like Ctrl-C, which lists what still bills
     run()
 
 

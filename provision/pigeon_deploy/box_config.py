@@ -1,4 +1,4 @@
-"""The config that the box gets: the owner's file, environment, flags and answers, made fit for a container."""
+"""Build the settings that a box is deployed with, from the owner's file, environment, flags and answers."""
 
 import os
 from collections.abc import Mapping
@@ -75,7 +75,7 @@ def _ask_for_mailbox(config: Config) -> None:
 
 
 def fit(config: Config) -> Config:
-    """Checked, sandboxed, and with the state and the exporter where the image and the tunnel expect them."""
+    """Check the settings, turn the sandbox on, and put the state and the exporter where the image expects them."""
     layers = Layers()
     layers.add({"security": {"modes": {"confinement": "enforce"}}}, "defaults")
     layers.add({key: value for key, value in config.items() if key != "base_dir"}, "the config")

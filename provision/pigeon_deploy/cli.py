@@ -1,4 +1,4 @@
-"""`pigeon-deploy`: parses, calls, prints."""
+"""The commands of `pigeon-deploy`."""
 
 import subprocess
 import sys
@@ -24,7 +24,7 @@ from pigeon_deploy.providers.digitalocean import DigitalOcean
 from pigeon_deploy.providers.fly import Fly
 from pigeon_deploy.providers.hetzner import Hetzner
 from pigeon_deploy.providers.host import Host
-from pigeon_deploy.providers.target import EXPORTER_PORT, Target, Wishes
+from pigeon_deploy.providers.target import EXPORTER_PORT, MachineChoices, Target
 from pigeon_deploy.record import DEFAULT_GATEWAY_NAME, DeploymentRecord, chosen_name
 from pigeon_deploy.ssh import Login
 from pigeon_deploy.tunnel import Tunnel
@@ -50,7 +50,7 @@ def fly(
 ) -> None:
     """Deploy to Fly.io, with the token in FLY_API_TOKEN."""
     with opened(box.name, "fly", org=org) as record:
-        _deploy(Fly(record, Wishes(region, memory_mb=memory)), box, mail, image)
+        _deploy(Fly(record, MachineChoices(region, memory_mb=memory)), box, mail, image)
 
 
 @app.command()
@@ -58,7 +58,7 @@ def fly(
 def hetzner(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.ServerFlags) -> None:
     """Deploy to Hetzner Cloud, with the token in HCLOUD_TOKEN."""
     with opened(box.name, "hetzner") as record:
-        _deploy(Hetzner(record, Wishes(**asdict(server))), box, mail, image)
+        _deploy(Hetzner(record, MachineChoices(**asdict(server))), box, mail, image)
 
 
 @app.command()
@@ -66,7 +66,7 @@ def hetzner(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.Ser
 def digitalocean(box: BoxFlags, mail: MailFlags, image: ImageFlags, server: flags.ServerFlags) -> None:
     """Deploy to DigitalOcean, with the token in DIGITALOCEAN_ACCESS_TOKEN."""
     with opened(box.name, "digitalocean") as record:
-        _deploy(DigitalOcean(record, Wishes(**asdict(server))), box, mail, image)
+        _deploy(DigitalOcean(record, MachineChoices(**asdict(server))), box, mail, image)
 
 
 @app.command()
@@ -83,7 +83,7 @@ def ssh(
     """Deploy to a Debian or Ubuntu machine of your own."""
     with opened(box.name, "ssh", login=Login.parse(destination, ssh_key)) as record:
         record.harden |= harden
-        _deploy(Host(record, Wishes(host_key=host_key)), box, mail, image)
+        _deploy(Host(record, MachineChoices(host_key=host_key)), box, mail, image)
 
 
 def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -> None:
@@ -122,8 +122,10 @@ def restart(name: flags.Name = None) -> None:
 def status(name: flags.Name = None, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Show what exists, and exit with 0 if the runner is healthy."""
     facts = lifecycle.describe(existing(name))
-    show: Any = print_json if as_json else print_fields
-    show(facts)
+    if as_json:
+        print_json(facts)
+    else:
+        print_fields(facts)
     raise typer.Exit(0 if facts["healthy"] else 1)
 
 
@@ -179,11 +181,15 @@ def destroy(
     """Delete all that was made for a deployment, and nothing else."""
     name = name or (DEFAULT_GATEWAY_NAME if gateway and place else chosen_name(None))
     kind: Any = place.strip().lower() if place else existing(name).record.kind
-    login = Login.parse(place, ssh_key) if place and kind not in TARGETS.keys() - {"ssh"} else None
+    login = None
+    if place and kind not in ("fly", "hetzner", "digitalocean"):
+        kind, login = "ssh", Login.parse(place, ssh_key)
     stored = DeploymentRecord.load(name)
     gateway |= bool(stored and stored.gateway)
-    with opened(name, "ssh" if login else kind, login=login, org=org, gateway=gateway) as record:
-        lifecycle.destroy(role_of(TARGETS[record.kind](record, Wishes(host_key=host_key))), yes=yes, dry_run=dry_run)
+    with opened(name, kind, login=login, org=org, gateway=gateway) as record:
+        lifecycle.destroy(
+            role_of(TARGETS[record.kind](record, MachineChoices(host_key=host_key))), yes=yes, dry_run=dry_run
+        )
 
 
 @app.command()

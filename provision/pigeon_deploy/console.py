@@ -1,4 +1,4 @@
-"""All that `pigeon-deploy` prints and asks."""
+"""Print to the owner's terminal, and ask questions there."""
 
 import sys
 from functools import cache
@@ -22,7 +22,7 @@ def can_ask() -> bool:
 
 
 def ask(question: str, *, otherwise: str, hidden: bool = False) -> str:
-    """`otherwise` tells a script, which cannot answer, how to supply the value."""
+    """Ask for a value. With no terminal, fail with `otherwise`, which says how a script can supply it."""
     if not can_ask():
         raise UsageError(f"{question} is missing. {otherwise}")
     return str(typer.prompt(question, hide_input=hidden, err=True)).strip()

@@ -10,7 +10,7 @@ from pigeon_deploy.providers.digitalocean import DigitalOcean
 from pigeon_deploy.providers.fly import Fly
 from pigeon_deploy.providers.hetzner import Hetzner
 from pigeon_deploy.providers.host import Host
-from pigeon_deploy.providers.target import Target, Wishes
+from pigeon_deploy.providers.target import MachineChoices, Target
 from pigeon_deploy.record import DeploymentRecord, GatewayRecord, Kind, checked_name, chosen_name
 from pigeon_deploy.roles import BoxRole, Role
 from pigeon_deploy.ssh import Login
@@ -42,7 +42,7 @@ def existing(name: str | None, *, gateway: bool = False) -> Target:
             f"This computer has no record of a deployment named {name}. "
             "If the record was lost, `pigeon-deploy destroy --from TARGET` still finds what it made."
         )
-    return TARGETS[record.kind](record, Wishes())
+    return TARGETS[record.kind](record, MachineChoices())
 
 
 def existing_box(name: str | None, advice: str) -> Target:

@@ -62,8 +62,9 @@ class GatewayRole(Role):
         assert self.record.gateway
         stored = DeploymentRecord.load(self.record.name)
         if self.record.image:
-            changed = stored and stored.gateway != self.record.gateway
-            return [f"sign-ins that may also return to: {self.record.gateway.redirects or 'nowhere'}"] * bool(changed)
+            if stored and stored.gateway == self.record.gateway:
+                return []
+            return [f"these extra return addresses: {', '.join(self.record.gateway.redirects) or 'none'}"]
         if not self._box:
             return [f"the key {', '.join(config['additional_secrets'])}, and a queue for the box to dial"]
         return [f"a new key, {self.record.name}, of the box {self._box.record.name}, which restarts to dial its queue"]

@@ -16,7 +16,7 @@ from pigeon_deploy.deployments import existing_box, opened, role_of
 from pigeon_deploy.options import ImageFlags, grouped
 from pigeon_deploy.providers.fly import Fly
 from pigeon_deploy.providers.host import Host
-from pigeon_deploy.providers.target import Target, Wishes
+from pigeon_deploy.providers.target import MachineChoices, Target
 from pigeon_deploy.record import DEFAULT_GATEWAY_NAME
 from pigeon_deploy.ssh import Login
 
@@ -46,7 +46,7 @@ def fly(
 ) -> None:
     """Deploy it to Fly.io, under a fly.dev name, with the token in FLY_API_TOKEN."""
     with opened(chosen.name, "fly", org=org, gateway=True) as record:
-        _deploy(Fly(record, Wishes(region, memory_mb=memory)), chosen, image)
+        _deploy(Fly(record, MachineChoices(region, memory_mb=memory)), chosen, image)
 
 
 @app.command()
@@ -68,7 +68,7 @@ def ssh(
         if record.image and domain not in (None, known):
             raise UsageError(f"It already exists with --domain {known}. To change that, destroy it and start anew.")
         record.gateway.domain = domain or known
-        _deploy(Host(record, Wishes(host_key=host_key)), chosen, image)
+        _deploy(Host(record, MachineChoices(host_key=host_key)), chosen, image)
 
 
 def _deploy(target: Target, chosen: GatewayFlags, image: ImageFlags) -> None:

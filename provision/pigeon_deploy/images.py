@@ -31,7 +31,7 @@ class Image(BaseModel):
 
 
 def refuse_downgrade(version: str, running: str | None) -> None:
-    """An old release keeps its valid signature, and its known holes."""
+    """Raise if `version` is older than the running one. An old release stays validly signed after a security fix."""
     if running and Version(version) < Version(running):
         raise UsageError(
             f"Version {version} is older than {running}, which is running. "

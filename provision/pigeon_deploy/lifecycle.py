@@ -31,7 +31,7 @@ class DeployRequest:
 def deploy(role: Role, config: Config, request: DeployRequest) -> None:
     """Verify, show the plan, ask, create what is missing, and finish only once it is proved to work."""
     target, record = role.target, role.record
-    release = _verified_release(record, request)  # before any machine hears from us
+    release = _verified_release(record, request)  # before any machine is contacted
     version = release.manifest.version if release else images.checkout_version()
     survey = target.survey()
     if not request.allow_downgrade:
@@ -67,7 +67,7 @@ def _verified_release(record: DeploymentRecord, request: DeployRequest) -> relea
     if not record.source:
         console.say("No release is configured: --releases OWNER/NAME names the GitHub repository that publishes them.")
         otherwise = "Pass --releases, or --build for an UNSIGNED image from this checkout."
-        if request.yes:  # agreeing to a plan is not agreeing to do without a signature
+        if request.yes:  # --yes accepts the plan, but never an unsigned image
             raise UsageError(f"Nothing was changed. {otherwise}")
         console.confirm("Build an UNSIGNED image from this checkout instead?", otherwise=otherwise)
         return None
@@ -110,7 +110,7 @@ def working(record: DeploymentRecord) -> tuple[Image, Config]:
 
 
 def _switch(role: Role, image: Image, config: Config) -> None:
-    """Run the image and prove that it works. Only then does the record change, so it always names a way back."""
+    """Run the image and prove that it works. The record changes only then, so a rollback can use it."""
     target, record = role.target, role.record
     revision = record.revision + (config != record.read_config())
     try:
@@ -131,7 +131,7 @@ def _switch(role: Role, image: Image, config: Config) -> None:
 
 
 def _roll_back(target: Target) -> PigeonError:
-    """Restores the image and the settings. The ledger is never wound back: jobs that it forgot could run twice."""
+    """Restore the last working image and settings. The ledger stays, or jobs that it forgot could run twice."""
     image, config = working(target.record)
     console.step(f"Rolling back to {image}")
     try:
@@ -143,7 +143,7 @@ def _roll_back(target: Target) -> PigeonError:
 
 @contextmanager
 def _reporting_bills(target: Target) -> Iterator[None]:
-    """However the block fails, say what is left that costs money."""
+    """If the block fails or is interrupted, list the cloud resources that still cost money."""
     try:
         yield
     except BaseException:

@@ -43,7 +43,7 @@ class ImageFlags:
     dry_run: DryRun = False
 
     def request(self, record: DeploymentRecord, default_version: str | None) -> DeployRequest:
-        """Also notes in `record` where releases come from. Naming the repository starts that afresh."""
+        """Build the request, and note in `record` where releases come from. --releases resets the mirror and root."""
         if self.releases:
             record.source = ReleaseSource.parse(self.releases, self.mirror, self.trusted_root)
         elif old := record.source:
@@ -80,7 +80,7 @@ class ServerFlags:
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of each dataclass parameter as flags, and hands `command` the dataclass."""
+    """Let a command take groups of flags as dataclasses. typer sees each of their fields as one flag."""
     own = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
     flat = [each for each in own if each.name not in groups]

@@ -1,4 +1,4 @@
-"""Showing, from this computer, that the mailbox and then the box really work."""
+"""Check from this computer that the mailbox works, and that the box answers through it."""
 
 import time
 
@@ -11,12 +11,12 @@ from pigeon_deploy import console
 from pigeon_deploy.record import Config
 
 WAIT_SEC = 300
-# It answers by its exit code, which every view shows. Only a sandbox keeps the ledger from a job.
+# Succeeds only in a sandbox, which hides the ledger. Every view shows the exit code.
 SCRIPT = "test ! -e /var/lib/pigeon/pigeon.db"
 
 
 def check_mailbox(config: Config) -> None:
-    """A mistyped password should be found before there is a server to pay for."""
+    """Sign in to the mailbox, so that a mistyped password is found before there is a server to pay for."""
     console.step(f"This computer {transport.check_mailbox(Account(parse_settings(config)))}")
 
 

@@ -1,4 +1,4 @@
-"""What this computer remembers of a deployment: one private folder for each."""
+"""The record of a deployment on this computer, in one private folder for each."""
 
 import fcntl
 import re
@@ -56,7 +56,7 @@ def _gateway_record(name: str) -> "GatewayRecord | None":
 
 
 def checked_name(name: str) -> str:
-    """The name goes into labels, host names and a path, so it must suit them all."""
+    """Return the name in lower case, or raise. It goes into labels, host names and a path, and must suit all."""
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", name := name.strip().lower()):
         raise UsageError(f"A name is up to 30 letters, digits and hyphens, starting with a letter; not {name!r}.")
     return name
@@ -71,7 +71,7 @@ class GatewayRecord(BaseModel):
 
 
 class DeploymentRecord(BaseModel):
-    """A stored format. It holds no secret: those are in `config_file` and `key_file`."""
+    """Where a deployment is and what it runs, as stored in record.json. Its secrets are in other files."""
 
     format: Literal[1, "gateway-1"] = 1  # a gateway has its own, or an older pigeon-deploy would take it for a box
     name: str
@@ -99,7 +99,7 @@ class DeploymentRecord(BaseModel):
             ) from error
 
     def continued_as(self, kind: Kind, login: Login | None, fly_org: str | None) -> "DeploymentRecord":
-        """Refuses to point the name at another place, which would orphan what is in this one."""
+        """This record with the login updated. Raises for another place, where the old resources would be lost."""
         old = self.login
         moved = login and old and (login.host, login.port or 22) != (old.host, old.port or 22)
         if kind != self.kind or moved or fly_org not in (None, self.fly_org):
@@ -160,7 +160,7 @@ class DeploymentRecord(BaseModel):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Two runs at once could each create a machine."""
+        """Hold the deployment's lock, because two runs at once could each create a machine."""
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
         with (home() / f".{self.name}.lock").open("w") as lock:
             try:

@@ -26,7 +26,7 @@ KEPT_IMAGES = 3
 
 
 class ReleaseSource(BaseModel):
-    """Whose releases we trust, and where we get them. A mirror changes only the second."""
+    """The repository whose signature a release must carry, and optionally a mirror to download it from."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -44,7 +44,7 @@ class ReleaseSource(BaseModel):
         return cls(repository=found[1], mirror=mirror, trusted_root=trusted_root and trusted_root.resolve())
 
     def identity(self, version: str) -> str:
-        """The tag is part of the identity, so one version's signature cannot vouch for another."""
+        """The signer of a release. It includes the tag, so one version's signature does not verify another."""
         return f"https://github.com/{self.repository}/{WORKFLOW}@refs/tags/v{version}"
 
     def location(self, version: str | None, name: str) -> str:
@@ -70,7 +70,7 @@ class ReleaseManifest(BaseModel):
 
 @dataclass(frozen=True)
 class Release:
-    """Made only by `fetch`, so holding one means that its signature was verified."""
+    """A release whose signature has been verified. Only `fetch` makes one."""
 
     source: ReleaseSource
     manifest: ReleaseManifest

@@ -1,4 +1,4 @@
-"""Sigstore verification. Every function here either returns or raises `Unverified`."""
+"""Sigstore verification. Every function here either returns or raises `BadSignature`."""
 
 import hashlib
 import json
@@ -78,7 +78,7 @@ def _load(bundle_file: Path) -> Bundle:
 
 
 def _require_subject(payload_type: str, payload: bytes, digest: str) -> None:
-    """The library checks a DSSE envelope's signature, and leaves it to us to see what the statement is about."""
+    """Check that a signed statement is about this artifact. The library verifies only the envelope's signature."""
     if payload_type != IN_TOTO:
         raise BadSignature(f"the bundle holds {payload_type!r}, not an in-toto statement")
     try:

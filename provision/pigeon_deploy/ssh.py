@@ -1,4 +1,4 @@
-"""Where a host is, which key it must show, and OpenSSH command lines that hold it to that key."""
+"""A host's address and pinned key, and OpenSSH command lines that accept only that key."""
 
 import base64
 import hashlib
@@ -17,7 +17,7 @@ _DESTINATION = re.compile(
 
 
 class Login(BaseModel):
-    """What is left unset comes from ~/.ssh/config, as it does for `ssh`."""
+    """How to log in to a host. What is left unset comes from ~/.ssh/config, as it does for `ssh`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +51,7 @@ class Login(BaseModel):
         return folder / "known_hosts"
 
     def arguments(self, known_hosts: Path, *options: str) -> list[str]:
-        """For `ssh`, up to and including the host. The first value given for an option wins."""
+        """The arguments of `ssh`, up to and including the host. `options` win over the defaults here."""
         settings = [
             *options,
             f'UserKnownHostsFile="{known_hosts}"',
@@ -79,7 +79,7 @@ class Login(BaseModel):
         return self.model_copy(update={"known_host": line})
 
     def check_pin(self, expected: str | None) -> str:
-        """Compare a new pin with what the owner already knows, and say what vouches for it."""
+        """Compare a new pin with what the owner already knows, and say what it matched."""
         assert self.known_host
         if expected:
             if expected.strip().removeprefix("SHA256:") != self.fingerprint.removeprefix("SHA256:"):

@@ -23,7 +23,7 @@ class Tunnel(socketserver.ThreadingTCPServer):
     def __init__(self, port: int, relay_command: list[str]) -> None:
         self._command = relay_command
         self._relays = threading.BoundedSemaphore(MAX_RELAYS)
-        self._trouble: str | None = None
+        self._failure: str | None = None
         try:
             super().__init__(("127.0.0.1", port), socketserver.BaseRequestHandler)
         except OSError as error:
@@ -48,9 +48,9 @@ class Tunnel(socketserver.ThreadingTCPServer):
             errors.seek(0)
             return (errors.read(2000).strip() or f"exit status {relay.returncode}") if relay.returncode else None
 
-    def _report(self, trouble: str | None) -> None:
-        if trouble and not self._trouble:
-            console.say(f"Cannot reach the exporter; each scrape will try again. {trouble}", err=True)
-        elif self._trouble and not trouble:
+    def _report(self, failure: str | None) -> None:
+        if failure and not self._failure:
+            console.say(f"Cannot reach the exporter; each scrape will try again. {failure}", err=True)
+        elif self._failure and not failure:
             console.say("Connected again.", err=True)
-        self._trouble = trouble
+        self._failure = failure

@@ -429,7 +429,7 @@ def test_fly_runs_the_signed_digest_with_no_service_and_no_secret_in_its_config(
 
 
 @on("fly")
-def test_fly_retries_for_capacity_and_owns_up_to_the_volume(cloud, deploy):
+def test_fly_retries_for_capacity_and_lists_the_volume_as_billing(cloud, deploy):
     cloud.sold_out = True
     outcome = deploy()
     assert outcome.code == 69 and "no capacity" in outcome.said and "STILL BILLING: volume" in outcome.said

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, start_http_server
 
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy.providers import fly
-from pigeon_deploy.providers.target import Wishes
+from pigeon_deploy.providers.target import MachineChoices
 from pigeon_deploy.record import DeploymentRecord
 from pigeon_deploy.tunnel import Tunnel
 
@@ -63,7 +63,7 @@ def test_the_relay_carries_metrics_and_the_tunnel_outlives_its_failures(tmp_path
     )
     (tmp_path / "fly").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
-    target = fly.Fly(DeploymentRecord(name="pigeon", kind="fly"), Wishes())
+    target = fly.Fly(DeploymentRecord(name="pigeon", kind="fly"), MachineChoices())
     target._app = "app"
 
     with Tunnel(0, target.relay_command(tmp_path, exporter.server_port)) as tunnel:

@@ -39,7 +39,7 @@ def test_a_name_that_could_change_a_path_or_a_selector_is_refused(name):
         record.checked_name(name)
 
 
-def test_the_name_goes_without_saying_only_while_there_is_one():
+def test_the_name_may_be_left_out_only_while_there_is_one():
     DeploymentRecord(name="one", kind="fly").save()
     assert record.chosen_name(None) == "one"
     DeploymentRecord(name="two", kind="fly").save()

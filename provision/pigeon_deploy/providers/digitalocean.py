@@ -84,7 +84,7 @@ class DigitalOcean(RentedHost):
         return address
 
     def _firewall(self) -> Json:
-        """It follows the tag, so it guards the droplet from its first second. With no rule out, nothing would leave."""
+        """A firewall for the tag, so that it applies from the droplet's start. Outbound traffic needs rules too."""
         anywhere = {"addresses": ANYWHERE}
         return {
             "name": self._name,

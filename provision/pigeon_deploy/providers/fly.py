@@ -125,15 +125,15 @@ class Fly(Target):
         app = self._find_app()
         volume, machine = (self._find("volumes"), self._find("machines")) if app else (None, None)
         if volume:
-            self.wishes.refuse_move(region=volume["region"])
+            self.choices.refuse_move(region=volume["region"])
         if machine:
-            resized = self.wishes.memory_mb not in (None, _memory_mb(machine))
-            plan = [f"{self.wishes.memory_mb} MB of memory"] if resized else []
+            resized = self.choices.memory_mb not in (None, _memory_mb(machine))
+            plan = [f"{self.choices.memory_mb} MB of memory"] if resized else []
             return Survey("amd64", _metadata(machine).get("pigeon-version"), plan)
         self._region = volume["region"] if volume else self._choose_region()
         plan = [] if app else [f"an app on a network of its own, in the organisation {self.record.fly_org}"]
         plan += [] if volume else [f"a {self._volume_gb} GB volume in {self._region}"]
-        memory = self.wishes.memory_mb or MEMORY_MB
+        memory = self.choices.memory_mb or MEMORY_MB
         ports = "HTTPS, OPEN TO ALL, at a fly.dev name" if self.record.gateway else "no public port"
         plan += [f"a shared-cpu-1x machine with {memory} MB and {ports} (prices: https://fly.io/pricing)"]
         return Survey("amd64", plan=plan)
@@ -142,7 +142,7 @@ class Fly(Target):
         # The API's description has these keys in lower case, and Fly's guide has them capitalised.
         reply = {key.lower(): value for key, value in self._api.get("/platform/regions").items()}
         codes = sorted(region["code"] for region in reply["regions"] if not region.get("deprecated"))
-        if (region := self.wishes.region or reply.get("nearest")) not in codes:
+        if (region := self.choices.region or reply.get("nearest")) not in codes:
             raise PigeonError(f"Choose a --region that Fly has: {', '.join(codes)}.")
         return str(region)
 
@@ -153,9 +153,9 @@ class Fly(Target):
             return name
 
         def create_volume() -> Json:
-            guest = machine_config("", "", self.wishes.memory_mb or MEMORY_MB)["guest"]  # so it lands where one fits
+            guest = machine_config("", "", self.choices.memory_mb or MEMORY_MB)["guest"]  # for a host with room
             volume = {"name": VOLUME, "region": self._region, "size_gb": self._volume_gb, "compute": guest}
-            return self._post_with_patience(f"/apps/{self._app}/volumes", volume)
+            return self._post_retrying(f"/apps/{self._app}/volumes", volume)
 
         self._app = ensure("the app", self._find_app, create_app)
         ensure("the volume", partial(self._find, "volumes"), create_volume)
@@ -168,8 +168,8 @@ class Fly(Target):
         assigned = self._api.get(f"/apps/{self._app}/ip_assignments").get("ips") or []
         return next((each for each in assigned if ip_address(each["ip"]).version == version), None)
 
-    def _post_with_patience(self, path: str, body: Json, headers: dict[str, str] | None = None) -> Json:
-        """Fly leaves it to the caller to try again when it has no room."""
+    def _post_retrying(self, path: str, body: Json, headers: dict[str, str] | None = None) -> Json:
+        """POST, and try again while Fly has no capacity, which it leaves to the caller."""
 
         def attempt() -> Json | None:
             try:
@@ -188,7 +188,7 @@ class Fly(Target):
         if not volume:
             raise Unavailable(f"The volume is gone. Run `{self.record.deploy_line}` again.")
         reference = image.reference or self._push(image, machine)
-        memory = self.wishes.memory_mb or _memory_mb(machine)
+        memory = self.choices.memory_mb or _memory_mb(machine)
         wanted, environment = machine_config(reference, volume["id"], memory), as_environment(config)
         if self.record.gateway:
             wanted |= gateway_config(self.gateway_command("0.0.0.0"))
@@ -219,11 +219,11 @@ class Fly(Target):
             self._api.delete(f"{self._path(machine)}/metadata/pigeon-stamp")
         body = {"config": wanted, "min_secrets_version": self._set_secrets(environment)}
         if not machine:
-            create = partial(self._post_with_patience, f"/apps/{self._app}/machines", body | {"region": region})
+            create = partial(self._post_retrying, f"/apps/{self._app}/machines", body | {"region": region})
             return ensure("the machine", partial(self._find, "machines"), create)
         console.step("Updating the machine")
         with self._lease(machine) as headers:
-            return self._post_with_patience(self._path(machine), body, headers)
+            return self._post_retrying(self._path(machine), body, headers)
 
     def _set_secrets(self, environment: dict[str, str]) -> int:
         path = f"/apps/{self._app}/secrets"
@@ -294,7 +294,7 @@ class Fly(Target):
 
     def _destroy(self, machine: Json) -> None:
         self._api.delete(self._path(machine), params={"force": "true"})
-        with suppress(Refused):  # its volume cannot go until it has
+        with suppress(Refused):  # its volume can be deleted only afterwards
             self._api.get(f"{self._path(machine)}/wait", state="destroyed")
 
     def _delete_volume(self, volume: Json) -> None:

@@ -37,10 +37,10 @@ def _explained() -> Iterator[None]:
     except hcloud.APIException as error:
         if error.code in ("unauthorized", "token_readonly"):
             raise PigeonError("Hetzner does not accept the token. Put a read-write one in HCLOUD_TOKEN.") from error
-        # The client repeats a create that timed out, so a taken name may be the work of its own first try.
-        unsure = error.code in ("uniqueness_error", "server_error", "timeout") or isinstance(error.code, int)
+        # The client repeats a create that timed out, so a taken name may come from its own first try.
+        maybe_done = error.code in ("uniqueness_error", "server_error", "timeout") or isinstance(error.code, int)
         kinds = {"resource_unavailable": SoldOut, "resource_in_use": _Busy, "locked": _Busy}
-        kind = ReplyLost if unsure else kinds.get(str(error.code), PigeonError)
+        kind = ReplyLost if maybe_done else kinds.get(str(error.code), PigeonError)
         raise kind(f"Hetzner refused: {error.message} ({error.code}).") from error
     except (ActionFailedException, ActionTimeoutException) as error:
         raise Unavailable(f"Hetzner did not finish {error.action.command}: {error}.") from error
@@ -119,14 +119,14 @@ class Hetzner(RentedHost):
 
     def _ensure_firewall(self) -> BoundFirewall:
         firewalls = self._cloud.firewalls
-        rules = [FirewallRule(direction="in", protocol="tcp", port="22", source_ips=ANYWHERE)]  # no rule out: all pass
+        rules = [FirewallRule(direction="in", protocol="tcp", port="22", source_ips=ANYWHERE)]  # all may leave
         made: BoundFirewall = self._ensure(
             "the firewall", firewalls, lambda **naming: firewalls.create(rules=rules, **naming).firewall
         )
         return made
 
     def _await(self, server: Any) -> str:
-        """Asks for the server's actions, and does not use the create's reply, which a resumed run never saw."""
+        """Wait until the server runs, and return its address. Its actions are fetched, so that a resumed run works."""
         for action in server.get_actions() if server.status != "running" else []:
             try:
                 if action.status == "running" or action.command == "create_server":
@@ -159,7 +159,7 @@ class Hetzner(RentedHost):
 
 
 def _when_free(delete: Callable[[], object]) -> None:
-    """A firewall stays in use for a moment after its server has gone."""
+    """Call `delete` until the resource is free. A firewall stays in use for a moment after its server has gone."""
 
     def attempt() -> bool:
         try:

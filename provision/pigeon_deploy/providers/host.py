@@ -60,12 +60,12 @@ class Host(Target):
 
     def _pin(self) -> list[str]:
         assert self.record.login
-        if self.record.login.known_host and not self.wishes.host_key:
+        if self.record.login.known_host and not self.choices.host_key:
             return []
         login = self.record.login.pinned()
-        voucher = login.check_pin(self.wishes.host_key)
+        matched = login.check_pin(self.choices.host_key)
         self.record.login = login
-        return [f"a pin for the host key {login.fingerprint} ({voucher})"]
+        return [f"a pin for the host key {login.fingerprint} ({matched})"]
 
     def prepare(self) -> None:
         if self.record.harden:

@@ -1,4 +1,4 @@
-"""A cloud server. Once it exists it is a host like any other, so a cloud need only find, offer and create one."""
+"""A rented cloud server. A subclass finds, prices and creates it, and it is then set up like any other host."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -63,14 +63,14 @@ class RentedHost(Host):
                 f"computer. Choose another --name, or remove it: "
                 f"pigeon-deploy destroy --name {self.record.name} --from {self.record.kind}"
             )
-        self.wishes.refuse_move(size=server.size, region=server.region)
+        self.choices.refuse_move(size=server.size, region=server.region)
         if not (self.record.login and server.address):
             return Survey(server.architecture, plan=["the rest of the setup, on the server that already exists"])
         return super().survey()
 
     def _survey_offers(self) -> Survey:
         everything = sorted(self.offers())
-        size, region = self.wishes.size, self.wishes.region
+        size, region = self.choices.size, self.choices.region
         self._offers = [each for each in everything if size in (None, each.size) and region in (None, each.region)]
         if not self._offers:
             near = [each for each in everything if size == each.size or region == each.region]
@@ -89,7 +89,7 @@ class RentedHost(Host):
         self.record.save()
         try:
             address = self.ensure_server(offer, ssh.public_key(self.record.key_file))
-        except SoldOut as error:  # the owner agreed to a price, so another is not ours to choose
+        except SoldOut as error:  # the owner agreed to a price, so no other size is chosen for them
             raise SoldOut(f"{error} {_suggest(self._offers[1:])}") from error
         if not self.record.login:
             self.record.login = self._await_ssh(address)

@@ -20,7 +20,7 @@ class Refused(PigeonError):
 
 
 class _Retry(Retry):
-    """urllib3 repeats no POST, rightly. But a 429 says that the request was not carried out."""
+    """Also retries a POST after a 429, which means that the request was not carried out."""
 
     def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
         return status_code == 429 or super().is_retry(method, status_code, has_retry_after)

@@ -22,7 +22,7 @@ GATEWAY_PORT = 8787
 BOX_HEALTH = ("pigeon", "health")
 GATEWAY_HEALTH = ("curl", "--fail", "--silent", "--show-error", f"http://127.0.0.1:{GATEWAY_PORT}/healthz")
 STATE_FOLDER = "/var/lib/pigeon"  # in the container
-PAUSE_SEC = 2.0  # between looks at a cloud, none of which can call us back; Fly allows one request a second
+PAUSE_SEC = 2.0  # between polls of a cloud; Fly allows one request a second
 
 
 class ReplyLost(Unavailable):
@@ -34,8 +34,8 @@ class Unhealthy(PigeonError):
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """Choices that need no record, because the machine keeps them once it exists."""
+class MachineChoices:
+    """The owner's choices for a new machine. They are not recorded, because the machine keeps them."""
 
     region: str | None = None
     size: str | None = None
@@ -92,12 +92,12 @@ class Target(ABC):
     needs_archive: ClassVar[bool] = True  # otherwise it pulls from a registry
     is_rented: ClassVar[bool] = True
 
-    def __init__(self, record: DeploymentRecord, wishes: Wishes) -> None:
-        self.record, self.wishes = record, wishes
+    def __init__(self, record: DeploymentRecord, choices: MachineChoices) -> None:
+        self.record, self.choices = record, choices
 
     @abstractmethod
     def survey(self) -> Survey:
-        """Look, and change nothing."""
+        """Find out what exists and what is missing, without changing anything."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -162,7 +162,7 @@ def token_from(title: str, *variables: str) -> str:
 
 
 def poll(look: Callable[[], T | None], tries: int) -> T | None:
-    """The first true thing that `look` returns, or None if there is none in so many tries."""
+    """Call `look` up to `tries` times, with pauses. Returns its first true result, or None."""
     for remaining in reversed(range(tries)):
         if found := look():
             return found
@@ -172,7 +172,7 @@ def poll(look: Callable[[], T | None], tries: int) -> T | None:
 
 
 def ensure(what: str, find: Callable[[], T | None], create: Callable[[], T]) -> T:
-    """Find it or create it. A create is never sent twice, because that could buy two."""
+    """Find a resource, or create it. A create is never sent twice, because that could buy two."""
     if found := find():
         return found
     console.step(f"Creating {what}")

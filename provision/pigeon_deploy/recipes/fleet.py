@@ -21,7 +21,7 @@ _fetch_once = cache(releases.fetch)
 
 @contextmanager
 def _as_deploy_error() -> Iterator[None]:
-    """pyinfra prints its own errors plainly, and any other with a traceback."""
+    """Turn our errors into pyinfra's, which it prints without a traceback."""
     try:
         yield
     except PigeonError as error:

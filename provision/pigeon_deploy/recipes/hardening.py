@@ -37,7 +37,7 @@ def harden() -> None:
 
 
 def _ssh_ports() -> str:
-    """Those in sshd's settings, and the one that we came in by, which a socket unit may have chosen."""
+    """The ports in sshd's settings, and the port of this login, which a socket unit may have chosen."""
     configured = host.get_fact(Command, "sshd -T | sed -n 's/^port //p'") or ""
     in_use = host.get_fact(Command, 'echo "${SSH_CONNECTION##* }"', _sudo=False) or ""
     if not (ports := sorted({int(port) for port in f"{configured} {in_use}".split()})):

@@ -92,12 +92,14 @@ def interpret(seen: dict[str, str], host_name: str, deployment: str, layout: Lay
     about = json.loads(seen["about"] or "{}")
     if about.get("name", deployment) != deployment:
         raise PigeonError(f"{host_name} has room for one deployment, and holds {about['name']}. Use that --name.")
-    confined = seen["apparmor"] == "Y" and "apparmor_parser" in seen
+    apparmor_abi = None
+    if seen["apparmor"] == "Y" and "apparmor_parser" in seen:
+        apparmor_abi = 4 if "/etc/apparmor.d/abi/4.0" in seen else 3
     return Machine(
         architecture=ARCHITECTURES[seen["architecture"]],
         version=about.get("version"),
         has_traces=layout.settings in seen or layout.data in seen,
         hardened=SSHD_FILE in seen,
-        apparmor_abi=(4 if "/etc/apparmor.d/abi/4.0" in seen else 3) if confined else None,
+        apparmor_abi=apparmor_abi,
         other_web_server="web_server" in seen and TLS_UNIT_FILE not in seen,
     )

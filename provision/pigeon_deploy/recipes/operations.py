@@ -30,7 +30,7 @@ def after(step: str, change: OperationMeta, command: str) -> None:
 
 
 def written(step: str, path: str, text: str, *, mode: str = "644", owner: str = "0:0") -> OperationMeta:
-    """Unlike `files.put`, this never lets the text rest in /tmp, or in a file that others can read."""
+    """Write a file if it differs. Unlike `files.put`, this never puts the text in /tmp or where others can read it."""
     digest = hashlib.sha256(text.encode()).hexdigest()
     is_current = f'[ "$(stat -c %a,%u:%g {path}),$(sha256sum <{path})" = "{mode},{owner},{digest}  -" ]'
     new = f"{path}~"  # apt, sshd, systemd and AppArmor all ignore such a name
@@ -46,7 +46,7 @@ def _unless(condition: str, command: StringCommand) -> Generator[StringCommand, 
 
 
 def install_missing(package_by_program: dict[str, str]) -> None:
-    """Goes by program, since the owner's may come from another package: Docker's brings its own runc."""
+    """Install the package of each program that is missing. A program may come from another: Docker has a runc."""
     if missing := [package for program, package in package_by_program.items() if not holds(f"command -v {program}")]:
         apt.packages(
             name=f"Install {' and '.join(missing)}",

@@ -75,7 +75,7 @@ def _switch(layout: Layout, deployment: str, image: Image, config: Config, argum
 
 
 def _allow_sandbox(abi: int) -> None:
-    """podman's own profile forbids mounts, and Ubuntu forbids user namespaces to programs without a profile."""
+    """Load an AppArmor profile that allows mounts and user namespaces, which podman's and Ubuntu's do not."""
     rules = template("apparmor", name=BOX.name, abi=abi, userns="userns," if abi >= 4 else "")
     profile = written("Write the AppArmor profile", APPARMOR_FILE, rules)
     loaded = f"grep -q '^{BOX.name} ' /sys/kernel/security/apparmor/profiles"
@@ -100,7 +100,7 @@ def _load(layout: Layout, image: Image) -> None:
 
 
 def remove(layout: Layout = BOX) -> None:
-    """Leaves podman itself, which other things may have come to use."""
+    """Remove the service, its images, settings and state. podman stays, since other things may use it now."""
     unless(
         "Stop and remove the service",
         f"[ ! -e {layout.unit_file} ]",

@@ -27,7 +27,7 @@ def install(domain: str) -> None:
 
 
 def remove() -> None:
-    """Leaves the package installed, as for podman."""
+    """Remove the service, its settings and its certificate. The package stays."""
     unless(
         "Stop and remove the TLS proxy",
         f"[ ! -e {TLS_UNIT_FILE} -a ! -e {CADDYFILE} ]",
