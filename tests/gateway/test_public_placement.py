@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import requests
 
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.framing import Subject, join_text
@@ -27,6 +28,7 @@ def gateway(tmp_path_factory):
 @pytest.fixture
 def trusting_its_proxy(gateway, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())  # which must not win
     with tls_proxy(tmp_path, int(gateway.url.rpartition(":")[2]), gateway.port, tmp_path / "ca.pem"):
         yield
 

@@ -54,6 +54,8 @@ class QueueApi:
         self._session.auth = self._authorize  # not a plain header, which ~/.netrc would replace
         self._session.trust_env = self.url.lower().startswith("https:")  # a proxy would see the token of plain HTTP
         self._session.verify = ssl.get_default_verify_paths().cafile or True
+        # REQUESTS_CA_BUNDLE beats the session's setting, but not a request's own, and our advice names SSL_CERT_FILE.
+        self._verify = self._session.verify if "SSL_CERT_FILE" in os.environ else None
 
     def get(self, path: str, query: Mapping[str, str], shape: type[Shape], max_bytes: int) -> Shape:
         try:
@@ -83,7 +85,15 @@ class QueueApi:
         headers = {"Content-Type": "text/plain; charset=utf-8"} if body else {}
         try:
             with self._session.request(
-                method, self.url + path, query, body, headers, timeout=TIMEOUT_SEC, allow_redirects=False, stream=True
+                method,
+                self.url + path,
+                query,
+                body,
+                headers,
+                timeout=TIMEOUT_SEC,
+                allow_redirects=False,
+                stream=True,
+                verify=self._verify,
             ) as response:
                 if not (may_be_gone and response.status_code in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)):
                     self._check_status(response.status_code, f"{method} {path}")
