@@ -1,12 +1,17 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from homing_pigeon.cli.main import app
+from homing_pigeon.config.file import write_config
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from pigeon_deploy import record
 from pigeon_deploy.record import DeploymentRecord
 from pigeon_deploy.ssh import Login
+from tests.support.boxes import base_config
 
 FROZEN = (Path(__file__).parent / "fixtures/record-1.json").read_text()
 
@@ -45,6 +50,20 @@ def test_the_name_may_be_left_out_only_while_there_is_one():
     DeploymentRecord(name="two", kind="fly").save()
     with pytest.raises(UsageError, match="one, two"):
         record.chosen_name(None)
+
+
+@pytest.mark.parametrize("words", ["pause", "run --once", "recover", "posture", "service install --print"])
+def test_the_stored_config_is_never_taken_for_a_box_on_this_computer(words, tmp_path):
+    """Neither in its folder, as the first release wrote it, nor as a copy elsewhere."""
+    (attic := DeploymentRecord(name="attic", kind="fly")).save()
+    settings = base_config(tmp_path)
+    attic.write_config(settings)
+    copy = Path(shutil.copy(attic.config_file, tmp_path))
+    write_config(attic.config_file, settings)
+    for config in (attic.config_file, copy):
+        outcome = CliRunner().invoke(app, [*words.split(), "--config", str(config)])
+        assert "pigeon-deploy exec --name attic --" in str(outcome.exception)
+    assert not (tmp_path / "state").exists()
 
 
 def test_two_runs_cannot_work_on_one_deployment():

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
+from homing_pigeon.config.file import config_path
 from homing_pigeon.config.live import ConfigStatus, is_within
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.posture_report import Posture, explain
 from homing_pigeon.control.client import ControlClient
-from homing_pigeon.control.locate import NoBox
+from homing_pigeon.control.locate import NoBox, refuse_deployed
 from homing_pigeon.control.operations import box
 from homing_pigeon.text import one_line
 from homing_pigeon.transports.email.holders import login_holders
@@ -54,6 +55,7 @@ def posture(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 def _ask(config: Path | None) -> tuple[str, bool, Posture]:
     """How the runner is, whether the box is paused, and its posture."""
+    refuse_deployed(config_path(config))
     try:
         client = ControlClient(config)
     except NoBox:

@@ -1,7 +1,9 @@
 """`pigeon recover`."""
 
 from homing_pigeon.cli.options import ConfigOption
+from homing_pigeon.config.file import config_path
 from homing_pigeon.config.loading import load_settings
+from homing_pigeon.control.locate import refuse_deployed
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.store.lock import sole_runner
 from homing_pigeon.store.salvage import salvage
@@ -9,6 +11,7 @@ from homing_pigeon.store.salvage import salvage
 
 def recover(config: ConfigOption = None) -> None:
     """Rebuild a damaged database from what can still be read. Stop the runner first. No job will run twice."""
+    refuse_deployed(config_path(config))
     base_dir = load_settings(config).base_dir
     with sole_runner(base_dir):
         saved = salvage(base_dir)

@@ -27,7 +27,7 @@ def run(
     from homing_pigeon.config.loading import load
     from homing_pigeon.config.secrets import secret_values
     from homing_pigeon.context import AppContext
-    from homing_pigeon.control.locate import note_location
+    from homing_pigeon.control.locate import note_location, refuse_deployed
     from homing_pigeon.control.server import ControlServer
     from homing_pigeon.runner.logs import start_logging
     from homing_pigeon.runner.service import Runner
@@ -35,6 +35,7 @@ def run(
     from homing_pigeon.store.lock import sole_runner
 
     loaded = load(config)
+    refuse_deployed(loaded.path)  # a second runner would take the box's jobs, and run them here
     live, base_dir = LiveConfig(loaded), loaded.settings.base_dir
     hide_in_log = start_logging(secret_values(loaded.settings))
     live.on_reload(lambda _settings, edited: hide_in_log(secret_values(edited.settings)))

@@ -12,7 +12,9 @@ import typer
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.cli.options import ConfigOption
+from homing_pigeon.config.file import config_path
 from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.control.locate import refuse_deployed
 from homing_pigeon.errors import ConfigError, Unavailable
 
 app = typer.Typer(help="Keep the runner running under systemd.")
@@ -32,6 +34,7 @@ def install(
 ) -> None:
     """Write the unit, and start the runner now and at each boot."""
     system = os.geteuid() == 0 if system is None else system
+    refuse_deployed(config_path(config))
     text = unit_text(load(config), system=system)
     if print_only:
         print(text, end="")
