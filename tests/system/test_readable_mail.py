@@ -53,6 +53,16 @@ def test_the_prompt_teaches_mail_that_survives_a_client_and_gets_a_readable_repl
     sent_with(mail, 'state: "finished"')
 
 
+def test_each_command_that_makes_a_key_readable_says_who_can_read(mail, make_runner):
+    runner = make_runner(start=False, **mail.settings, **keys(one={}, two={}))
+    for words in (
+        ("key", "add", "new", "--policy", '{"readable": true}'),
+        ("key", "set", "one", "--policy", '{"readable": true}'),
+        ("config", "set", "key_policies.two.readable", "true"),
+    ):
+        assert runner.owner(*words).stderr.count("providers on both sides") == 1, words
+
+
 def test_only_a_readable_key_may_go_unsealed_and_the_client_reads_its_replies(mail, make_runner):
     runner = make_runner(max_result_view="summary", **mail.settings, **keys(chat={"readable": True}, other={}))
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,7 @@ from homing_pigeon.cli.state import describe_effect
 from homing_pigeon.config.dotted import as_json, find_setting, section_keys
 from homing_pigeon.config.file import config_lock, config_path, read_config, write_private_file
 from homing_pigeon.config.loading import InvalidSettings, load
+from homing_pigeon.config.logins import plain_text_warnings
 from homing_pigeon.config.paging import missing_half, paging_faults
 from homing_pigeon.control import editing
 from homing_pigeon.errors import ConfigError, PigeonError, UsageError
@@ -72,6 +74,11 @@ def set_(
         value = ask(f"The value of {one_line(key)}", "it", hidden=True) if at_a_terminal() else read_secret(Path("-"))
     setting = str(editing.set_setting(path, key, value))
     _report(f"Set {setting}.", path, setting)
+    if setting.startswith(("key_policies", "chat")):
+        with suppress(ConfigError):  # the file may have had another fault before this edit
+            for changed, warning in plain_text_warnings(load(path).settings):
+                if f"{changed}.".startswith(f"{setting}."):
+                    tell(warning)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from homing_pigeon.cli.asking import tell
 from homing_pigeon.cli.job_options import json_value
 from homing_pigeon.cli.key_handover import Handover
 from homing_pigeon.cli.options import ConfigOption, JsonOption
@@ -14,7 +15,7 @@ from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.sender_mailbox import SenderMailboxOption, SenderPasswordOption, SenderServerOption
 from homing_pigeon.cli.state import describe_effect, open_box
 from homing_pigeon.config.loading import Loaded, load
-from homing_pigeon.config.logins import mailbox_warning
+from homing_pigeon.config.logins import mailbox_warning, readable_warning
 from homing_pigeon.control import keys
 from homing_pigeon.control.client import ControlClient
 from homing_pigeon.control.editing import checked_edit, effect_of_edit
@@ -69,6 +70,7 @@ def add(
     with checked_edit(loaded.path) as edited:
         keys.add_key(edited, key, rules)
         handover.write(edited, key)
+    _warn_if_readable(name, rules)
     _announce(f"Added the key {name}.", loaded, key, handover, as_json=as_json)
 
 
@@ -103,6 +105,7 @@ def set_(
     effect = effect_of_edit(loaded.path).about("key_policies")
     entry = next(entry for entry in operations.keys_in(load(config).settings) if entry.name == key.name)
     handover.warn()
+    _warn_if_readable(key.name, rules)
     if as_json:
         print_json(asdict(entry) | {"in_force": effect.in_force})
         return
@@ -185,6 +188,11 @@ def _record_holders(loaded: Loaded) -> None:
     """Have even a stopped box note whose each secret is. That is how a rotated key keeps its identity."""
     with suppress(NoBox):
         ControlClient(loaded.path).call(operations.list_keys)
+
+
+def _warn_if_readable(name: str, rules: dict[str, Any]) -> None:
+    if rules.get("readable"):
+        tell(readable_warning(name))
 
 
 def _announce(done: str, loaded: Loaded, key: Key, handover: Handover, *, as_json: bool) -> None:

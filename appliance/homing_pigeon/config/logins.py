@@ -37,6 +37,18 @@ def readable_warning(key_name: str) -> str:
     )
 
 
+def plain_text_warnings(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Each setting that lets scripts and results travel unsealed, with what that means."""
+    for key in filter(settings.is_readable, settings.keyring):
+        yield f"key_policies.{key.name}.readable", readable_warning(key.name)
+    if name := settings.chat.proposals:
+        text = (
+            f"Unsigned mail from {', '.join(settings.trusted_senders)} may propose jobs under the policy of the key"
+            f" {name}. Each waits for your approval. Scripts and results are plain text, which mail providers can read."
+        )
+        yield "chat.proposals", text
+
+
 def shared_logins(settings: Settings) -> Iterator[tuple[str, str]]:
     """For each other transport whose senders share the box's access: its setting, and what that access allows."""
     powers = "see, take away and replay other keys' messages, but cannot open a sealed one or act as you"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from homing_pigeon.config.logins import mailbox_warning, readable_warning, shared_logins
+from homing_pigeon.config.logins import mailbox_warning, plain_text_warnings, shared_logins
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
@@ -81,14 +81,8 @@ def _logins(settings: Settings, holders: Sequence[str]) -> Iterator[Statement]:
     if "email" in settings.transports:
         text = mailbox_warning(settings, holders) if holders else "No key was given the mailbox's login."
         yield _say(text, "mailbox_login_holders")
-    for key in filter(settings.is_readable, settings.keyring):
-        yield _say(readable_warning(key.name), f"key_policies.{key.name}.readable")
-    if name := settings.chat.proposals:
-        text = (
-            f"Unsigned mail from {_list(settings.trusted_senders)} may propose jobs under the policy of the key {name}."
-            " Each waits for your approval. Scripts and results are plain text, which the mail providers can read."
-        )
-        yield _say(text, "chat.proposals", "trusted_senders")
+    for setting, text in plain_text_warnings(settings):
+        yield _say(text, setting)
     if settings.additional_secrets:
         for setting, text in shared_logins(settings):
             yield _say(text, setting)
