@@ -1,130 +1,108 @@
-"""Compose each job's environment from the owner's settings. Nothing in a job can add to what the owner shows."""
+"""Compose a sandboxed job's environment from the owner's settings. Nothing in a job can add to what the owner shows."""
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from homing_pigeon.config.layers import ENV_PREFIX
-from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Network
 from homing_pigeon.execution.etc import JOB_USER, build_etc, network_files
 from homing_pigeon.execution.mounts import installation_mounts, is_shown, moved_out_of_scratch, protected, system_mounts
-from homing_pigeon.workspaces.exposure import JobWritable, keep_from_jobs, protect
+from homing_pigeon.execution.network.variables import with_proxy_variables
+from homing_pigeon.workspaces.exposure import JobWritable, is_within, keep_from_jobs, protect
 from homing_pigeon.workspaces.trees import remove_tree
 from homing_pigeon.workspaces.workdir import JOB_HOME, Workdir
 
 WORKDIR = "/work"
 SCRIPT_DIR = "/job"
-PROXY_PORT = 3128
 PYTHON = Path(sys.executable).resolve()
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
-_PROXY_ENV = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{PROXY_PORT}")
-_SHORTEST_SECRET_PART = 8
+_RESERVED = tuple(map(Path, ("/proc", "/dev", "/etc", "/read-only", JOB_HOME, WORKDIR, SCRIPT_DIR)))
+_VARIABLES = {
+    "HOME": JOB_HOME,
+    "USER": JOB_USER,
+    "LOGNAME": JOB_USER,
+    "LANG": "C.UTF-8",
+    "TMPDIR": "/tmp",
+    "PYTHONUNBUFFERED": "1",  # so that a status or a timeout shows what a script has printed so far
+    "LSAN_OPTIONS": "detect_leaks=0",  # AddressSanitizer's leak check needs ptrace, and would fail every run
+}
 
 
 class SandboxBuilder:
-    """Makes job environments. `folder` is its own, for generated files, and `private` are paths that no job may see."""
+    """Makes job environments. It generates files in `folder`, and `private` lists the paths that no job may see."""
 
-    def __init__(self, settings: Settings, folder: Path, private: Sequence[Path] = ()) -> None:
-        self.sandboxed, self.folder, self._settings = settings.sandboxed, folder, settings
-        self.limits = settings.security.confinement
-        if not self.sandboxed:
-            self._env = _without_secrets(os.environ, settings)
-            return
+    def __init__(self, settings: Settings, folder: Path, private: Callable[[], Sequence[Path]] = list) -> None:
+        self.folder, self.settings_at_start, self.limits = folder, settings, settings.security.confinement
         self.bwrap = JobWritable(settings).which("bwrap") or ""
         keep_from_jobs(filter(None, [self.bwrap]))
         remove_tree(folder)
         (folder / "etc").mkdir(parents=True)
         self._empty = folder / "empty"
         self._empty.touch()
-        self._private = [settings.base_dir, *private]
-        self._etc = build_etc(folder / "etc")
-        system = system_mounts()
-        own_python = installation_mounts(PYTHON, system)
-        self._unmasked_system = [*system, *own_python]
-        self._system = self._without_private(self._unmasked_system, settings)
-        self._nothing_hidden = self._system == self._unmasked_system
+        self._private_now, self._private_at_start = private, [settings.base_dir, *private()]
+        binds = [*self.limits.extra_ro_binds, *self.limits.extra_rw_binds]
+        self._etc = build_etc(folder / "etc", [Mount(str(target), source) for source, target in binds])
+        own_python = installation_mounts(PYTHON, system_mounts())
         self._python_path = [str(PYTHON.parent)] if own_python else []
-        self._env = {"PATH": self._search_path([]), "LANG": "C.UTF-8", "TMPDIR": "/tmp"}
-        self._env |= {"HOME": JOB_HOME, "USER": JOB_USER, "LOGNAME": JOB_USER}
-        resolve = JobEnvironment({}, "/", tuple(self._system), True, "none").resolve
-        leads = {entry: resolve(entry) for entry in self._env["PATH"].split(":")}
+        self._system = [*system_mounts(), *own_python]
+        self._system_at_start = self._without_private(self._system, settings)
+        self._plain_path = self._search_path([])
+        resolve = JobEnvironment({}, "/", tuple(self._system_at_start), True, "none").resolve
+        leads = {entry: resolve(entry) for entry in self._plain_path.split(":")}
         self._known_folders = {entry: to for entry, to in leads.items() if is_shown(Path(to), self._system)}
-
-    def follow(self, settings: Settings, private: Sequence[Path]) -> None:
-        """Use reloaded settings, and hide these paths too. What was hidden before stays hidden."""
-        self._settings = settings
-        if not self.sandboxed:
-            self._env = _without_secrets(self._env, settings)
-        elif added := [path for path in private if path not in self._private]:
-            self._private = [*self._private, *added]
-            self._system = self._without_private(self._unmasked_system, settings)
 
     @property
     def shows_only_the_system(self) -> bool:
-        """If so, a sandbox made now is as good as one made later. The owner's own folders can change under it."""
+        """Whether a sandbox made ahead of time is as good as a new one. The owner's folders could change under it."""
         limits = self.limits
         extras = (limits.extra_ro_binds, limits.extra_rw_binds, limits.devices, limits.allowed_hosts)
-        return self.sandboxed and self._nothing_hidden and not any(extras)
+        return self._system_at_start == self._system and not any(extras)
+
+    def private_paths(self) -> list[Path]:
+        # Those of the start stay, since the runner may use them until it is restarted.
+        added = [path for path in self._private_now() if path not in self._private_at_start]
+        return [*self._private_at_start, *added]
 
     def environment(
-        self,
-        workdir: Workdir,
-        env: Mapping[str, str],
-        allowed_hosts: Sequence[str] = (),
-        settings: Settings | None = None,
+        self, workdir: Workdir, settings: Settings, env: Mapping[str, str] = {}, hosts: Sequence[str] = ()
     ) -> JobEnvironment:
-        """Raises Rejection if a bind cannot be shown safely."""
-        settings = settings or self._settings
         confinement = settings.security.confinement
-        # Unbuffered, so that a status or a timeout shows what a script has printed so far.
-        own = self._env | {"PYTHONUNBUFFERED": "1"}
-        if not self.sandboxed:
-            everything = Mount("/", Path("/"), writable=True)
-            return JobEnvironment(
-                own | {"PWD": str(workdir.path), **env}, str(workdir.path), (everything,), False, "open"
-            )
-        network: Network = "open" if confinement.network == "open" else "allow-list" if allowed_hosts else "none"
+        network = _network(confinement.network, hosts)
+        binds = [group for group in self._binds(settings, workdir) if not Path(group[0].target).is_relative_to(WORKDIR)]
+        owners, work = self._place(binds, workdir)
         mounts = [Mount("/proc", None), Mount("/dev", None, writable=True), Mount("/dev/shm", None, writable=True)]
         mounts += [Mount(target, workdir.scratch.get(target), writable=True) for target in ("/tmp", JOB_HOME)]
-        mounts += [*self._system, *self._etc, *network_files(network)]
-        binds = list(self._binds(settings, workdir))
-        groups = [group for group in binds if not Path(group[0].target).is_relative_to(WORKDIR)]
-        if binds:
-            own["PATH"] = self._search_path([group[0] for group in groups])
-        if workdir.offered:
-            groups.append(
-                protected(Mount(WORKDIR, workdir.path, workdir.writable, verified=True), workdir, self._empty)
-            )
-        groups.sort(key=lambda group: group[0].target.count("/"))  # so that none covers one that lies inside it
-        mounts += moved_out_of_scratch([mount for group in groups for mount in group])
-        if not workdir.offered:
-            mounts.append(Mount(WORKDIR, workdir.path, workdir.writable))
+        mounts += [*self._system_mounts(settings), *self._etc, *network_files(network), *owners, *work]
         if workdir.lasting:
             mounts.append(Mount(SCRIPT_DIR, workdir.script_folder))
-        own |= _PROXY_ENV if network == "allow-list" else {}
-        return JobEnvironment(
-            own | dict(env),
+
+        path = self._search_path([group[0] for group in binds]) if binds else self._plain_path
+        if workdir.home:
+            path += f":{JOB_HOME}/.local/bin"  # last, so that nothing in it stands in for an interpreter
+        variables = {"PATH": path, **_VARIABLES, **env}
+        read_only = [group[0] for group in binds if not group[0].writable]
+        shows_read_only_folder = not workdir.writable or any(not m.source or m.source.is_dir() for m in read_only)
+        environment = JobEnvironment(
+            with_proxy_variables(variables, hosts) if network == "allow-list" else variables,
             WORKDIR,
             tuple(mounts),
-            True,
-            network,
-            tuple(allowed_hosts),
-            known_folders={} if groups else self._known_folders,
-            guard_sockets=not confinement.allow_sockets and any(_is_read_only_folder(group[0]) for group in groups),
+            sandboxed=True,
+            network=network,
+            allowed_hosts=tuple(hosts),
+            known_folders={} if owners else self._known_folders,
+            guard_sockets=shows_read_only_folder and not confinement.allow_sockets,
         )
+        return replace(environment, cwd=environment.resolve(WORKDIR)) if workdir.offered else environment
 
     def with_interpreter(
-        self, environment: JobEnvironment, name: str, *, owners_choice: bool, settings: Settings | None = None
+        self, environment: JobEnvironment, name: str, settings: Settings, *, owners_choice: bool
     ) -> JobEnvironment:
-        """Show an interpreter that is installed elsewhere, if the owner named it or has it on the runner's PATH."""
-        if not self.sandboxed or environment.which(name):
+        if environment.which(name):
             return environment
-        settings = settings or self._settings
         job_writable = JobWritable(settings)
         program = Path(job_writable.which(name) or "")
         if not program.is_absolute() or ".." in program.parts:
@@ -140,49 +118,57 @@ class SandboxBuilder:
                 return replace(environment, mounts=(*environment.mounts, *added))
         return environment
 
-    def private_within(self, _folder: Path) -> list[Path]:
-        """The runner's own paths, which must be hidden wherever they turn up."""
-        return self._private if self.sandboxed else []
+    def _place(self, binds: list[list[Mount]], workdir: Workdir) -> tuple[list[Mount], list[Mount]]:
+        """The mounts of all the owner's folders, and then what is at /work unless that is among them."""
+        groups, work = binds, [Mount(WORKDIR, workdir.path, workdir.writable)]
+        if workdir.offered:
+            # At its own path, so that the absolute paths in a virtual environment or a git worktree stay true.
+            place = str(workdir.own_path) if workdir.own_path and _is_free(workdir.own_path) else WORKDIR
+            groups = [*binds, protected(Mount(place, workdir.path, workdir.writable, verified=True), workdir, self._empty)]
+            work = [] if place == WORKDIR else [Mount(WORKDIR, None, link=place)]
+        outer_first = sorted(groups, key=lambda group: group[0].target.count("/"))
+        return moved_out_of_scratch([mount for group in outer_first for mount in group]), work
 
     def _binds(self, settings: Settings, workdir: Workdir) -> Iterator[list[Mount]]:
-        """Each of the owner's binds and devices, with the mounts that protect it."""
+        """Each of the owner's binds and devices, followed by the mounts that protect what is in it."""
         confinement = settings.security.confinement
         listed = [(source, target, False) for source, target in confinement.extra_ro_binds]
         listed += [(source, target, True) for source, target in confinement.extra_rw_binds]
         listed += [(device, device, True) for device in confinement.devices]
         for source, target, writable in listed:
-            what = f"the bind at {target}"
+            what, private = f"the bind at {target}", self.private_paths()
             root = JobWritable(settings).real_path(source, what)
-            protection = protect(root, settings, what, writable=writable, hidden=workdir.hidden, private=self._private)
+            protection = protect(root, settings, what, writable=writable, hidden=workdir.hidden, private=private)
             yield protected(Mount(str(target), root, writable, verified=True), protection, self._empty)
 
+    def _system_mounts(self, settings: Settings) -> list[Mount]:
+        if self.private_paths() == self._private_at_start:
+            return self._system_at_start
+        return self._without_private(self._system, settings)
+
     def _without_private(self, mounts: Sequence[Mount], settings: Settings) -> list[Mount]:
-        """Read-only `mounts`, with the runner's own files in them hidden."""
-        result = []
+        """The read-only `mounts`, with any of the runner's own files in them hidden."""
+        result, private = [], self.private_paths()
         for mount in mounts:
             assert mount.source is not None
-            protection = protect(mount.source, settings, mount.target, writable=False, hidden=(), private=self._private)
+            protection = protect(mount.source, settings, mount.target, writable=False, hidden=(), private=private)
             result += protected(mount, protection, self._empty)
         return result
 
     def _search_path(self, binds: Sequence[Mount]) -> str:
+        """The job's PATH."""
         path = [*self._python_path]
         path += [f"{mount.target}/bin" for mount in binds if mount.source and (mount.source / "bin").is_dir()]
         path += [entry for entry in os.get_exec_path() if is_shown(Path(entry), [*self._system, *binds])]
         return ":".join(dict.fromkeys([*path, *_SYSTEM_PATH]))
 
 
-def _is_read_only_folder(mount: Mount) -> bool:
-    return not mount.writable and (mount.source is None or mount.source.is_dir())
+def _network(setting: str, hosts: Sequence[str]) -> Network:
+    if setting == "open":
+        return "open"
+    return "allow-list" if hosts else "none"
 
 
-def _without_secrets(environ: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    secrets = secret_values(settings)
-    long_secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET_PART]
-    return {
-        name: value
-        for name, value in environ.items()
-        if not name.startswith((ENV_PREFIX, "HOMING_PIGEON_", "PYDANTIC_DISABLE_PLUGINS"))
-        and value not in secrets
-        and not any(secret in value for secret in long_secrets)
-    }
+def _is_free(place: Path) -> bool:
+    """Whether a folder can be mounted there without covering, or lying in, one that the sandbox needs."""
+    return not is_within(place, _RESERVED) and not any(path.is_relative_to(place) for path in (*_RESERVED, Path("/tmp")))

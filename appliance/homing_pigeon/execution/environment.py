@@ -20,12 +20,15 @@ _LINK_STATUS = os.stat_result((stat.S_IFLNK | 0o777, *[0] * 9))
 
 @dataclass(frozen=True)
 class Program:
-    """Runs as `<interpreter> <script file> <args>`."""
+    """A script and how it is run: `<interpreter> <script file> <args>`."""
 
     interpreter: tuple[str, ...]
     script: bytes
     args: tuple[str, ...] = ()
     is_check: bool = False  # of the runbook step before it
+
+    def argv(self, script_folder: str) -> list[str]:
+        return [*self.interpreter, f"{script_folder}/{self.file_name}", *self.args]
 
     @property
     def file_name(self) -> str:
@@ -47,7 +50,7 @@ class Mount:
 
 
 class _Found(NamedTuple):
-    """A file of the host's."""
+    """A file on the host: its path there, its status, and its target if it is a link."""
 
     source: str
     status: os.stat_result
@@ -76,7 +79,7 @@ class JobEnvironment:
         return Path(found.source) if found else None
 
     def status(self, path: str) -> os.stat_result | None:
-        """Of the host's file that the job would find there."""
+        """The status of the host's file that the job would find there."""
         found = self._find(self.resolve(path))
         return found.status if found else None
 
@@ -102,8 +105,9 @@ class JobEnvironment:
 
     def which(self, name: str, search: str | None = None) -> str | None:
         """The job's path for a command, as a shell would find it on `search`, by default the job's PATH."""
-        folders = [self.cwd] if "/" in name else (self.env.get("PATH", "") if search is None else search).split(":")
-        for folder in folders:
+        if search is None:
+            search = self.env.get("PATH", "")
+        for folder in [self.cwd] if "/" in name else search.split(":"):
             candidate = posixpath.join(self.cwd, folder, name)
             found = self.status(candidate)
             if found and stat.S_ISREG(found.st_mode) and found.st_mode & 0o111:
@@ -156,7 +160,7 @@ class JobEnvironment:
 
     @cached_property
     def _remembered(self) -> dict[str, _Found | None]:
-        """From read-only mounts. Each search of PATH walks the same few folders."""
+        """What was found in read-only mounts, kept because each search of PATH walks the same few folders."""
         return {}
 
     def _find(self, resolved: str) -> _Found | None:
@@ -167,7 +171,8 @@ class JobEnvironment:
             return _Found("", _LINK_STATUS, mount.link)
         if mount is None or mount.source is None:
             return None
-        found = _look(str(mount.source).rstrip("/") + resolved[len(mount.target.rstrip("/")) :] or "/")
+        below_mount = resolved[len(mount.target.rstrip("/")) :]
+        found = _look(str(mount.source).rstrip("/") + below_mount or "/")
         if not mount.writable and len(self._remembered) < _MOST_REMEMBERED:
             self._remembered[resolved] = found
         return found

@@ -3,11 +3,13 @@
 import shutil
 import socket
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from homing_pigeon.execution.environment import Mount, Network
+from homing_pigeon.execution.network.variables import NODE_PRELOAD
 from homing_pigeon.workspaces.workdir import JOB_HOME
 
 JOB_UID = 1000
@@ -15,30 +17,38 @@ JOB_USER = "job"
 
 _ETC = Path("/etc")
 _COPIED = (
-    *("os-release", "debian_version", "localtime", "timezone", "services", "protocols", "mime.types", "magic"),
+    *("debian_version", "localtime", "timezone", "services", "protocols", "mime.types", "magic"),
     *("ld.so.conf", "ld.so.conf.d", "ld-musl-*.path", "ssl/openssl.cnf", "crypto-policies", "terminfo", "fonts"),
-    *("python3*", "java-*", "perl", "R", "texmf"),
+    *("*-release", "gai.conf", "netconfig", "shells", "inputrc", "locale.alias", "papersize"),
+    *("python3*", "perl", "R", "php", "mono", "julia", "dotnet", "ocamlfind.conf", "clang", "gnutls", "dpkg/origins"),
+    # Not Maven's settings.xml, pip.conf or npmrc, which may hold a password.
+    *("java", "java-*", "maven/m2.conf", "maven/logging", "maven/toolchains.xml", "groovy", "ant.conf", "ant.d"),
+    *("texmf", "groff", "xml", "sgml", "ghostscript", "ImageMagick-*", "matplotlibrc", "libreoffice", "chromium.d"),
 )
 # These change when a package is installed, so they are mounted rather than copied.
 _LIVE = ("alternatives", "ld.so.cache")
 _CERTIFICATES = ("ssl/certs", "ssl/cert.pem", "ca-certificates", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust")
 
 
-def build_etc(folder: Path) -> list[Mount]:
-    """Fill the empty `folder`, and return the mounts that make it /etc."""
+def build_etc(folder: Path, binds: Sequence[Mount]) -> list[Mount]:
+    """Fill the empty `folder`, and return the mounts that make it /etc. It has mount points for the owner's `binds`."""
     written = {
         "passwd": f"{JOB_USER}:x:{JOB_UID}:{JOB_UID}::{JOB_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
         "group": f"{JOB_USER}:x:{JOB_UID}:\nnogroup:x:65534:\n",
         "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        "gitconfig": f"[user]\n\tname = {JOB_USER}\n\temail = {JOB_USER}@localhost\n",
+        # git's check of ownership keeps one user from running another's hooks. Here there is only the job.
+        "gitconfig": f"[user]\n\tname = {JOB_USER}\n\temail = {JOB_USER}@localhost\n[safe]\n\tdirectory = *\n",
+        Path(NODE_PRELOAD).name: (Path(__file__).parent / "network" / "node_proxy.cjs").read_text(),
     }
     for name, text in written.items():
         (folder / name).write_text(text)
     for source in (found for pattern in _COPIED for found in _ETC.glob(pattern)):
         for file in source.rglob("*") if source.is_dir() else [source]:
             _copy_if_public(file, folder / file.relative_to(_ETC))
-    for mount in (*_host_files(*_LIVE), *network_files("open")):
+    (folder / "mtab").symlink_to("/proc/self/mounts")
+    in_etc = [bind for bind in binds if _ETC in Path(bind.target).parents and ".." not in Path(bind.target).parts]
+    for mount in (*_host_files(*_LIVE), *network_files("open"), *in_etc):
         point = folder / Path(mount.target).relative_to(_ETC)
         point.parent.mkdir(parents=True, exist_ok=True)
         if mount.source and mount.source.is_dir():

@@ -1,19 +1,14 @@
-"""Running a job's programs, one after another, into one pair of streams."""
+"""Run a job's programs, one after another, into one pair of streams."""
 
 import io
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
-from homing_pigeon.execution.backends.mount_points import mount_points
-from homing_pigeon.execution.backends.pool import SandboxPool
-from homing_pigeon.execution.backends.unsandboxed import UnsandboxedProcess
-from homing_pigeon.execution.builder import SCRIPT_DIR, SandboxBuilder
+from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.environment import JobEnvironment, Program
-from homing_pigeon.execution.launch import PipedProcess, launch
 from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck, drain, wait_for_exit
 from homing_pigeon.execution.output import Output, Span, StreamWriter
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
@@ -30,19 +25,20 @@ NOT_FOUND = 127
 
 @dataclass(frozen=True)
 class ExecutionPlan:
-    """`programs` is the one script, or each step's `run` followed by its `check` if it has one."""
+    """What to run, and where. `programs` is the one script, or each step's `run` followed by its `check`, if any."""
 
     programs: Sequence[Program]
     steps: Sequence[Step]
     workdir: Workdir
     environment: JobEnvironment
-    builder: SandboxBuilder
+    backend: Backend
     timeout_sec: float
     retained_bytes: int
-    pool: SandboxPool | None = None
 
 
 class Execution:
+    """One run of a plan."""
+
     def __init__(
         self,
         plan: ExecutionPlan,
@@ -66,7 +62,7 @@ class Execution:
             self._stderr.close()
         ending = replace(ending, duration_sec=round(time.monotonic() - began, 3))
         refused = tuple(self._proxy.refused) if self._proxy else ()
-        return Run(ending, Output(plan.workdir.job_folder), tuple(steps), refused_hosts=refused)
+        return Run(ending, Output(plan.workdir.job_folder), tuple(steps), refused_hosts=refused, network=plan.environment.network)
 
     def _run_steps(self, job_deadline: float) -> tuple[Ending, list[StepRun]]:
         programs, ending, reports = iter(self._plan.programs), Ending(0, 0), []
@@ -100,8 +96,12 @@ class Execution:
         return Ending(finished.code, 0, finished.signal)
 
     def _run_to_end(self, program: Program, deadline: float) -> Exit | None:
-        """None if the runner ended it."""
-        with self._made_ready(program) as ready:
+        """Run one program and wait for it. Returns None if the runner ended it."""
+        plan = self._plan
+        with (
+            self._proxy.serving() if self._proxy else nullcontext() as channel,
+            plan.backend.launch(program, plan.environment, plan.workdir, channel) as ready,
+        ):
             tree, pipes = ready.tree, {ready.stdout: self._stdout, ready.stderr: self._stderr}
             try:
                 write_nofollow(self._plan.workdir.script_folder, program.file_name, io.BytesIO(program.script))
@@ -123,26 +123,3 @@ class Execution:
             raise
         finally:
             drain(pipes, self._cancel_token)
-
-    @contextmanager
-    def _made_ready(self, program: Program) -> Iterator[PipedProcess[ProcessTree]]:
-        plan, workdir, environment = self._plan, self._plan.workdir, self._plan.environment
-        folder = (
-            workdir.script_folder if not environment.sandboxed else SCRIPT_DIR if workdir.lasting else environment.cwd
-        )
-        argv = [*program.interpreter, f"{folder}/{program.file_name}", *program.args]
-        with ExitStack() as held:
-            channel = held.enter_context(self._proxy.serving()) if self._proxy else None
-
-            def start(stdout: int, stderr: int) -> ProcessTree:
-                workdir.script_folder.mkdir(exist_ok=True)
-                if environment.sandboxed:
-                    held.enter_context(mount_points(environment.mounts))
-                    return SandboxedProcess(argv, environment, plan.builder, stdout, stderr, channel)
-                return UnsandboxedProcess(argv, environment.env, workdir.path, stdout, stderr)
-
-            pool: PipedProcess[ProcessTree] | None = (
-                plan.pool.take(argv, environment, workdir.path) if plan.pool else None
-            )
-            with closing(pool or launch(start)) as ready:
-                yield ready

@@ -1,4 +1,4 @@
-"""A job's files: fetching them, putting them in place, and bringing its outputs home."""
+"""Put a job's input files into its working folder, and collect its output files."""
 
 import hashlib
 import io
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.workspaces.catalog import lasting_bytes
 from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
-from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
 _BLOCK_BYTES = 4096
@@ -35,9 +35,9 @@ def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
     for file in inputs:
         if not workdir.writable or _is_among(workdir.path / file.name, (*workdir.hidden, *workdir.read_only)):
             raise Rejection(f"file {file.name} would go where the owner allows no writing", "policy")
-    if inputs and workdir.max_bytes is not None:
+    if inputs and workdir.max_bytes is not None and not workdir.offered:
         growth = sum(_growth(file, workdir.path) for file in inputs)
-        if growth > 0 and tree_bytes(workdir.path) + growth > workdir.max_bytes:
+        if growth > 0 and lasting_bytes(workdir) + growth > workdir.max_bytes:
             limit = f"max_workspace_bytes ({workdir.max_bytes})"
             raise Rejection(f"these files would take the workspace over {limit}; delete files from it", "quota")
     for file in inputs:

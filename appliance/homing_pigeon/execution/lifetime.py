@@ -1,4 +1,4 @@
-"""Seeing one process tree to its end: draining its output, watching the clock, and stopping it when told."""
+"""Wait for one process tree to end: copy its output, watch the clock, and stop it when asked."""
 
 import math
 import os
@@ -14,32 +14,32 @@ from homing_pigeon.execution.run import Halt
 
 TERM_GRACE_SEC = 1
 _READ_BYTES = 65536
-_MOST_LEFTOVER_READS = 32  # more than a pipe holds, and an end even if something still writes to it
+_MOST_LEFTOVER_READS = 32  # enough to empty a pipe, and a bound in case something still writes to it
 
 
 class CancelToken:
-    """How any thread ends a job. The first reason given is the one that counts."""
+    """Lets any thread end a job. The first reason given counts, and `fileno` becomes readable."""
 
     def __init__(self) -> None:
         self.halt: Halt | None = None
         self.detail: str | None = None
         self._lock = threading.Lock()
-        self._pulled, self._cord = os.pipe()
+        self._read_end, self._write_end = os.pipe()
 
     def cancel(self, halt: Halt, detail: str | None = None) -> None:
         with self._lock:
-            if self.halt is None and self._cord >= 0:
+            if self.halt is None and self._write_end >= 0:
                 self.halt, self.detail = halt, detail
-                os.write(self._cord, b".")
+                os.write(self._write_end, b".")
 
     def fileno(self) -> int:
-        return self._pulled
+        return self._read_end
 
     def close(self) -> None:
         with self._lock:
-            os.close(self._pulled)
-            os.close(self._cord)
-            self._cord = -1
+            os.close(self._read_end)
+            os.close(self._write_end)
+            self._write_end = -1
 
 
 @dataclass
@@ -52,8 +52,10 @@ class PeriodicCheck:
     def __post_init__(self) -> None:
         self.due = time.monotonic() + self.every_sec
 
-    def run_if_due(self, tree: ProcessTree) -> None:
+    def run_if_due(self, tree: ProcessTree, cancel_token: CancelToken) -> None:
         if time.monotonic() >= self.due:
+            if excess := tree.exceeded_limit():
+                cancel_token.cancel("aborted", excess)
             self.look(tree)
             self.due = time.monotonic() + self.every_sec
 
@@ -65,7 +67,7 @@ def wait_for_exit(
     cancel_token: CancelToken,
     periodic_check: PeriodicCheck,
 ) -> bool:
-    """Return when the main process has ended: True if we ended it."""
+    """Copy output until the main process has ended. Returns whether the runner ended it."""
     poll = select.poll()
     for descriptor in (*pipes, tree.fileno(), cancel_token.fileno()):
         poll.register(descriptor, select.POLLIN)
@@ -82,11 +84,11 @@ def wait_for_exit(
         if now >= deadline:
             cancel_token.cancel("timed_out")
         if cancel_token.halt is None:
-            periodic_check.run_if_due(tree)
+            periodic_check.run_if_due(tree, cancel_token)
         if cancel_token.halt is not None and not stopping:
             poll.unregister(cancel_token.fileno())
-            stopping, kill_at = True, now  # a job that tripped a wire gets no time to tidy up
-            if cancel_token.halt != "remediated":
+            stopping, kill_at = True, now
+            if cancel_token.halt != "remediated":  # a job that tripped a wire gets no time to tidy up
                 tree.terminate()
                 kill_at += TERM_GRACE_SEC
         if now >= kill_at:
@@ -95,7 +97,7 @@ def wait_for_exit(
 
 
 def drain(pipes: Mapping[int, StreamWriter], cancel_token: CancelToken) -> None:
-    """Take what the dead tree left in its pipes."""
+    """Copy the output that is still in the pipes after the tree has ended."""
     for descriptor, writer in pipes.items():
         os.set_blocking(descriptor, False)
         for _ in range(_MOST_LEFTOVER_READS):

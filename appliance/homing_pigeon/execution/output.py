@@ -1,6 +1,6 @@
 """A job's output on disk: the head and the tail of each stream, under a cap, readable while it grows.
 
-A stream is a row of files named `<stream>.<offset of their first byte>`. The oldest of the tail's files is deleted
+A stream is a series of files named `<stream>.<offset of their first byte>`. The oldest of the tail's files is deleted
 as a new one starts, so the names alone tell a reader what is missing, even after a crash.
 """
 
@@ -24,6 +24,8 @@ class Span(NamedTuple):
 
 
 class StreamWriter:
+    """Stores one stream, keeping at most `cap` bytes: its start, and its latest part."""
+
     def __init__(self, folder: Path, name: StreamName, cap: int) -> None:
         self.size = 0
         self._stem = folder / name
@@ -60,7 +62,7 @@ class StreamWriter:
 
 
 class Stream:
-    """What was kept of one stream at the moment this was made."""
+    """The parts of one stream that were on disk when this object was made."""
 
     def __init__(self, files: list[tuple[Span, Path]]) -> None:
         self._files = sorted(files)
@@ -71,12 +73,14 @@ class Stream:
         """One span, or the head and the tail if the middle was dropped."""
         spans: list[Span] = []
         for span, _ in self._files:
-            joined = spans and spans[-1].end == span.start
-            spans.append(Span(spans.pop().start, span.end) if joined else span)
+            if spans and spans[-1].end == span.start:
+                spans[-1] = Span(spans[-1].start, span.end)
+            else:
+                spans.append(span)
         return spans
 
     def read(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
-        """The kept bytes between two offsets, in chunks. It runs over a gap without a sign: see `spans`."""
+        """The kept bytes between two offsets, in chunks. A gap is skipped silently; `spans` shows it."""
         for span, path in self._files:
             position, stop = max(start, span.start), span.end if end is None else min(end, span.end)
             if position >= stop:
@@ -88,12 +92,12 @@ class Stream:
                         position += len(chunk)
                         yield chunk
             except FileNotFoundError:
-                return  # the job is still writing and has moved on, or the sweep came
+                return  # the running job has replaced it with newer output, or it has expired
 
 
 @dataclass(frozen=True)
 class Output:
-    """A job's folder. One that is missing reads as empty."""
+    """The streams in a job's folder. A missing folder reads as empty."""
 
     folder: Path
 

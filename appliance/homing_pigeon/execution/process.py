@@ -1,14 +1,18 @@
 """A running command and all that it starts, in the sandbox or out of it."""
 
+import os
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from psutil import Process
 
 
 class LaunchError(Exception):
-    """The command never began."""
+    """The command could not be started."""
 
 
 class Exit(NamedTuple):
@@ -17,32 +21,68 @@ class Exit(NamedTuple):
 
 
 class ProcessTree(ABC):
-    root_pid: int  # ours, not the job's: every process of the job is below it
+    root_pid: int  # a process of the runner's, with all of the job's below it
 
     @abstractmethod
     def begin(self) -> None:
-        """Let the command run. Until now all was only made ready."""
+        """Let the command run. Until this is called it waits."""
 
     @abstractmethod
     def fileno(self) -> int:
-        """Readable once the main process has ended."""
+        """A descriptor that becomes readable when the main process has ended."""
 
     @abstractmethod
     def terminate(self) -> None:
-        """SIGTERM for every process."""
+        """Send SIGTERM to every process."""
 
     @abstractmethod
     def kill(self) -> None:
-        """SIGKILL for every process."""
+        """Send SIGKILL to every process."""
 
     @abstractmethod
     def wait(self) -> Exit:
-        """Returns when no process is left. Call it exactly once."""
+        """Wait until no process is left. Call it exactly once."""
+
+    def exceeded_limit(self) -> str | None:
+        """Measure the limits that the kernel does not enforce. Returns which is passed, in words for the sender."""
+        return None
 
     def members(self) -> list["Process"]:
+        """The job's processes."""
         import psutil
 
         try:
             return psutil.Process(self.root_pid).children(recursive=True)
         except psutil.NoSuchProcess:
             return []
+
+
+Tree = TypeVar("Tree", bound=ProcessTree, covariant=True)
+
+
+@dataclass(frozen=True)
+class PipedProcess(Generic[Tree]):
+    """A process tree, and the read ends of the pipes that its output comes through."""
+
+    tree: Tree
+    stdout: int
+    stderr: int
+
+    def close(self) -> None:
+        os.close(self.stdout)
+        os.close(self.stderr)
+
+
+def with_pipes(start: Callable[[int, int], Tree]) -> PipedProcess[Tree]:
+    """Make pipes for stdout and stderr, and call `start` with their write ends."""
+    with ExitStack() as write_ends, ExitStack() as read_ends_if_it_fails:
+        readers, writers = [], []
+        for _ in ("stdout", "stderr"):
+            reader, writer = os.pipe()
+            read_ends_if_it_fails.callback(os.close, reader)
+            write_ends.callback(os.close, writer)
+            readers.append(reader)
+            writers.append(writer)
+        tree = start(*writers)
+        read_ends_if_it_fails.pop_all()
+    return PipedProcess(tree, *readers)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Run
+from homing_pigeon.workspaces.catalog import lasting_bytes
 from homing_pigeon.workspaces.trees import disk_is_full, tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -13,10 +14,12 @@ _REST_FACTOR = 20  # measuring a large tree takes at most a twentieth of the tim
 
 
 class Quota:
+    """The disk limits of one job."""
+
     def __init__(self, workdir: Workdir, settings: Settings, cancel_token: CancelToken) -> None:
         self._workdir, self._settings, self._cancel_token = workdir, settings, cancel_token
         # A workspace that is already over may shrink, or no job could ever clean it.
-        self._most = None if workdir.max_bytes is None else max(workdir.max_bytes, tree_bytes(workdir.path))
+        self._most = None if workdir.max_bytes is None else max(workdir.max_bytes, lasting_bytes(workdir))
         self._rest_until = 0.0
 
     def look(self) -> None:
@@ -37,9 +40,15 @@ class Quota:
     def _excess(self) -> str | None:
         """Which limit is passed, in words for the sender."""
         workdir, max_tmp_bytes = self._workdir, self._settings.security.confinement.max_tmp_bytes
-        if self._most is not None and tree_bytes(workdir.path) > self._most:
-            return f"the workspace is over max_workspace_bytes ({workdir.max_bytes}); delete files from it"
+        if self._most is not None and lasting_bytes(workdir) > self._most:
+            return f"{_counted(workdir)} over max_workspace_bytes ({workdir.max_bytes}); delete files from there"
         for target, folder in workdir.scratch.items():
-            if tree_bytes(folder) > max_tmp_bytes:
+            if folder != workdir.home and tree_bytes(folder) > max_tmp_bytes:
                 return f"{target} is over max_tmp_bytes ({max_tmp_bytes})"
         return None
+
+
+def _counted(workdir: Workdir) -> str:
+    if workdir.offered:
+        return "$HOME is"
+    return "the workspace and its $HOME are" if workdir.home else "the workspace is"

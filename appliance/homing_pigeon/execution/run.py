@@ -1,8 +1,9 @@
-"""What came of running a job. None of it may leave the box except through disclosure."""
+"""The result of running a job. None of it may leave the box except through disclosure."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from homing_pigeon.execution.environment import Network
 from homing_pigeon.execution.output import Output, Span
 
 # Why the runner ended a job. `aborted` is for a fault of the box, such as a full disk or a quota.
@@ -17,7 +18,7 @@ class Ending:
     duration_sec: float
     signal: int | None = None
     halt: Halt | None = None
-    detail: str | None = None  # the runner's own words on a halt; holds nothing that the job made
+    detail: str | None = None  # why it was halted, in the runner's words and with nothing that the job made
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,4 @@ class Run:
     steps: tuple[StepRun, ...] = ()
     files: tuple[OutputFile, ...] = ()
     refused_hosts: tuple[str, ...] = ()  # the job chose these names, so they are output too
+    network: Network = "open"

@@ -1,20 +1,18 @@
-"""Trying the sandbox with its real flags, and naming the fix when it will not start."""
+"""Try the sandbox with a real job, and name the fix if it does not start."""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.sections import Confinement, Modes
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError
-from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
 from homing_pigeon.execution.environment import Program
 from homing_pigeon.execution.executor import Execution, ExecutionPlan
 from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.workspaces.catalog import choose_workdir
-from homing_pigeon.workspaces.exposure import JobWritable, private_paths
+from homing_pigeon.workspaces.exposure import JobWritable
 from homing_pigeon.workspaces.trees import remove_tree
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -36,8 +34,8 @@ _FIXES = {
 }
 
 
-def sandbox_fault(settings: Settings, builder: SandboxBuilder | None = None) -> str | None:
-    """None if a job can run in the sandbox, whether or not the settings turn it on. Otherwise the cause and the fix."""
+def sandbox_fault(settings: Settings, backend: SandboxedBackend | None = None) -> str | None:
+    """Why the sandbox cannot run a job, with the fix, or None if it can. The settings need not turn it on."""
     if sys.platform != "linux":
         return "The sandbox needs Linux. Run the appliance image in podman or Docker instead."
     if JobWritable(settings).which("bwrap") is None:
@@ -45,19 +43,20 @@ def sandbox_fault(settings: Settings, builder: SandboxBuilder | None = None) -> 
             "bubblewrap (bwrap) is not installed, or only where jobs can write. Install it with your package manager:"
             " sudo apt install bubblewrap."
         )
-    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=settings.base_dir if builder else None))
+    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=settings.base_dir if backend else None))
     cancel_token = CancelToken()
     try:
         security = settings.security.model_copy(update={"modes": Modes(confinement="enforce")})
-        builder = builder or SandboxBuilder(settings.replacing({"security": security}), folder / "stage")
+        settings = settings.replacing({"security": security})
+        backend = backend or SandboxedBackend(settings, folder / "sandbox")
         workdir = Workdir(folder, folder / "work")
         workdir.path.mkdir()
         try:
-            environment = builder.environment(workdir, {})
-        except Rejection:  # each job is refused, with the reason; see `folder_faults`
+            environment = backend.environment(workdir, settings)
+        except Rejection:  # a bind is unsafe, which each job is told, and `doctor` too
             security = security.model_copy(update={"confinement": Confinement()})
-            environment = builder.environment(workdir, {}, (), settings.replacing({"security": security}))
-        plan = ExecutionPlan([Program(("sh",), b":")], (), workdir, environment, builder, 30, 65536)
+            environment = backend.environment(workdir, settings.replacing({"security": security}))
+        plan = ExecutionPlan([Program(("sh",), b":")], (), workdir, environment, backend, 30, 65536)
         run = Execution(plan, cancel_token, PeriodicCheck()).run()
         said = b"".join(run.output.stream("stderr").read()).decode(errors="replace").strip()
     except PigeonError as error:
@@ -70,16 +69,3 @@ def sandbox_fault(settings: Settings, builder: SandboxBuilder | None = None) -> 
     cause = said or run.ending.detail or f"exit code {run.ending.exit_code}"
     fixes = (fix for sign, fix in _FIXES.items() if sign in cause)
     return f"The sandbox cannot start ({cause}). {next(fixes, 'Check the limits and binds in security.confinement.')}"
-
-
-def folder_faults(loaded: Loaded) -> list[str]:
-    """Why jobs would be refused: for each offered folder, and for the binds that all jobs get."""
-    settings, faults = loaded.settings, []
-    with tempfile.TemporaryDirectory(prefix="trial-") as folder:
-        builder = SandboxBuilder(settings, Path(folder, "sandbox"), private_paths(loaded))
-        for name in (None, *settings.folders):
-            try:
-                builder.environment(choose_workdir(Path(folder), "", name, settings, builder.private_within), {})
-            except Rejection as rejection:
-                faults.append(str(rejection))
-    return list(dict.fromkeys(faults))

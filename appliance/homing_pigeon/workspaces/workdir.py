@@ -25,7 +25,9 @@ class Workdir(Protection):
     lasting: bool = False  # a workspace or an offered folder
     offered: bool = False
     writable: bool = True
-    max_bytes: int | None = None  # a workspace's quota
+    own_path: Path | None = None  # where the owner has an offered folder, and so where the job finds it
+    home: Path | None = None  # the job's $HOME, if that lasts
+    max_bytes: int | None = None  # for a workspace's files and the lasting home together
     several_processes: bool = False  # a runbook, whose steps share /tmp and their home
 
     @property
@@ -36,4 +38,5 @@ class Workdir(Protection):
     @property
     def scratch(self) -> dict[str, Path]:
         """The folders on disk that stand in for /tmp and the home folder, which are otherwise in memory."""
-        return {"/tmp": self.job_folder / "tmp", JOB_HOME: self.job_folder / "home"} if self.several_processes else {}
+        folders = {"/tmp": self.job_folder / "tmp", JOB_HOME: self.job_folder / "home"} if self.several_processes else {}
+        return folders | ({JOB_HOME: self.home} if self.home else {})

@@ -18,9 +18,11 @@ from homing_pigeon.config.sections import Confinement
 from homing_pigeon.execution.backends.landlock import landlock_guards_sockets, landlock_rules
 from homing_pigeon.execution.backends.mount_points import open_real
 from homing_pigeon.execution.backends.seccomp import seccomp_program
-from homing_pigeon.execution.builder import PROXY_PORT, PYTHON, SandboxBuilder
+from homing_pigeon.execution.builder import PYTHON, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Mount
 from homing_pigeon.execution.etc import JOB_UID
+from homing_pigeon.execution.network.addresses import HostList
+from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
 
 _ISOLATION = (
@@ -28,6 +30,10 @@ _ISOLATION = (
     *("--uid", str(JOB_UID), "--gid", str(JOB_UID), "--cap-drop", "ALL", "--new-session", "--die-with-parent"),
 )
 _TEARDOWN_MS = 10_000
+# RLIMIT_DATA counts memory that is only reserved, and AddressSanitizer reserves terabytes. So it is set only for a
+# limit so small that a job could pass it many times over between two measurements.
+_KERNEL_ENFORCED_BELOW_BYTES = 2 * 1024**3
+_PRIVATE_KIB = re.compile(r"^(?:RssAnon|VmSwap):\s*(\d+)", re.MULTILINE)
 _CHILD_PID = re.compile(rb'\{ *"child-pid": *(\d+)\D')  # the start of bwrap's report, which comes in many pieces
 _LAUNCHER = (str(PYTHON), "-I", "-S", "-c", Path(__file__).with_name("launcher.py").read_text())
 
@@ -44,7 +50,7 @@ class SandboxedProcess(ProcessTree):
         stderr: int,
         proxy_channel: int | None = None,
     ) -> None:
-        self._killed = False
+        self._killed, self._limits = False, builder.limits
         passed = [] if proxy_channel is None else [proxy_channel]
         with ExitStack() as ours_if_it_fails, ExitStack() as theirs:
 
@@ -80,10 +86,10 @@ class SandboxedProcess(ProcessTree):
                 raise LaunchError(f"bwrap: {error.strerror}") from None
             ours_if_it_fails.pop_all()
         self._ended = os.pidfd_open(self._bwrap.pid)
-        self._init = self._limit_init(builder.limits)
+        self._init = self._limit_first_process()
 
     def shows(self, folder: Path, *, at: str) -> bool:
-        """Whether it is set up, with the host's `folder` in place."""
+        """Whether the sandbox is set up, and has the host's `folder` mounted at that path."""
         try:
             return folder.samefile(f"/proc/{self.root_pid}/root{at}")
         except OSError:
@@ -122,11 +128,24 @@ class SandboxedProcess(ProcessTree):
         if not (began or self._killed or code < 0):
             raise LaunchError("the sandbox did not start")
         # bwrap reports death by signal N as 128+N, as a shell does, so `exit 137` reads as signal 9 too.
-        code = 128 - code if code < 0 else code
-        return Exit(code, code - 128 if 128 < code < 128 + signal.NSIG else None)
+        if code < 0:
+            return Exit(128 - code, -code)
+        return Exit(code, code - 128) if 128 < code < 128 + signal.NSIG else Exit(code)
 
-    def _limit_init(self, limits: Confinement) -> int | None:
-        """Set limits on the sandbox's first process while it waits. From outside, they would count all our user's."""
+    def exceeded_limit(self) -> str | None:
+        most = self._limits.max_memory_bytes
+        for member in self.members():
+            with suppress(OSError):  # it has ended
+                status = Path(f"/proc/{member.pid}/status").read_text(errors="replace")
+                if sum(map(int, _PRIVATE_KIB.findall(status))) * 1024 > most:
+                    return f"one of its processes used more than max_memory_bytes ({most})"
+        return None
+
+    def _limit_first_process(self) -> int | None:
+        """Set the limits on the sandbox's first process while it waits, and return its pidfd.
+
+        Set on bwrap itself, the limit on processes would count all that this user has.
+        """
         self.root_pid = self._bwrap.pid
         report = b""
         while not (found := _CHILD_PID.match(report)):
@@ -142,14 +161,8 @@ class SandboxedProcess(ProcessTree):
         except ProcessLookupError:
             return None
         try:
-            for kind, most in (
-                (resource.RLIMIT_NPROC, limits.max_processes),
-                (resource.RLIMIT_DATA, limits.max_memory_bytes),
-                (resource.RLIMIT_FSIZE, limits.max_file_bytes),
-                (resource.RLIMIT_CORE, 0),
-            ):
-                limit = _within_our_own(kind, most)
-                resource.prlimit(self.root_pid, kind, (limit, limit))
+            for kind, limit in _resource_limits(self._limits):
+                resource.prlimit(self.root_pid, kind, limit)
         except OSError:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(init, signal.SIGKILL)  # it must not run without its limits
@@ -168,13 +181,24 @@ class SandboxedProcess(ProcessTree):
 
 
 def kill_strays(label: Path) -> None:
-    """bwrap ties itself to our life a moment after it starts. End any that a crash in that moment left behind."""
+    """End the sandboxes that an earlier runner left, by crashing before bwrap had arranged to die with it."""
     import psutil
 
     for process in psutil.process_iter(["cmdline"]):
         if (process.info["cmdline"] or [""])[0] == f"bwrap:{label}":
             with suppress(psutil.Error):
                 process.kill()
+
+
+def _resource_limits(limits: Confinement) -> Iterator[tuple[int, tuple[int, int]]]:
+    """Each resource with its soft and hard limit."""
+    fixed = {resource.RLIMIT_NPROC: limits.max_processes, resource.RLIMIT_FSIZE: limits.max_file_bytes}
+    for kind, most in (fixed | {resource.RLIMIT_CORE: 0}).items():
+        yield kind, (_within_our_own(kind, most),) * 2
+    if limits.max_memory_bytes < _KERNEL_ENFORCED_BELOW_BYTES:
+        # A job may lift this one, as a sanitizer needs it to. What it uses is measured all the same.
+        soft = _within_our_own(resource.RLIMIT_DATA, limits.max_memory_bytes)
+        yield resource.RLIMIT_DATA, (soft, resource.getrlimit(resource.RLIMIT_DATA)[1])
 
 
 @cache
@@ -189,8 +213,10 @@ def _launcher_orders(environment: JobEnvironment, proxy_channel: int | None) -> 
     if environment.guard_sockets and (rules := landlock_rules(environment)):
         orders["landlock"] = rules
     if proxy_channel is not None:
-        orders["proxy"] = (proxy_channel, PROXY_PORT)
-    return orders | {"env": {**environment.env, "PWD": environment.cwd}} if orders else {}
+        orders["proxy"] = (proxy_channel, PROXY_PORT, HostList(environment.allowed_hosts).includes_loopback)
+    if orders:
+        orders["env"] = {**environment.env, "PWD": environment.cwd}
+    return orders
 
 
 def bwrap_options(environment: JobEnvironment, limits: Confinement, pass_in: Callable[[int], str] = str) -> bytes:
@@ -207,7 +233,8 @@ def _options(environment: JobEnvironment, limits: Confinement, pass_in: Callable
     # Last, because mount points have to be made in these first. /proc is among them: when the runner is root, so is
     # the job as far as file ownership goes, and it could otherwise write to the kernel's settings.
     for mount in environment.mounts:
-        if not (mount.source or mount.link or mount.writable) and environment.mount_of(mount.target) is mount:
+        is_generated = mount.source is None and mount.link is None
+        if is_generated and not mount.writable and environment.mount_of(mount.target) is mount:
             yield from ("--remount-ro", mount.target)
     yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", environment.cwd, "--clearenv")
     for name, value in environment.env.items():

@@ -34,12 +34,31 @@ def restrict(rights: int, allowed: list[str]) -> None:
     call(RESTRICT_SELF, ruleset, 0)
 
 
-def open_proxy_port(channel: int, port: int) -> None:
-    """Listen on the sandbox's own loopback, and hand that socket to the runner's proxy."""
+def open_proxy_port(channel: int, port: int, dial_for_proxy: bool) -> None:
+    """Listen on the sandbox's own loopback, and hand that socket to the runner's proxy.
+
+    With `dial_for_proxy`, a process stays behind to connect the proxy to the job's own servers.
+    """
     import socket
 
-    with socket.socket(fileno=channel) as runner, socket.create_server(("127.0.0.1", port)) as listener:
-        socket.send_fds(runner, [b"."], [listener.fileno()])
+    with socket.socket(fileno=channel) as runner:
+        with socket.create_server(("127.0.0.1", port)) as listener:
+            socket.send_fds(runner, [b"."], [listener.fileno()])
+        if not dial_for_proxy:
+            return
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return
+        try:
+            if os.fork() == 0:  # forked twice, so that the job has no child that it did not start
+                while wanted := runner.recv(2):
+                    try:
+                        with socket.create_connection(("localhost", int.from_bytes(wanted)), 1) as server:
+                            socket.send_fds(runner, [b"."], [server.fileno()])
+                    except OSError:
+                        runner.send(b".")
+        finally:
+            os._exit(0)
 
 
 def main(orders_descriptor: int, argv: list[str]) -> None:

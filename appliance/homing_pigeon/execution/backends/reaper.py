@@ -1,8 +1,8 @@
-"""Runs one command outside the sandbox and leaves nothing of it behind. A program of its own: it imports none of ours.
+"""Run one command outside the sandbox, and end every process that it leaves. This program imports none of the runner.
 
-It adopts every orphan of the command, so that even a daemon stays in its tree. Its one argument is a socket to
-the runner. The command comes that way, a byte asks for SIGTERM, and the end of input, as when the runner dies, for
-SIGKILL. The command's exit code goes back once the whole tree is dead.
+It adopts the command's orphans, so that even a daemon stays in its tree. Its one argument is a socket to the runner,
+which first carries the command. After that, a byte asks for SIGTERM, and the end of input for SIGKILL, so the tree dies
+with the runner. The command's exit code is written back once no process is left.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which would double our start
@@ -16,7 +16,7 @@ GRACE_SEC = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Tree:
+class CommandTree:
     def __init__(self, program: str, argv: list[str], env: dict[str, str]) -> None:
         self.code: int | None = None
         self.main = os.fork()
@@ -31,7 +31,7 @@ class Tree:
             os._exit(127)
 
     def reap(self) -> bool:
-        """Whether any process is left."""
+        """Collect the processes that have ended. Returns whether any is left."""
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if child[0] == self.main:
@@ -87,7 +87,7 @@ def main(runner: int) -> None:
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
-    tree, grace_sec = Tree(*marshal.loads(order)), GRACE_SEC
+    tree, grace_sec = CommandTree(*marshal.loads(order)), GRACE_SEC
     poll = select.poll()
     for descriptor in (runner, signals):
         poll.register(descriptor, select.POLLIN)

@@ -1,4 +1,4 @@
-"""Starting a command outside the sandbox, under a warden (reaper.py) that ends its tree with it, or with us."""
+"""The backend with no sandbox. Each command runs under reaper.py, which ends its tree when it or the runner ends."""
 
 import marshal
 import os
@@ -7,16 +7,58 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
 from pathlib import Path
 
-from homing_pigeon.execution.process import Exit, ProcessTree
+from homing_pigeon.config.layers import ENV_PREFIX
+from homing_pigeon.config.secrets import secret_values
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.execution.backends.interface import Backend
+from homing_pigeon.execution.environment import JobEnvironment, Mount, Program
+from homing_pigeon.execution.process import Exit, PipedProcess, ProcessTree, with_pipes
+from homing_pigeon.workspaces.workdir import Workdir
 
 _REAPER = Path(__file__).with_name("reaper.py")
+_SHORTEST_SECRET_PART = 8
+
+
+class UnsandboxedBackend(Backend):
+    description = "NOT sandboxed"
+    _inherited: tuple[Settings, dict[str, str]] | None = None  # the runner's variables, less these settings' secrets
+
+    def environment(
+        self, workdir: Workdir, settings: Settings, env: Mapping[str, str] = {}, hosts: Sequence[str] = ()
+    ) -> JobEnvironment:
+        inherited = self._inherited
+        if inherited is None or inherited[0] is not settings:
+            self._inherited = inherited = settings, _without_secrets(os.environ, settings)
+        variables = {**inherited[1], "PYTHONUNBUFFERED": "1", "PWD": str(workdir.path), **env}
+        everything = Mount("/", Path("/"), writable=True)
+        return JobEnvironment(variables, str(workdir.path), (everything,), sandboxed=False, network="open")
+
+    def launch(
+        self, program: Program, environment: JobEnvironment, workdir: Workdir, proxy_channel: int | None
+    ) -> AbstractContextManager[PipedProcess[ProcessTree]]:
+        workdir.script_folder.mkdir(exist_ok=True)
+        argv = program.argv(str(workdir.script_folder))
+        return closing(with_pipes(partial(UnsandboxedProcess, argv, environment.env, environment.cwd)))
+
+
+def _without_secrets(environ: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    secrets = secret_values(settings)
+    long_secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET_PART]
+    return {
+        name: value
+        for name, value in environ.items()
+        if not name.startswith((ENV_PREFIX, "HOMING_PIGEON_", "PYDANTIC_DISABLE_PLUGINS"))
+        and value not in secrets
+        and not any(secret in value for secret in long_secrets)
+    }
 
 
 def start_unsandboxed(argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int) -> ProcessTree:
-    """Both of its streams go to `stdout`."""
+    """Start a command that is not a job, such as an extension. Both of its streams go to `stdout`."""
     tree = UnsandboxedProcess(argv, env, cwd, stdout, stdout)
     tree.begin()
     return tree

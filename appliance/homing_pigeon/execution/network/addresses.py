@@ -1,4 +1,4 @@
-"""Connecting on a job's behalf without letting it reach the owner's own network."""
+"""Match addresses against the owner's lists, and connect for a job without opening the owner's network to it."""
 
 import ipaddress
 import socket
@@ -8,6 +8,7 @@ from ipaddress import IPv4Address, IPv6Address
 Address = IPv4Address | IPv6Address
 CONNECT_TIMEOUT_SEC = 15
 
+_LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 # Azure's host agent has an address that looks public. Older Pythons take most of 192.0.0.0/24 for public too.
@@ -15,7 +16,7 @@ _NOT_PUBLIC = (ipaddress.ip_network("168.63.129.16/32"), ipaddress.ip_network("1
 
 
 class PrivateAddress(OSError):
-    pass
+    """A host has no address that may be connected to."""
 
 
 def is_public(address: Address) -> bool:
@@ -33,7 +34,12 @@ class HostList:
     def __init__(self, entries: Iterable[str]) -> None:
         self._entries = [_split_port(entry.strip().lower()) for entry in entries]
 
+    @property
+    def includes_loopback(self) -> bool:
+        return any(self.covers(address, port or 0) for _, port in self._entries for address in _LOOPBACK)
+
     def names(self, host: str, port: int) -> bool:
+        """Whether the host is listed by its name."""
         host = host.lower().removesuffix(".")
         return any(
             host == pattern.removesuffix(".") or (pattern.startswith("*.") and host.endswith(pattern[1:]))
@@ -41,6 +47,7 @@ class HostList:
         )
 
     def covers(self, address: Address, port: int) -> bool:
+        """Whether the address is listed, by itself or as part of a network."""
         for pattern in self._for_port(port):
             if pattern == "localhost" and address.is_loopback:
                 return True
@@ -56,7 +63,7 @@ class HostList:
 
 
 def connect(host: str, port: int, permitted: Callable[[Address], bool]) -> socket.socket:
-    """Resolves once and dials the address that it checked, so that a second answer from DNS changes nothing."""
+    """Connect to a permitted address of `host`. The name is resolved once, so that a second answer from DNS changes nothing."""
     failure: OSError = PrivateAddress(f"{host} is a loopback, link-local or private address")
     for *_, place in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
         address = ipaddress.ip_address(place[0])

@@ -2,6 +2,7 @@
 
 The sandbox has a network of its own with nothing in it. A launcher opens the proxy's port in there, hands that
 socket to us over a Unix socket, and becomes the job. So tools see an ordinary HTTP proxy, and nothing listens outside.
+A request for localhost goes to the job's own server if one listens on that port, and otherwise to the machine's.
 """
 
 import ipaddress
@@ -14,6 +15,7 @@ from functools import partial
 
 from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
 from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
+from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.threads import start_thread
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,25 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 64
 MAX_REFUSALS_NAMED = 16
 _HEAD_TIMEOUT_SEC = 30
+_LOCALHOST = ("localhost", "127.0.0.1", "::1")
+
+
+class _LauncherChannel:
+    """The runner's end of the Unix socket to one sandbox's launcher."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._lock = channel, threading.Lock()
+
+    def receive_socket(self) -> socket.socket | None:
+        descriptors = socket.recv_fds(self._channel, 1, 1)[1]
+        return socket.socket(fileno=descriptors[0]) if descriptors else None
+
+    def connect_inside(self, port: int) -> socket.socket | None:
+        """A connection to the job's own localhost, or None if nothing listens there."""
+        with self._lock, suppress(OSError):
+            self._channel.send(port.to_bytes(2), socket.MSG_DONTWAIT)
+            return self.receive_socket()
+        return None
 
 
 class JobProxy:
@@ -32,7 +53,7 @@ class JobProxy:
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
-        self._launch = 0  # counts up, so that what belongs to an ended process can tell
+        self._launch = 0  # counts the sandboxes served, so that a late connection from an ended one is dropped
 
     @contextmanager
     def serving(self) -> Iterator[int]:
@@ -49,27 +70,27 @@ class JobProxy:
                     _shut(connection, socket.SHUT_RDWR)
 
     def _accept(self, handoff: socket.socket, launch: int) -> None:
-        with suppress(OSError, IndexError):  # the job has ended, perhaps before it began
-            with handoff:
-                listener = socket.socket(fileno=socket.recv_fds(handoff, 1, 1)[1][0])
+        launcher = _LauncherChannel(handoff)
+        with suppress(OSError), self._tracked(handoff, launch):  # an error means that the job has ended
+            if (listener := launcher.receive_socket()) is None:
+                return
             with self._tracked(listener, launch):
                 while True:
                     client = listener.accept()[0]
                     self._slots.acquire()
-                    start_thread("egress", partial(self._serve, client, launch))
+                    start_thread("egress", partial(self._serve, client, launcher, launch))
 
-    def _serve(self, client: socket.socket, launch: int) -> None:
+    def _serve(self, client: socket.socket, launcher: _LauncherChannel, launch: int) -> None:
         try:
             with suppress(OSError), self._tracked(client, launch):
                 try:
                     head, early = _read_head(client)
                     request = parse_request(head)
-                    upstream = self._dial(request)
+                    is_local = request.host in _LOCALHOST and request.port != PROXY_PORT
+                    own_server = launcher.connect_inside(request.port) if is_local else None
+                    upstream = own_server or self._dial(request)
                 except (OSError, ValueError) as error:
-                    status = "403 Forbidden" if isinstance(error, PermissionError) else "502 Bad Gateway"
-                    _answer(
-                        client, "400 Bad Request" if isinstance(error, ValueError) else status, f"pigeon: {error}\n"
-                    )
+                    _answer(client, _status_for(error), f"pigeon: {error}\n")
                     return
                 with self._tracked(upstream, launch):
                     if request.forward is None:
@@ -109,6 +130,7 @@ class JobProxy:
 
     @contextmanager
     def _tracked(self, connection: socket.socket, launch: int) -> Iterator[None]:
+        """Close the connection after the block, and let the end of its sandbox shut it down before that."""
         with connection:
             with self._lock:
                 if launch != self._launch:
@@ -130,6 +152,12 @@ def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
         received += piece
     head, _, early = received.partition(b"\r\n\r\n")
     return head, early
+
+
+def _status_for(error: Exception) -> str:
+    if isinstance(error, ValueError):
+        return "400 Bad Request"
+    return "403 Forbidden" if isinstance(error, PermissionError) else "502 Bad Gateway"
 
 
 def _answer(client: socket.socket, status: str, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Reading the head of a request that a job sent to the proxy."""
+"""Parse the head of a request that a job sent to the proxy."""
 
 import re
 from typing import NamedTuple

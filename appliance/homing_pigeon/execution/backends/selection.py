@@ -1,0 +1,30 @@
+"""Choose the backend that the settings ask for."""
+
+import logging
+import os
+
+from homing_pigeon.config.live import LiveConfig
+from homing_pigeon.errors import Unavailable
+from homing_pigeon.execution.backends.interface import Backend
+from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
+from homing_pigeon.execution.backends.unsandboxed import UnsandboxedBackend
+from homing_pigeon.execution.trial import sandbox_fault
+from homing_pigeon.workspaces.exposure import private_paths
+
+log = logging.getLogger(__name__)
+
+
+def open_backend(config: LiveConfig) -> Backend:
+    """Raises Unavailable if the sandbox is asked for and cannot run a trial job."""
+    settings = config.current()
+    if settings.security.modes.confinement == "audit":
+        verdict = sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"
+        log.warning("confinement is `audit`: %s", verdict)
+    if not settings.sandboxed:
+        return UnsandboxedBackend()
+    backend = SandboxedBackend(settings, settings.base_dir.resolve() / "sandbox", lambda: private_paths(config.loaded))
+    if fault := sandbox_fault(settings, backend):
+        raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
+    if os.geteuid() == 0:
+        log.warning("running as root weakens the sandbox; use an ordinary user (docs/security.md)")
+    return backend
