@@ -1,5 +1,6 @@
 """Read kept output through a view filter, in bounded memory: its ends, its last lines, or the lines that match."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from homing_pigeon.execution.output import Span, Stream
 LONGEST_LINE = 2000
 GREP_SECONDS = 10
 _BLOCK = 64 * 1024
+_BAR_PARTS = re.compile(rb"[\d\s#=>.:|/\\\x80-\xff-]+")  # what changes from one state of a progress bar to the next
 
 
 def dropped(count: int) -> bytes:
@@ -53,7 +55,7 @@ class StreamReader:
             lines: deque[bytes] = deque(maxlen=count + 1)
             # Reading starts at a point that may be inside a secret, so the first stretch is only context.
             for block, _, ends_line in _blocks(self._text(Span(start, self.stream.size)), skip=REACH if start else 0):
-                lines.extend(line[-LONGEST_LINE - 1 :] for line in block.rsplit(b"\n", count + 1) if ends_line)
+                lines.extend(_last_state(line) for line in block.rsplit(b"\n", count + 1) if ends_line)
             if len(lines) > count or start == 0:
                 return [_clip(line, len(line)) for line in list(lines)[max(0, len(lines) - count) :]]
             window *= 16
@@ -108,8 +110,22 @@ def _whole_lines(chunks: Iterator[bytes], torn_start: bool, torn_end: bool) -> I
         yield held[:-REACH]
         held = held[-REACH:]
     near_end = max(0, len(held) - REACH)
-    last = (held.rfind(b"\n", near_end) + 1 or near_end) if torn_end else len(held)
+    last = _end_of_whole_text(held, near_end) if torn_end else len(held)
     yield from (held[:last], len(held) - last)
+
+
+def _end_of_whole_text(text: bytes, near_end: int) -> int:
+    """Where the last finished line ends, or the last state of a progress bar that redraws its line after `\\r`."""
+    line_start = text.rfind(b"\n", near_end) + 1 or near_end
+    *earlier, current = text[line_start:].rsplit(b"\r", 2)
+    if earlier and _BAR_PARTS.sub(b"", earlier[-1]) == _BAR_PARTS.sub(b"", current):
+        return len(text)  # it has the same words as a state that redaction has seen whole
+    return len(text) - len(current)
+
+
+def _last_state(line: bytes) -> bytes:
+    """The end of a line. Of one that was redrawn after `\\r`, the end of what was drawn last."""
+    return line.rstrip(b"\r").rpartition(b"\r")[2][-LONGEST_LINE - 1 :]
 
 
 def _ends(pieces: Iterable[bytes | int], head_room: int, tail_room: int) -> tuple[str, bool]:

@@ -1,4 +1,4 @@
-"""Watching jobs as they run, and acting on a closed list of tripwires."""
+"""Watch jobs as they run, and act on a closed list of tripwires."""
 
 from homing_pigeon.oracle.watch.monitor import Watch
 

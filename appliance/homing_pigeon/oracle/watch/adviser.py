@@ -1,4 +1,4 @@
-"""In `oracle` mode, asking the local model whether a running job has strayed from its script."""
+"""In `oracle` mode, ask the local model whether a running job does harm that its script does not state."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ _ORDER = re.compile(r"KILL(?:: *([^\n]{1,300})|\.?)")
 
 
 class Adviser:
-    """Asks in the background whenever new commands appear. Anything short of a clear order is an abstention."""
+    """Asks in the background whenever new commands appear. Only an answer that is exactly KILL ends the job."""
 
     def __init__(self, model: LocalModel, settings: Settings, script: bytes, order_kill: Callable[[str], None]) -> None:
         self._model, self._order_kill, self._timeout = model, order_kill, settings.remediation_oracle_timeout_sec

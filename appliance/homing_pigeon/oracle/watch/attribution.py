@@ -1,4 +1,4 @@
-"""Who else was running, so that one job is not blamed for another's work."""
+"""Decide which of the jobs that ran at the time changed a file, so that none is blamed for another's work."""
 
 import math
 import os
@@ -15,7 +15,7 @@ _CLOCK_SLACK_SEC = 0.02  # file times lag the clock by a tick
 
 @dataclass(eq=False)
 class RunningJob:
-    own_text: Sequence[bytes]
+    own_text: Sequence[bytes]  # its scripts, arguments and variables
     began: float = field(default_factory=time.time)
     ended: float = math.inf
 
@@ -24,26 +24,28 @@ class RunningJob:
 
 
 class Attribution:
+    """Remembers each job for as long as one that overlapped with it still runs."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._present: list[RunningJob] = []
+        self._recent: list[RunningJob] = []
 
     def enter(self, running_job: RunningJob) -> None:
         with self._lock:
-            self._present.append(running_job)
+            self._recent.append(running_job)
 
     def leave(self, running_job: RunningJob) -> None:
         with self._lock:
             running_job.ended, running_job.own_text = time.time(), [text[:65536] for text in running_job.own_text]
-            oldest_start = min((other.began for other in self._present if other.ended == math.inf), default=math.inf)
-            self._present = [other for other in self._present if other.ended >= oldest_start]
+            oldest_start = min((other.began for other in self._recent if other.ended == math.inf), default=math.inf)
+            self._recent = [other for other in self._recent if other.ended >= oldest_start]
 
     def author(self, change: Change, me: RunningJob) -> Literal["me", "another", "unknown"]:
         """With several jobs running at the time, the one whose own text names the file is taken to have changed it."""
         with self._lock:
             others = [
                 other
-                for other in self._present
+                for other in self._recent
                 if other is not me and other.ended >= me.began and other.began <= change.at + _CLOCK_SLACK_SEC
             ]
         if not others:

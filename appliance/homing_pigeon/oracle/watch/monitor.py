@@ -1,4 +1,4 @@
-"""The watch over one job, and what is done when a wire trips."""
+"""Check each running job against the tripwires, and quarantine one that trips any."""
 
 import logging
 import os
@@ -39,11 +39,15 @@ _COMMANDS_NOTED = 20
 
 @dataclass(frozen=True)
 class Trip:
+    """Which tripwire a job set off, and how."""
+
     wire: Literal["process_storm", "confinement_escape", "credential_artifact", "oracle"]
     detail: str
 
 
 class Watch:
+    """What the monitors of all jobs share."""
+
     def __init__(self, context: AppContext, model: LocalModel) -> None:
         self.context, self.model = context, model
         self.quarantine, self.attribution = Quarantine(context.db), Attribution()
@@ -57,6 +61,7 @@ class Watch:
         env: Mapping[str, str],
         cancel_token: CancelToken,
     ) -> Iterator["JobMonitor"]:
+        """A monitor for one job, which counts as running during the block."""
         words = (*plan.programs[0].interpreter, *plan.programs[0].args, *env.values())
         running_job = RunningJob([*(program.script for program in plan.programs), " ".join(words).encode()])
         self.attribution.enter(running_job)
@@ -72,6 +77,8 @@ class Watch:
 
 
 class JobMonitor:
+    """Watches one job. Call `look` regularly while it runs, and `conclude` when it has ended."""
+
     def __init__(
         self,
         watch: Watch,
@@ -81,13 +88,8 @@ class JobMonitor:
         cancel_token: CancelToken,
         running_job: RunningJob,
     ) -> None:
-        self._watch, self._record, self._plan, self._cancel_token, self._running_job = (
-            watch,
-            record,
-            plan,
-            cancel_token,
-            running_job,
-        )
+        self._watch, self._record, self._plan = watch, record, plan
+        self._cancel_token, self._running_job = cancel_token, running_job
         self._settings = settings = watch.context.settings
         self._trip: Trip | None = None
         self._commands: list[str] = []
@@ -95,39 +97,44 @@ class JobMonitor:
         self._rest_until = 0.0
         watched = settings.workspace_root or settings.protected_paths
         self._snapshot = Snapshot(settings, watch.context.config.loaded, plan.environment) if watched else None
-        os.utime(plan.workdir.job_folder)
+        os.utime(plan.workdir.job_folder)  # to read the file system's clock, which lags the machine's
         began_ns = plan.workdir.job_folder.stat().st_mtime_ns
         self._credentials = CredentialScan(plan.workdir.path, began_ns, running_job.own_text, inputs)
         self._adviser = None
         if settings.remediation_mode == "oracle":
             script = b"\n".join(program.script for program in plan.programs)
-            self._adviser = Adviser(watch.model, settings, script, lambda why: self._pull(Trip("oracle", why)))
+            self._adviser = Adviser(watch.model, settings, script, lambda why: self._set_off(Trip("oracle", why)))
 
     def look(self, tree: ProcessTree) -> None:
         if self._trip is not None:
             return
         members, ceiling = tree.members(), self._settings.remediation_storm_ceiling
-        if len(members) > ceiling and len(alive := [member for member in members if _is_alive(member)]) > ceiling:
+        alive = list(filter(_is_alive, members)) if len(members) > ceiling else members
+        if len(alive) > ceiling:
             self._commands = _commands(alive)
-            self._pull(Trip("process_storm", f"{len(alive)} processes, past the ceiling of {ceiling}"))
+            self._set_off(Trip("process_storm", f"{len(alive)} processes, past the ceiling of {ceiling}"))
         elif (began := time.monotonic()) >= self._rest_until:
-            # A find must stand for two looks, since a checkout or an install may be halfway through.
+            # A find counts only if the last look saw it too, since a checkout or an install may be half done.
             earlier, self._suspects = self._suspects, self._find_credentials()
             if trip := _file_trip(self._escapes()[0], [find for find in self._suspects if find in earlier]):
                 self._commands = _commands(members)
-                self._pull(trip)
+                self._set_off(trip)
             self._rest_until = began + (time.monotonic() - began) * _REST_FACTOR
         if self._adviser and self._trip is None:
             self._commands = _commands(members)
             self._adviser.consider(self._commands)
 
     def conclude(self, run: Run) -> WatchReport:
-        (escapes, unclaimed), finds = self._escapes(), self._find_credentials()
-        report = WatchReport()
+        escapes, unclaimed = self._escapes()
+        finds, report = self._find_credentials(), WatchReport()
         if self._snapshot:
-            protected = tuple(dict.fromkeys(str(change.protected) for change in escapes if change.protected))
-            report = WatchReport(None, not (escapes or unclaimed), self._snapshot.partial, protected)
-            report = replace(report, inconclusive=bool(unclaimed and not escapes))
+            protected = dict.fromkeys(str(change.protected) for change in escapes if change.protected)
+            report = WatchReport(
+                confined=not (escapes or unclaimed),
+                partial=self._snapshot.partial,
+                protected_paths_changed=tuple(protected),
+                inconclusive=bool(unclaimed and not escapes),
+            )
         if unclaimed:
             advice = (
                 f"{unclaimed[0].path} changed while {self._record.job_id} and other jobs ran; any may have done it."
@@ -160,7 +167,7 @@ class JobMonitor:
 
     def _write_record(self, trip: Trip, done: str, remediation: Remediation | None, folder: Path | None) -> None:
         quarantine, record, settings = self._watch.quarantine, self._record, self._settings
-        story = {
+        details = {
             "detail": trip.detail,
             "act": done,
             "mode": settings.remediation_mode,
@@ -170,7 +177,7 @@ class JobMonitor:
             "received_digest": record.digest,
             "commands": self._commands,
         }
-        quarantine.record(record, trip.wire, story, folder)
+        quarantine.record(record, trip.wire, details, folder)
         if folder:
             stopping = self._watch.context.stopping
             start_thread(
@@ -184,18 +191,17 @@ class JobMonitor:
         except Exception:
             log.exception("job %s tripped a wire, but could not be %s", self._record.job_id, step)
 
-    def _pull(self, trip: Trip) -> None:
+    def _set_off(self, trip: Trip) -> None:
+        """Note the first trip, and end the job unless the watch only records."""
         self._trip = self._trip or trip
         if self._settings.remediation_mode != "off":
             self._cancel_token.cancel("remediated")
 
     def _find_credentials(self) -> list[Find]:
         workdir = self._plan.workdir
-        return (
-            self._credentials.finds("" if workdir.lasting else self._plan.programs[0].file_name)
-            if workdir.writable
-            else []
-        )
+        if not workdir.writable:
+            return []
+        return self._credentials.finds(skip="" if workdir.lasting else self._plan.programs[0].file_name)
 
     def _escapes(self) -> tuple[list[Change], list[Change]]:
         """The changes that are this job's, and those that could be another's as well."""

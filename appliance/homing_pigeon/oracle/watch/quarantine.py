@@ -1,4 +1,4 @@
-"""Where a remediated job's outputs are kept. Nothing here is ever deleted: past the caps it is compressed."""
+"""Keep the output and files of jobs that tripped a wire. Past the caps they are compressed, never deleted."""
 
 import json
 import logging
@@ -32,7 +32,10 @@ class Quarantine:
         self._archiving = threading.Lock()
 
     def take(self, record: JobRecord, workdir: Workdir, names: Sequence[str]) -> Path:
-        """A job's own workdir goes whole. From a lasting one go the `names`; the owner's own folder keeps its copy."""
+        """Move a job's output and working folder into quarantine, and return the folder that now holds them.
+
+        From a workspace only the files in `names` are moved. From an offered folder they are copied.
+        """
         folder = self._root / str(record.seq)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for stream in Output(workdir.job_folder).paths():
@@ -50,9 +53,9 @@ class Quarantine:
                     (workdir.path / name).unlink()
         return folder
 
-    def record(self, record: JobRecord, tripwire: str, story: Mapping[str, Any], folder: Path | None) -> None:
+    def record(self, record: JobRecord, tripwire: str, details: Mapping[str, Any], folder: Path | None) -> None:
         state, size = ("kept", tree_bytes(folder)) if folder else ("recorded", 0)
-        values = (record.seq, record.job_id, time.time(), tripwire, state, size, json.dumps(story))
+        values = (record.seq, record.job_id, time.time(), tripwire, state, size, json.dumps(details))
         self._db.execute("REPLACE INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
     def entries(self, limit: int, job_id: str | None = None) -> list[dict[str, Any]]:
@@ -66,7 +69,7 @@ class Quarantine:
         raise UsageError(f"No job {job_id} has tripped a wire. See `pigeon quarantine list`.")
 
     def release(self, job_id: str, into: Path) -> Path:
-        """Hand it to the owner. The sender still gets nothing."""
+        """Move what was quarantined into a folder of the owner's. The sender still gets nothing."""
         entry = self.entry(job_id)
         if (source := entry["path"]) is None:
             raise UsageError(f"Nothing of {job_id} is in quarantine: its state is {entry['state']}.")

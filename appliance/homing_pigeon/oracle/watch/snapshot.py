@@ -1,4 +1,4 @@
-"""The confinement tripwire: file metadata outside the workspace, before and after. It detects; the sandbox prevents."""
+"""The confinement tripwire: compare the metadata of files outside the workspace before and after a job."""
 
 import os
 import stat
@@ -15,7 +15,7 @@ from homing_pigeon.workspaces.trees import walk
 
 MAX_FILES = 50_000
 
-Mark = tuple[int, ...]
+Stamp = tuple[int, ...]  # changes whenever the file does
 
 
 @dataclass(frozen=True)
@@ -30,28 +30,28 @@ class Snapshot:
         self._protected = {path.resolve(): path for path in settings.protected_paths}
         root = settings.workspace_root.resolve() if settings.workspace_root else None
         own = (settings.base_dir, settings.transport_file.inbox_dir, settings.transport_file.outbox_dir, loaded.path)
-        granted = (
+        writable = (
             [mount.source for mount in environment.mounts if mount.writable and mount.source]
             if environment.sandboxed
             else None
         )
         self._skipped = {str(path.resolve()) for path in (*own, root, *_log_files()) if path}
         self._skipped |= {str(offer.path.resolve()) for offer in settings.folders.values() if offer.writable}
-        self._roots = _reachable([root.parent] if root else [], granted)
-        self._protected_roots = _reachable(list(self._protected), granted)
+        self._roots = _reachable([root.parent] if root else [], writable)
+        self._protected_roots = _reachable(list(self._protected), writable)
         self._before, self.partial = self._take()
 
     def changes(self) -> list[Change]:
         after, cut_short = self._take()
-        paths = [path for path, mark in self._before.items() if (after.get(path) or _mark(path)) != mark]
+        paths = [path for path, stamp in self._before.items() if (after.get(path) or _stamp(path)) != stamp]
         if not self.partial:  # otherwise what looks new may only have been past the limit
             paths += after.keys() - self._before.keys()
         self.partial |= cut_short
         return [self._change(Path(path)) for path in sorted(paths)[:100]]
 
-    def _take(self) -> tuple[dict[str, Mark | None], bool]:
+    def _take(self) -> tuple[dict[str, Stamp | None], bool]:
         paths = list(islice(self._paths(), MAX_FILES + 1))
-        return {path: _mark(path) for path in paths[:MAX_FILES]}, len(paths) > MAX_FILES
+        return {path: _stamp(path) for path in paths[:MAX_FILES]}, len(paths) > MAX_FILES
 
     def _paths(self) -> Iterator[str]:
         for root in self._protected_roots:  # first, so that the limit cannot crowd them out
@@ -70,11 +70,11 @@ class Snapshot:
         return Change(path, 0, protected)
 
 
-def _reachable(roots: Sequence[Path], granted: Sequence[Path] | None) -> list[Path]:
-    """A sandboxed job can only have changed what is mounted writable. Other changes are someone else's."""
-    if granted is None:
+def _reachable(roots: Sequence[Path], writable: Sequence[Path] | None) -> list[Path]:
+    """The parts of `roots` that the job can write to, given its writable mounts, or None for no sandbox."""
+    if writable is None:
         return list(roots)
-    pairs = [(root, mount) for root in roots for mount in granted]
+    pairs = [(root, mount) for root in roots for mount in writable]
     return [max(pair, key=lambda path: len(path.parts)) for pair in pairs if _nested(*pair)]
 
 
@@ -82,13 +82,13 @@ def _nested(first: Path, second: Path) -> bool:
     return first.is_relative_to(second) or second.is_relative_to(first)
 
 
-def _mark(path: str) -> Mark | None:
+def _stamp(path: str) -> Stamp | None:
     try:
         status = os.lstat(path)
     except OSError:
         return None
     identity = (status.st_ino, status.st_mode, status.st_uid, status.st_gid)
-    # ctime, because a job can set mtime back. A folder's times only echo its entries, some of which are skipped.
+    # ctime, because a job can set mtime back. A folder's times are left out, since skipped entries change them.
     return identity if stat.S_ISDIR(status.st_mode) else (*identity, status.st_size, status.st_ctime_ns)
 
 
