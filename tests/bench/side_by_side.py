@@ -94,10 +94,11 @@ def sandboxes_per_second():
     """Our sandbox running `date`, with no runner around it and every core busy."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        builder = SandboxBuilder(Settings.model_validate(base_config(folder, security=SANDBOX)), folder / "sandbox")
+        settings = Settings.model_validate(base_config(folder, security=SANDBOX))
+        builder = SandboxBuilder(settings, folder / "sandbox")
         (folder / "script").write_text("date")
         (folder / "options").write_bytes(
-            bwrap_options(builder.environment(Workdir(folder, folder), {}), builder.limits)
+            bwrap_options(builder.environment(Workdir(folder, folder), settings), builder.limits)
         )
         (folder / "filter").write_bytes(seccomp_program())
         files = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]

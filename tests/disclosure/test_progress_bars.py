@@ -13,7 +13,7 @@ def tail(folder, text, view, growing=True):
     writer = StreamWriter(folder, "stdout", 10**7)
     writer.write(text.encode())
     writer.close()
-    view_filter = ViewFilter(view, parse_settings(base_config(folder)))
+    view_filter = ViewFilter(view, view, parse_settings(base_config(folder)))
     return StreamReader(Output(folder).stream("stdout"), view_filter, growing).last_lines(5)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.execution.backends import landlock
-from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
 from homing_pigeon.execution.environment import Program
 from homing_pigeon.execution.executor import Execution, ExecutionPlan
 from homing_pigeon.execution.files import FetchedFile, place_inputs
@@ -35,18 +35,18 @@ class Sandbox:
         folders = {"app": {"path": str(self.app), "writable": True}} | dict(folders)
         security = SANDBOX | {"confinement": dict(confinement)}
         self.settings = parse_settings(base_config(tmp_path / "box", security=security, folders=folders) | settings)
-        self.builder = SandboxBuilder(self.settings, tmp_path / "sandbox", private)
+        self.backend = SandboxedBackend(self.settings, tmp_path / "sandbox", lambda: private)
 
     def workdir(self, workspace="app"):
         folder = self._jobs / os.urandom(4).hex()
-        return choose_workdir(folder, "k-0", workspace, self.settings, self.builder.private_within)
+        return choose_workdir(folder, "k-0", workspace, self.settings, self.backend.private_paths())
 
     def plan(self, script, workspace="app", interpreter="sh", env=()):
         prepare_workdir(workdir := self.workdir(workspace))
-        environment = self.builder.environment(workdir, dict(env))
-        environment = self.builder.with_interpreter(environment, interpreter, owners_choice=False)
+        environment = self.backend.environment(workdir, self.settings, dict(env))
+        environment = self.backend.with_interpreter(environment, interpreter, self.settings, owners_choice=False)
         programs = [Program((interpreter,), script.encode())]
-        return ExecutionPlan(programs, (), workdir, environment, self.builder, 30, 65536)
+        return ExecutionPlan(programs, (), workdir, environment, self.backend, 30, 65536)
 
     def run(self, *arguments, **options):
         return carry_out(self.plan(*arguments, **options))

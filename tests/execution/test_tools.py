@@ -137,7 +137,10 @@ def test_a_worktree_that_a_job_makes_works_outside(runner):
 
 @pytest.mark.needs_root
 def test_git_accepts_a_folder_that_is_another_users(runner):
-    sh(f"git init -q theirs && cd theirs && {GIT} commit -qm theirs --allow-empty && chown -R 4242 .", runner.top / "app")
+    sh(
+        f"git init -q theirs && cd theirs && {GIT} commit -qm theirs --allow-empty && chown -R 4242 .",
+        runner.top / "app",
+    )
     assert runner.run("git -C theirs log --format=%s", workspace="app")["stdout"] == "theirs\n"
 
 
@@ -173,7 +176,9 @@ def test_a_small_memory_limit_can_be_lifted_for_a_sanitizer_and_still_holds(make
 
 @pytest.mark.parametrize("workspace", ["kept", "app"])
 def test_home_lasts_for_one_key_in_one_workspace_and_never_reaches_a_recipe(runner, workspace):
-    runner.run("mkdir -p ~/.local/bin; cd ~/.local/bin; echo 'echo installed' > mine; chmod +x mine", workspace=workspace)
+    runner.run(
+        "mkdir -p ~/.local/bin; cd ~/.local/bin; echo 'echo installed' > mine; chmod +x mine", workspace=workspace
+    )
     steps = [{"name": "use", "run": "mine"}]
     assert runner.run(None, kind="runbook", steps=steps, workspace=workspace)["stdout"] == "installed\n"
     assert runner.run("ls -A ~", workspace="elsewhere")["stdout"] == ""
@@ -209,7 +214,11 @@ def test_home_expires_and_is_not_given_to_a_key_that_has_since_been_pinned(make_
     [
         ("other", "curl -sS https://packages.invalid/", "has no network"),
         ("other", "git clone https://packages.invalid/a", "has no network"),
-        ("other", "#!/usr/bin/env python3\nimport socket; socket.getaddrinfo('packages.invalid', 80)", "has no network"),
+        (
+            "other",
+            "#!/usr/bin/env python3\nimport socket; socket.getaddrinfo('packages.invalid', 80)",
+            "has no network",
+        ),
         ("packages", "curl -sS https://files.invalid/", "reach files.invalid. The owner could add"),
         ("packages", "curl -sS --noproxy '*' https://packages.invalid/", "only through the proxy"),
         ("other", "frobnicate; exit 3", "program frobnicate was not found"),

@@ -69,7 +69,11 @@ def run_as(runner, key, script, **members):
 
 
 def test_scripts_downloads_and_recipes_use_it_unless_an_interpreter_is_named(runner):
-    results = [runner.run(PYTHON), runner.run(None, script_url=runner.url), runner.run(None, kind="recipe", recipe="answer")]
+    results = [
+        runner.run(PYTHON),
+        runner.run(None, script_url=runner.url),
+        runner.run(None, kind="recipe", recipe="answer"),
+    ]
     assert [result["stdout"] for result in results] == ["42\n"] * 3
     assert runner.run("#!/usr/bin/env python3\necho sh", interpreter=["sh"])["stdout"] == "sh\n"
 
@@ -100,5 +104,5 @@ def test_a_pinned_download_that_chooses_its_interpreter_is_shown_again(runner):
         job_id = client.submit(None, script_url=runner.url, script_sha384=PIN)
         for sign in ("Interpreter: sh", "Interpreter: python3"):
             wait_for(lambda sign=sign: sign in runner.owner("approve", job_id, "--show").stdout)
-            assert runner.owner("approve", job_id, "--yes").returncode == 0
+            assert runner.owner("approve", job_id).returncode == 0
         assert client.wait(job_id, 30).stdout == "42\n"

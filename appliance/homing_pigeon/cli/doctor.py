@@ -25,7 +25,8 @@ from homing_pigeon.control.operations import box
 from homing_pigeon.control.operations.box import BoxStatus
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError, Unavailable
-from homing_pigeon.execution.trial import folder_faults, sandbox_fault
+from homing_pigeon.execution.folder_checks import check_folders
+from homing_pigeon.execution.trial import sandbox_fault
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner.channels import check_channels, has_channel
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
@@ -117,8 +118,11 @@ def _sandbox(loaded: Loaded) -> Finding:
         return "warn", f"jobs run with all this user's rights. Set security.modes.confinement to enforce. {fault or ''}"
     if fault:
         return "fail", fault
-    if faults := folder_faults(loaded):
-        return "fail", f"jobs are refused: {'; '.join(faults)}."
+    folders = check_folders(loaded)
+    if folders.refusals:
+        return "fail", " ".join([f"jobs are refused: {'; '.join(folders.refusals)}.", *folders.warnings])
+    if folders.warnings:
+        return "warn", " ".join(folders.warnings)
     if os.geteuid() == 0:
         return "warn", "it works, but is weaker under root. Run the runner as an ordinary user."
     return "ok", "a trial job ran in bubblewrap"

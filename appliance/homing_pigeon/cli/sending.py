@@ -96,9 +96,9 @@ def _remarks(result: Result) -> Iterator[str]:
     for ending in ("timed_out", "cancelled", "interrupted"):
         if members.get(ending):
             yield f"the job ended early: {ending.replace('_', ' ')}"
-    for name in ("reason", "signal", "platform", "remediation", "refused_hosts", "answers"):
-        if members.get(name):
-            yield f"{name.replace('_', ' ')}: {members[name] if name == 'reason' else json.dumps(members[name])}"
+    for name in ("reason", "signal", "platform", "remediation", "refused_hosts", "hint", "answers"):
+        if value := members.get(name):
+            yield f"{name.replace('_', ' ')}: {value if isinstance(value, str) else json.dumps(value)}"
     for output in members.get("outputs", ()):
         if "content_b64" not in output:
             yield f"{output['name']} did not come home: {output.get('omitted', 'the view shows no content')}"

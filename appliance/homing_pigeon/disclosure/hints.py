@@ -12,14 +12,14 @@ _NOT_FOUND = 127
 _TAIL_CHARS = 8000
 _MOST_HOSTS = 5
 _NO_CONNECTION = re.compile(
-    r"(?i)(?:could not|unable to|cannot|failed to) resolve (?:host|address|')|temporary failure (?:in name resolution|resolving)"
-    r"|name or service not known|network is unreachable|\b(?:EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|failed to lookup address"
-    r"|UnknownHostException|UnresolvedAddressException|unknown host|dial tcp: lookup"
+    r"(?i)(?:could not|unable to|cannot|failed to) resolve (?:host|address|')|failed to lookup address|unknown host"
+    r"|temporary failure (?:in name resolution|resolving)|name or service not known|network is unreachable"
+    r"|\b(?:EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|UnknownHostException|UnresolvedAddressException|dial tcp: lookup"
 )
 _NAME = r"['\u2018]?([\w./+-]{1,100})['\u2019]?"
 _NO_PROGRAM = re.compile(
-    rf"(?m): {_NAME}: (?:command )?not found$|^(?:bwrap: execvp|(?:/usr/bin/)?env:|make(?:\[\d+\])?:) {_NAME}: No such file"
-    rf"|spawn(?:Sync)? {_NAME} ENOENT|Cannot run program \"{_NAME}\""
+    rf"(?m): {_NAME}: (?:command )?not found$|spawn(?:Sync)? {_NAME} ENOENT|Cannot run program \"{_NAME}\""
+    rf"|^(?:bwrap: execvp|(?:/usr/bin/)?env:|make(?:\[\d+\])?:) {_NAME}: No such file"
     rf"|in _execute_child\n.{{0,200}}\nFileNotFoundError: .{{0,60}}: {_NAME}$"
 )
 

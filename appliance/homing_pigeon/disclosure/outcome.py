@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from homing_pigeon.disclosure.findings import Findings
+from homing_pigeon.execution.environment import Network
 from homing_pigeon.execution.run import REJECTED, Ending, Halt, StepRun
 from homing_pigeon.protocol.fields import View, format_time
 
@@ -22,6 +23,7 @@ class JobOutcome:
     findings: Findings = field(default_factory=Findings)
     steps: tuple[StepRun, ...] = ()
     refused_hosts: tuple[str, ...] = ()
+    network: Network = "open"
     completed_at: str = field(default_factory=lambda: format_time(time.time()))
     # What was read from the job's output and files when it ended, and the stamp of the view that it was read through.
     # Output files are not synced and a workspace moves on, so this is the only copy that is sure to last.

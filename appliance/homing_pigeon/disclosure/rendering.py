@@ -6,6 +6,7 @@ import socket
 from typing import cast
 
 from homing_pigeon.disclosure.findings import Findings
+from homing_pigeon.disclosure.hints import hint_for
 from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.disclosure.reading import StreamReader
 from homing_pigeon.disclosure.views import RedactingFilter, ViewFilter
@@ -76,6 +77,8 @@ def output(outcome: JobOutcome, both: BothStreams, view_filter: ViewFilter) -> J
         result["steps"] = _steps(view_filter, outcome.steps, None if withheld else both, limit)
     if outcome.refused_hosts and view_filter.shows_text and not withheld:
         result["refused_hosts"] = [view_filter.text(host) for host in outcome.refused_hosts]
+    if hint := hint_for(result, outcome.ending.exit_code, outcome.network):
+        result["hint"] = hint
     return result
 
 

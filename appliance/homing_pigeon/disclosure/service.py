@@ -57,7 +57,15 @@ class Disclosure:
         view_filter, withheld = self.filter_for(record.key, policy.view), findings.withholds_output
         view, most_queries = view_filter.view, view_filter.settings.max_query_budget
         outcome = JobOutcome(
-            record.job_id, record.kind, record.digest, run.ending, view, findings, run.steps, run.refused_hosts
+            record.job_id,
+            record.kind,
+            record.digest,
+            run.ending,
+            view,
+            findings,
+            run.steps,
+            run.refused_hosts,
+            run.network,
         )
         both = digests.kept_streams(self._db, record, withheld=withheld)
         content = rendering.output(outcome, both, view_filter)

@@ -43,7 +43,8 @@ class SandboxBuilder:
         (folder / "etc").mkdir(parents=True)
         self._empty = folder / "empty"
         self._empty.touch()
-        self._private_now, self._private_at_start = private, [settings.base_dir, *private()]
+        self._private_now, self._private = private, dict.fromkeys([settings.base_dir])
+        self._private_at_start = self.private_paths()
         binds = [*self.limits.extra_ro_binds, *self.limits.extra_rw_binds]
         self._etc = build_etc(folder / "etc", [Mount(str(target), source) for source, target in binds])
         own_python = installation_mounts(PYTHON, system_mounts())
@@ -63,9 +64,9 @@ class SandboxBuilder:
         return self._system_at_start == self._system and not any(extras)
 
     def private_paths(self) -> list[Path]:
-        # Those of the start stay, since the runner may use them until it is restarted.
-        added = [path for path in self._private_now() if path not in self._private_at_start]
-        return [*self._private_at_start, *added]
+        # A path that the config no longer names stays hidden, since it may still hold a secret.
+        self._private.update(dict.fromkeys(self._private_now()))
+        return list(self._private)
 
     def environment(
         self, workdir: Workdir, settings: Settings, env: Mapping[str, str] = {}, hosts: Sequence[str] = ()
@@ -124,7 +125,10 @@ class SandboxBuilder:
         if workdir.offered:
             # At its own path, so that the absolute paths in a virtual environment or a git worktree stay true.
             place = str(workdir.own_path) if workdir.own_path and _is_free(workdir.own_path) else WORKDIR
-            groups = [*binds, protected(Mount(place, workdir.path, workdir.writable, verified=True), workdir, self._empty)]
+            groups = [
+                *binds,
+                protected(Mount(place, workdir.path, workdir.writable, verified=True), workdir, self._empty),
+            ]
             work = [] if place == WORKDIR else [Mount(WORKDIR, None, link=place)]
         outer_first = sorted(groups, key=lambda group: group[0].target.count("/"))
         return moved_out_of_scratch([mount for group in outer_first for mount in group]), work
@@ -171,4 +175,6 @@ def _network(setting: str, hosts: Sequence[str]) -> Network:
 
 def _is_free(place: Path) -> bool:
     """Whether a folder can be mounted there without covering, or lying in, one that the sandbox needs."""
-    return not is_within(place, _RESERVED) and not any(path.is_relative_to(place) for path in (*_RESERVED, Path("/tmp")))
+    return not is_within(place, _RESERVED) and not any(
+        path.is_relative_to(place) for path in (*_RESERVED, Path("/tmp"))
+    )

@@ -62,7 +62,13 @@ class Execution:
             self._stderr.close()
         ending = replace(ending, duration_sec=round(time.monotonic() - began, 3))
         refused = tuple(self._proxy.refused) if self._proxy else ()
-        return Run(ending, Output(plan.workdir.job_folder), tuple(steps), refused_hosts=refused, network=plan.environment.network)
+        return Run(
+            ending,
+            Output(plan.workdir.job_folder),
+            tuple(steps),
+            refused_hosts=refused,
+            network=plan.environment.network,
+        )
 
     def _run_steps(self, job_deadline: float) -> tuple[Ending, list[StepRun]]:
         programs, ending, reports = iter(self._plan.programs), Ending(0, 0), []

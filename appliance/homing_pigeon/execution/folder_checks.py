@@ -58,7 +58,10 @@ def _outside_repository(name: str, root: Path, environment: JobEnvironment) -> I
     if git_dir.is_relative_to(root):
         return  # the owner has hidden it
     # Only the repository's own record of the worktree shows that the pointer is the owner's and not a job's.
-    if git_dir.parent.name == "worktrees" and os.path.normpath(git_dir / _first_line(git_dir, "gitdir")) == f"{root}/.git":
+    if (
+        git_dir.parent.name == "worktrees"
+        and os.path.normpath(git_dir / _first_line(git_dir, "gitdir")) == f"{root}/.git"
+    ):
         yield (
             f"{name} is a git worktree whose repository is outside it, so git fails in jobs. To allow it, add"
             f" {git_dir.parents[1]} to security.confinement.extra_ro_binds, or to extra_rw_binds for commits."

@@ -2,7 +2,6 @@
 
 import re
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from homing_pigeon.context import AppContext
@@ -50,7 +49,8 @@ class Approvals:
         if (approved := self._records.approved(record.seq)) is None:
             return False
         digests, repaired = _digests(record, spec), findings.prediction and findings.prediction.repaired
-        if spec.script_sha384 and not (findings.objections or repaired) and approved.whole == digests.before_download:
+        news = findings.objections or repaired or spec.interpreter != spec.before_download().interpreter
+        if spec.script_sha384 and not news and approved.whole == digests.before_download:
             return True
         return approved.whole in (digests.whole, released_digest(record, spec))
 
@@ -117,7 +117,7 @@ class Approvals:
 
 
 def _digests(record: JobRecord, spec: JobSpec) -> Digests:
-    before_download = approval_digest(record, replace(spec, programs=())) if spec.script_url else None
+    before_download = approval_digest(record, spec.before_download()) if spec.script_url else None
     return Digests(approval_digest(record, spec), before_download)
 
 

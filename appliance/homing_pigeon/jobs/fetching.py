@@ -4,7 +4,6 @@ import hashlib
 import io
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,8 +33,9 @@ class Fetcher:
         sink = io.BytesIO()
         self._download("script_url", spec.script_url, sink, spec.settings.max_script_bytes)
         check_script_digest(sink.getvalue(), spec.script_sha384)
-        spec.check_programs(programs := (spec.program(sink.getvalue()),))
-        return replace(spec, programs=programs)
+        spec = spec.with_script(sink.getvalue(), interpreter_is_named=bool(spec.job.interpreter))
+        spec.check_programs(spec.programs)
+        return spec
 
     def files(self, folder: Path) -> Iterator[FetchedFile]:
         """Downloads go into `folder`, which no job can reach."""

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from homing_pigeon.context import AppContext
-from homing_pigeon.execution.backends.pool import SandboxPool
-from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.executor import Execution, ExecutionPlan
 from homing_pigeon.execution.files import FetchedFile
@@ -31,19 +30,21 @@ class PreparedJob:
 
 
 class ProgramRunner:
-    def __init__(self, context: AppContext, builder: SandboxBuilder, watch: Watch) -> None:
-        self.builder, self.pool, self._watch = builder, SandboxPool(builder), watch
+    def __init__(self, context: AppContext, backend: Backend, watch: Watch) -> None:
+        self.backend, self._watch = backend, watch
         self._ledger = Ledger(context.db)
 
     def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
         """Work out what the job would see. It changes nothing on disk. Raises Rejection."""
-        builder, folder = self.builder, self._ledger.folder(record)
+        backend, folder, settings = self.backend, self._ledger.folder(record), spec.settings
         if spec.workspace and not (spec.job.make_workspace and kind_named(spec.kind).makes_workspace):
             require_workspace(spec, record.key)
-        workdir = choose_workdir(folder, record.key, spec.workspace, spec.settings, builder.private_within)
+        workdir = choose_workdir(
+            folder, record.key, spec.workspace, settings, backend.private_paths(), keep_home=spec.keeps_home
+        )
         workdir = replace(workdir, several_processes=bool(spec.steps))
         if not spec.programs:
-            return PreparedJob(record, spec, workdir, builder.environment(workdir, {}))
+            return PreparedJob(record, spec, workdir, backend.environment(workdir, settings))
         first, env = spec.programs[0], dict(spec.env)
         staged = {file.name: file.content for file in spec.files}
         if not workdir.lasting:
@@ -51,12 +52,12 @@ class ProgramRunner:
                 raise Rejection(f"the name {first.file_name} is taken by the job's script; rename that file")
             staged[first.file_name] = first.script
         elif first.file_name == "script.py":  # so that it can import what is in the workspace
-            top = builder.environment(workdir, {}).cwd
+            top = backend.environment(workdir, settings).cwd
             env.setdefault("PYTHONPATH", f"{top}/{spec.cwd}:{top}" if spec.cwd else top)
-        environment = replace(builder.environment(workdir, env, spec.hosts), staged=staged)
+        environment = replace(backend.environment(workdir, settings, env, spec.hosts), staged=staged)
         environment = starting_in(environment, spec.cwd)
-        environment = builder.with_interpreter(
-            environment, spec.interpreter[0], owners_choice=spec.interpreter_is_owners_choice
+        environment = backend.with_interpreter(
+            environment, spec.interpreter[0], settings, owners_choice=spec.interpreter_is_owners_choice
         )
         return PreparedJob(record, spec, workdir, environment)
 
@@ -64,16 +65,8 @@ class ProgramRunner:
         self, job: PreparedJob, inputs: Sequence[FetchedFile], timeout_sec: float, cancel_token: CancelToken
     ) -> Completion:
         spec, workdir, environment, settings = job.spec, job.workdir, job.environment, job.spec.settings
-        plan = ExecutionPlan(
-            spec.programs,
-            spec.steps,
-            workdir,
-            environment,
-            self.builder,
-            timeout_sec,
-            settings.max_retained_bytes,
-            self.pool,
-        )
+        retained_bytes = settings.max_retained_bytes
+        plan = ExecutionPlan(spec.programs, spec.steps, workdir, environment, self.backend, timeout_sec, retained_bytes)
         proxy = None
         if environment.network == "allow-list":
             from homing_pigeon.execution.network.proxy import JobProxy

@@ -11,7 +11,6 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.events import MessageRefused
-from homing_pigeon.execution.backends.bubblewrap import kill_strays
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Halt
 from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.jobs.kinds import kind_named
@@ -58,7 +57,7 @@ class Jobs:
         self, context: AppContext, reviewer: Reviewer, programs: ProgramRunner, results: Results, guard: RollbackGuard
     ) -> None:
         self._context, self._db, self._ledger = context, context.db, Ledger(context.db)
-        self._builder, self._rollback_guard = programs.builder, guard
+        self._backend, self._rollback_guard = programs.backend, guard
         self._worker = Worker(context, reviewer, programs, results, guard)
         self.results, self.approvals, self.queue = results, Approvals(context), JobQueue(context, self._worker.work)
 
@@ -124,7 +123,7 @@ class Jobs:
     def recover(self) -> None:
         """At the runner's start: report the jobs that were running when it died, and queue those that were waiting."""
         if started := self._ledger.in_state("started"):
-            kill_strays(self._builder.folder)
+            self._backend.end_leftovers()
         for record in started:
             self.results.give_up(record, "the runner died while it ran; it is not run again", Findings())
             self._worker.remove_working_files(record)
@@ -134,7 +133,7 @@ class Jobs:
     def _accept(self, record: JobRecord, spec: JobSpec) -> Rejection | None:
         """Answer or queue a job that its policy allows. Returns the reason if the box cannot take it now."""
         settings = spec.settings
-        if (members := kind_named(spec.kind).answer_at_once(spec, self._builder)) is not None:
+        if (members := kind_named(spec.kind).answer_at_once(spec, self._backend)) is not None:
             outcome = JobOutcome(record.job_id, record.kind, record.digest, Ending(0, 0.0), content=dict(members))
             self.results.replies.finish(record, "ok", outcome)
         elif Answered(self._db).was_cancelled(record.job_id, record.key):

@@ -15,7 +15,7 @@ _LANGUAGES = (re.compile(r"(?:ba|da|k|z)?sh"), re.compile(r"python[\d.]*"))
 def interpreter_for(script: bytes, default: tuple[str, ...], policy: KeyPolicy | None) -> tuple[str, ...]:
     """The command that runs `script`: its `#!` line's if `policy` allows that. A recipe has no policy to meet.
 
-    The caller still checks the result against the policy, and so refuses a line for a language that the key may not use.
+    The caller still checks the result against the policy, and so refuses a language that the key may not use.
     """
     named = _named_by(script)
     if not named or (policy and policy.allowed_script_sha384 is not None and policy.allowed_interpreters is None):

@@ -5,12 +5,13 @@ from the labels on its fields, so a field that has an effect cannot be left off 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from homing_pigeon.config.sections import OfferedFolder
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import Program
+from homing_pigeon.jobs.shebang import interpreter_for
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import View
 from homing_pigeon.protocol.messages import InputFile, Job, Step
@@ -61,6 +62,23 @@ class JobSpec:
     @property
     def interpreter_is_owners_choice(self) -> bool:
         return self.recipe is not None or list(self.interpreter) == self.settings.interpreter
+
+    @property
+    def keeps_home(self) -> bool:
+        """Whether it gets its key's lasting $HOME. Recipes and pinned scripts do not: its files can run code."""
+        return bool(self.programs) and self.recipe is None and self.policy.runs_own_scripts
+
+    def with_script(self, script: bytes, *, interpreter_is_named: bool) -> "JobSpec":
+        """This job with its one script, whose `#!` line chooses the interpreter if none is named."""
+        spec = self
+        if not interpreter_is_named:
+            policy = None if self.recipe else self.policy
+            spec = replace(self, interpreter=interpreter_for(script, self.interpreter, policy))
+        return replace(spec, programs=(spec.program(script),))
+
+    def before_download(self) -> "JobSpec":
+        """This job as it stood before its `script_url` was downloaded."""
+        return replace(self, programs=(), interpreter=tuple(self.job.interpreter or self.settings.interpreter))
 
     def program(self, script: bytes, *, is_check: bool = False) -> Program:
         return Program(self.interpreter, script, self.args, is_check)

@@ -140,7 +140,7 @@ class KeyPolicy(BaseModel):
             return
         if job.kind == "recipe":
             _require(self.allows_recipe(job.recipe or ""), f"run the recipe {job.recipe} (allowed_recipes)")
-        elif job.kind not in get_args(FileKind):
+        elif job.kind not in get_args(FileKind) and not _script_may_name_interpreter(job):
             self.check_interpreter(job.interpreter or default_interpreter, default_interpreter)
         _require(
             self.max_timeout_sec is None or (job.timeout_sec or 0) <= self.max_timeout_sec,
@@ -193,6 +193,11 @@ class KeyPolicy(BaseModel):
             self.check_workspace(job.workspace)
         if job.workspace or self.allowed_outputs is not None:  # a new folder holds only what the job itself made
             self.check_outputs(job.outputs)
+
+
+def _script_may_name_interpreter(job: Job) -> bool:
+    """If so, the interpreter is checked once the script's `#!` line has been read."""
+    return job.kind == "exec" and not job.interpreter and bool(job.script_url or "#!" in (job.script or "")[:3])
 
 
 def is_listed(name: str, patterns: Sequence[str] | None) -> bool:

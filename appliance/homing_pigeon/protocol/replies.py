@@ -84,6 +84,7 @@ class JobResult(Reply, StreamsReport, total=False):
     outputs: list[OutputReport]
     workspace_created: bool
     refused_hosts: list[str]
+    hint: str
     answers: list[Answer]
     attestations: list[Answer]
     platform: dict[str, Any]

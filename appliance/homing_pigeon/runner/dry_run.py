@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass
 
 from homing_pigeon.context import AppContext
+from homing_pigeon.execution.backends.selection import open_backend
 from homing_pigeon.handlers.request import VerifiedRequest
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.protocol.errors import Rejection, Unverified
 from homing_pigeon.runner.intake import open_request
-from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.transports.interface import Incoming, Receipt
 from homing_pigeon.transports.registry import open_box_transport
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def report_waiting(context: AppContext, *, allow_cleartext: bool) -> None:
-    open_sandbox_builder(context)
+    open_backend(context.config)
     for name in context.settings.transports:
         transport = open_box_transport(name, context)
         try:

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from homing_pigeon import __version__
-from homing_pigeon.config.watch import watch_config
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.health import Health
 from homing_pigeon.control.registry import Control, OwnerDecided
@@ -18,6 +17,7 @@ from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.disclosure.service import Disclosure
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import JobHeld
+from homing_pigeon.execution.backends.selection import open_backend
 from homing_pigeon.handlers import dispatch, query
 from homing_pigeon.handlers.refusals import Refusals
 from homing_pigeon.handlers.request import Services
@@ -30,7 +30,6 @@ from homing_pigeon.oracle.watch import Watch
 from homing_pigeon.owner.service import OwnerService
 from homing_pigeon.runner.delivery import Delivery
 from homing_pigeon.runner.intake import TransportIntake
-from homing_pigeon.runner.startup import open_sandbox_builder
 from homing_pigeon.runner.sweep import Sweeper
 from homing_pigeon.runner.wakeup import WakeupPipe
 from homing_pigeon.senses.service import Senses
@@ -57,13 +56,13 @@ class Runner:
         check_readable(context.db)
         self._health = Health(context, names)
         self._transports = {name: open_box_transport(name, context) for name in names}
-        builder, model = open_sandbox_builder(context), LocalModel(context, redactor_for)
+        backend, model = open_backend(context.config), LocalModel(context, redactor_for)
         rollback_guard = RollbackGuard(context.db)
         rollback_guard.check_ledger()
         self._senses = Senses(context, model)
         reviewer, watch = Reviewer(context, model), Watch(context, model)
         disclosure = Disclosure(context, model, self._senses.query)
-        self._programs, self._results = ProgramRunner(context, builder, watch), Results(context, disclosure)
+        self._programs, self._results = ProgramRunner(context, backend, watch), Results(context, disclosure)
         self._jobs = Jobs(context, reviewer, self._programs, self._results, rollback_guard)
         mail: Any = self._transports.get("email")
         self._owner = OwnerService(context, model, mail, self._jobs)
@@ -89,15 +88,10 @@ class Runner:
         self._senses.start()
         for name in self._transports:
             self._start_receiving(name)
-        start_thread(
-            "sandbox pool",
-            partial(self._programs.pool.keep_ready, lambda: self._jobs.queue.queued),
-            retry_until=context.stopping,
-        )
-        start_thread("config", partial(watch_config, context.config, context.stopping), retry_until=context.stopping)
+        backend = self._programs.backend
+        backend.start(lambda: self._jobs.queue.queued, context.stopping)
         start_thread("sweep", self._sweeper.keep_sweeping, retry_until=context.stopping)
-        sandbox = "sandboxed" if context.settings.sandboxed else "NOT sandboxed"
-        log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), sandbox)
+        log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), backend.description)
         while not context.stopping.is_set():
             self._start_added_transports()
             self._wakeup.wait(self._apply_owner_decisions())

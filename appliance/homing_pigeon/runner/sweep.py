@@ -15,7 +15,7 @@ from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.store.rollback import RollbackGuard
-from homing_pigeon.workspaces.catalog import list_workspaces
+from homing_pigeon.workspaces.catalog import list_homes, list_workspaces
 from homing_pigeon.workspaces.partial import PartialFiles, transfers_folder
 from homing_pigeon.workspaces.trees import remove_tree
 
@@ -117,7 +117,7 @@ class Sweeper:
 
     def _expire_workspaces(self, now: float) -> None:
         settings = self._context.settings
-        for workspace in list_workspaces(settings):
+        for workspace in (*list_workspaces(settings), *list_homes(settings)):
             with self._context.db.transaction():  # no job can be admitted for it meanwhile
                 unused = workspace.used_at < now - settings.workspace_retention_days * DAY_SEC
                 if unused and not self._ledger.uses_workspace(workspace.key, workspace.name):

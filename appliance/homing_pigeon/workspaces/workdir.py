@@ -38,5 +38,7 @@ class Workdir(Protection):
     @property
     def scratch(self) -> dict[str, Path]:
         """The folders on disk that stand in for /tmp and the home folder, which are otherwise in memory."""
-        folders = {"/tmp": self.job_folder / "tmp", JOB_HOME: self.job_folder / "home"} if self.several_processes else {}
+        folders = (
+            {"/tmp": self.job_folder / "tmp", JOB_HOME: self.job_folder / "home"} if self.several_processes else {}
+        )
         return folders | ({JOB_HOME: self.home} if self.home else {})

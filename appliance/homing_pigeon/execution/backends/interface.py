@@ -18,7 +18,10 @@ class Backend(ABC):
     description: str  # for the log
 
     def start(self, jobs_waiting: Callable[[], int], stopping: threading.Event) -> None:  # noqa: B027 - optional
-        """Begin any work in the background. Call it once, before the first job."""
+        """Begin any work in the background."""
+
+    def end_leftovers(self) -> None:  # noqa: B027 - optional
+        """End the processes of jobs that were running when an earlier runner died. Call it before `start`."""
 
     def private_paths(self) -> list[Path]:
         """The runner's own paths, as far as this backend can hide them from jobs."""
@@ -44,4 +47,4 @@ class Backend(ABC):
     def launch(
         self, program: Program, environment: JobEnvironment, workdir: Workdir, proxy_channel: int | None
     ) -> AbstractContextManager[PipedProcess[ProcessTree]]:
-        """Make the program's process, stopped until `begin`. `workdir.script_folder` then exists. Raises LaunchError."""
+        """Make `workdir.script_folder`, and the program's process, which waits for `begin`. Raises LaunchError."""

@@ -95,4 +95,9 @@ def _discard(unused: PipedProcess[SandboxedProcess]) -> None:
 
 def _apart_from_workdir(environment: JobEnvironment) -> object:
     """All that shapes a sandbox, except which folder is at /work."""
-    return environment.env, environment.network, environment.guard_sockets, [mount for mount in environment.mounts if mount.target != WORKDIR]
+    return (
+        environment.env,
+        environment.network,
+        environment.guard_sockets,
+        [mount for mount in environment.mounts if mount.target != WORKDIR],
+    )

@@ -20,8 +20,10 @@ class SandboxedBackend(SandboxBuilder, Backend):
     description = "sandboxed"
     _pool: SandboxPool | None = None
 
-    def start(self, jobs_waiting: Callable[[], int], stopping: threading.Event) -> None:
+    def end_leftovers(self) -> None:
         kill_strays(self.folder)
+
+    def start(self, jobs_waiting: Callable[[], int], stopping: threading.Event) -> None:
         if self.shows_only_the_system:
             self._pool = SandboxPool(self, self.settings_at_start)
             start_thread("sandbox pool", partial(self._pool.keep_ready, jobs_waiting), retry_until=stopping)

@@ -63,7 +63,7 @@ class HostList:
 
 
 def connect(host: str, port: int, permitted: Callable[[Address], bool]) -> socket.socket:
-    """Connect to a permitted address of `host`. The name is resolved once, so that a second answer from DNS changes nothing."""
+    """Connect to a permitted address of `host`. The name is resolved once, so DNS cannot change its answer later."""
     failure: OSError = PrivateAddress(f"{host} is a loopback, link-local or private address")
     for *_, place in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
         address = ipaddress.ip_address(place[0])

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import WatchReport
 from homing_pigeon.disclosure.service import ExtraMembers
-from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Run
 from homing_pigeon.jobs.spec import JobSpec
@@ -55,7 +55,7 @@ class JobKind:
         """What lists of jobs show for it."""
         return ""
 
-    def answer_at_once(self, spec: JobSpec, builder: SandboxBuilder) -> Mapping[str, Any] | None:
+    def answer_at_once(self, spec: JobSpec, backend: Backend) -> Mapping[str, Any] | None:
         """The result's members, for a kind that only describes the box and needs no worker. No view is applied."""
         return None
 

@@ -5,12 +5,11 @@ import json
 from typing import Any, get_args
 
 from homing_pigeon.config.platform import platform_card
-from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.jobs.kinds import JobKind
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.workspace_use import offered_folders, own_workspaces
 from homing_pigeon.protocol.fields import Kind
-from homing_pigeon.workspaces.workdir import Workdir
 
 _PROGRAMS = """
 bash cargo cc clang cmake curl docker dotnet g++ gcc git go gradle java jq make mvn node npm patch perl php
@@ -27,10 +26,10 @@ class BoxInfoKind(JobKind):
     def title(self, spec: JobSpec) -> str:
         return "box_info"
 
-    def answer_at_once(self, spec: JobSpec, builder: SandboxBuilder) -> dict[str, Any]:
+    def answer_at_once(self, spec: JobSpec, backend: Backend) -> dict[str, Any]:
         settings = spec.settings
         info = _rights(spec) | _places(spec)
-        which = builder.environment(Workdir(settings.base_dir, settings.base_dir / "jobs"), {}).which
+        which = backend.plain_environment(settings).which
         info["platform"] = platform_card(settings.pong_platform, settings, which)
         notes = {"notes": ["The programs on hand are not listed. The owner could set pong_platform to full."]}
         if settings.pong_platform == "full":

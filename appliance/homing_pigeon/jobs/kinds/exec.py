@@ -14,7 +14,7 @@ class ExecKind(JobKind):
         if job.script_url:
             return replace(spec, script_url=job.script_url, script_sha384=job.script_sha384)
         check_script_digest(script := (job.script or "").encode(), job.script_sha384)
-        return replace(spec, programs=(spec.program(script),))
+        return spec.with_script(script, interpreter_is_named=bool(job.interpreter))
 
     def title(self, spec: JobSpec) -> str:
         return spec.script_url or spec.job.script or ""

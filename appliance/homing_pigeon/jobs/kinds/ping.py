@@ -3,17 +3,16 @@
 import hashlib
 
 from homing_pigeon.config.platform import platform_card
-from homing_pigeon.execution.builder import SandboxBuilder
+from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.jobs.kinds import JobKind
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.replies import JobResult
-from homing_pigeon.workspaces.workdir import Workdir
 
 
 class PingKind(JobKind):
-    def answer_at_once(self, spec: JobSpec, builder: SandboxBuilder) -> JobResult:
+    def answer_at_once(self, spec: JobSpec, backend: Backend) -> JobResult:
         settings = spec.settings
-        environment = builder.environment(Workdir(settings.base_dir, settings.base_dir / "jobs"), {})
+        environment = backend.plain_environment(settings)
         return JobResult(
             view="full",
             stdout="pong",

@@ -29,7 +29,7 @@ class RecipeKind(JobKind):
             workspace=recipe.workspace or job.workspace,
             timeout_sec=min(wanted, recipe.timeout_sec or wanted),
         )
-        return replace(spec, programs=(spec.program(recipe.script.encode()),))
+        return spec.with_script(recipe.script.encode(), interpreter_is_named=bool(recipe.interpreter))
 
     def title(self, spec: JobSpec) -> str:
         return spec.recipe or ""
