@@ -45,14 +45,14 @@ def test_keys_policies_folders_hosts_and_paging_hold_at_once(save, tmp_path):
 def test_a_setting_that_needs_a_restart_waits_and_its_neighbours_do_not(save, caplog):
     live = LiveConfig(load(save(security=SANDBOX)))
     limits = {"max_processes": 7, "allowed_hosts": ["example.org"]}
-    save(workers=3, metrics={"port": 9}, security=SANDBOX | {"confinement": limits})
+    save(workers=3, max_job_bytes=2**30, metrics={"port": 9}, security=SANDBOX | {"confinement": limits})
     settings = live.current()
     assert (settings.workers, settings.metrics.port) == (3, None)
     assert (settings.security.confinement.max_processes, settings.security.confinement.allowed_hosts) == (
         512,
         ["example.org"],
     )
-    assert sorted(live.status().waiting) == ["metrics.port", "security.confinement.max_processes"]
+    assert sorted(live.status().waiting) == ["max_job_bytes", "metrics.port", "security.confinement.max_processes"]
     assert "restart the runner to apply" in caplog.text
     save(security=SANDBOX)
     assert live.status() == ConfigStatus()

@@ -4,6 +4,7 @@ import pytest
 
 from homing_pigeon.cli.main import app
 from homing_pigeon.errors import PigeonError
+from tests.support.owner import Webhook
 from tests.support.runners import SANDBOX, Runner
 
 
@@ -53,3 +54,9 @@ def box(running_box):
     """That runner, with its config put back after the test."""
     yield running_box
     running_box.reconfigure()
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as server:
+        yield server

@@ -142,3 +142,11 @@ def test_a_config_inside_the_state_folder_stays_in_place(owner, tmp_path):
     owner(config, "backup", tmp_path / "backup"), owner(config, "config", "set", "workers", "3")
     owner(config, "restore", tmp_path / "backup", "--force")
     assert load_settings(config).workers == 1
+
+
+def test_a_backup_is_not_written_where_jobs_can_read_it(owner, tmp_path):
+    (tmp_path / "project").mkdir()
+    make_box(tmp_path, folders={"app": {"path": str(tmp_path / "project"), "writable": True}})
+    with pytest.raises(owner.Refused, match="Jobs can read"):
+        owner(tmp_path / "config.json", "backup", tmp_path / "project/backup")
+    assert list((tmp_path / "project").iterdir()) == []

@@ -203,3 +203,28 @@ def test_doctor_fails_when_another_program_has_the_metrics_port(owner, tmp_path)
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert (finding(taken.getsockname()[1]), finding(free_port())) == ("fail", "ok")
+
+
+@pytest.mark.needs("curl")
+def test_a_host_is_allowed_and_taken_back_without_a_restart(box, owner, webhook):
+    host = f"127.0.0.1:{webhook.server_port}"
+    post = f"""curl -sf -m 5 -d '{{"message": "hello"}}' http://{host}/"""
+    assert box.run(post)["exit_code"] != 0
+    assert "in force now" in owner(box, "config", "set", "security.confinement.allowed_hosts", host)
+    assert box.run(post)["exit_code"] == 0
+    owner(box, "config", "unset", "security.confinement.allowed_hosts")
+    assert (box.run(post)["exit_code"] != 0, webhook.pages) == (True, ["hello"])
+
+
+def test_paging_that_is_set_up_while_running_pages_about_a_held_job(box, owner, webhook):
+    for setting in (("dri.enabled", "true"), ("dri.urls", webhook.url), ("approval", "always")):
+        assert "in force now" in owner(box, "config", "set", *setting)
+    job_id = box.client.submit("true")
+    wait_for(lambda: any(job_id in page for page in webhook.pages), "the page")
+    owner(box, "deny", job_id)
+
+
+def test_half_a_paging_channel_is_not_in_force_and_later_changes_are(box, owner):
+    owner(box, "config", "set", "dri.enabled", "true")
+    assert "Not in force: Telegram needs both" in owner(box, "config", "set", "dri.telegram_chat_id", "7")
+    assert "in force now" in owner(box, "config", "set", "workers", "2")

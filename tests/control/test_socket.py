@@ -107,7 +107,9 @@ def test_a_runner_that_hangs_is_not_reported_as_paused(box, owner, monkeypatch):
 COMMANDS = [("pause",), ("resume",), ("jobs",), ("approve",), ("stop", "a"), ("key", "revoke", "default"), ("ask", "?")]
 
 
-@pytest.mark.parametrize("words", [*COMMANDS, ("alerts",), ("workspace", "list"), ("backup", "-")], ids=" ".join)
+@pytest.mark.parametrize(
+    "words", [*COMMANDS, ("alerts",), ("workspace", "list"), ("backup", "-"), ("recover",)], ids=" ".join
+)
 def test_where_there_is_no_box_a_command_fails_and_makes_none(owner, tmp_path, words):
     write_config(tmp_path / "config.json", base_config(tmp_path))
     with pytest.raises(owner.Refused, match=r"(?s)no box here.*pigeon-deploy exec"):

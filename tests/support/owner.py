@@ -1,4 +1,4 @@
-"""Jobs in the states that the owner's line cares about, and a webhook to be paged on."""
+"""Jobs in the states that paging and chat care about, and a webhook to be paged on."""
 
 import json
 import threading

@@ -17,7 +17,7 @@ def at_a_terminal() -> bool:
 
 
 def tell(text: str) -> None:
-    """To standard error, which leaves standard output to `--json`."""
+    """Print to standard error, which leaves standard output to `--json`."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
@@ -34,12 +34,12 @@ def ask(
 
 
 def confirm(question: str, *, default: bool) -> bool:
-    """No one at the terminal means no."""
+    """Ask a yes-or-no question. Without a terminal the answer is no."""
     return at_a_terminal() and typer.confirm(question, default, err=True)
 
 
 def read_secret(file: Path) -> str:
-    """`-` is standard input."""
+    """Read a one-line secret from a file. `-` is standard input."""
     with open(0 if str(file) == "-" else file.expanduser(), "rb", closefd=str(file) != "-") as stream:
         content = stream.read(MAX_SECRET_BYTES + 1)
     secret = content.decode("utf-8-sig", "replace").strip()

@@ -12,6 +12,7 @@ import typer
 
 from homing_pigeon.cli.asking import tell
 from homing_pigeon.cli.options import ConfigOption
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.control.backup.reading import BackupReader
 from homing_pigeon.control.backup.restoring import restore_backup
 from homing_pigeon.control.backup.writing import write_backup
@@ -19,6 +20,7 @@ from homing_pigeon.control.locate import locate_box
 from homing_pigeon.errors import ConfigError, UsageError
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.text import one_line
+from homing_pigeon.workspaces.exposure import shown_to_jobs
 
 _MOST_NAMED = 20
 
@@ -35,6 +37,8 @@ def backup(
     piped = str(file) == "-"
     if piped and sys.stdout.isatty():
         raise UsageError("A backup is not text. Name a file, or redirect the output to one.")
+    if not piped and (shown := _folder_that_jobs_read(file.expanduser(), loaded.settings)):
+        raise UsageError(f"Jobs can read {shown}, and a backup holds the box's secrets. Write it somewhere else.")
     with nullcontext(sys.stdout.buffer) if piped else _new_file(file.expanduser(), force=force) as destination:
         report = write_backup(location.base_dir, loaded, destination)
     say = tell if piped else print
@@ -70,6 +74,12 @@ def restore(
     for path in report.set_aside:
         print(one_line(f"What was there before is in {path}"))
     print("Check `pigeon key list`, then start the runner.")
+
+
+def _folder_that_jobs_read(file: Path, settings: Settings) -> Path | None:
+    """The offered folder, bind or workspace that `file` would be in, if there is one."""
+    folders = [*shown_to_jobs(settings), settings.base_dir / "workspaces"]
+    return next((folder for folder in folders if file.parent.resolve().is_relative_to(folder.resolve())), None)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from homing_pigeon.cli.printing import print_json
 from homing_pigeon.cli.state import describe_effect
 from homing_pigeon.config.dotted import as_json, find_setting, section_keys
 from homing_pigeon.config.file import config_lock, config_path, read_config, write_private_file
+from homing_pigeon.config.live import is_within
 from homing_pigeon.config.loading import InvalidSettings, load
 from homing_pigeon.config.logins import plain_text_warnings
 from homing_pigeon.config.paging import missing_half, paging_faults
@@ -72,12 +73,14 @@ def set_(
     path = config_path(config)
     if value == "-":
         value = ask(f"The value of {one_line(key)}", "it", hidden=True) if at_a_terminal() else read_secret(Path("-"))
-    setting = str(editing.set_setting(path, key, value))
-    _report(f"Set {setting}.", path, setting)
-    if setting.startswith(("key_policies", "chat")):
+    setting = editing.set_setting(path, key, value)
+    _report(f"Set {setting}.", path, str(setting))
+    if setting.path[0] == "folders" and setting.path[2:] == ("path",) and not Path(setting.parse(value)).is_dir():
+        tell(f"There is no folder at {setting.parse(value)} yet. Until there is, jobs that ask for it are rejected.")
+    if setting.path[0] in ("key_policies", "chat"):
         with suppress(ConfigError):  # the file may have had another fault before this edit
             for changed, warning in plain_text_warnings(load(path).settings):
-                if f"{changed}.".startswith(f"{setting}."):
+                if is_within(changed, str(setting)):
                     tell(warning)
 
 

@@ -147,8 +147,8 @@ def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         with open_box(config, quiet=as_json) as client:
             listed = client.call(operations.list_keys)
             print_rows(list(map(asdict, listed.keys)), _COLUMNS, as_json=as_json, empty="No keys.")
-            for reason in () if as_json else listed.config.refused:
-                print(one_line(f"\nThe last edit of the config was refused, and is not shown. {reason}".strip()))
+            for reason in () if as_json or listed.config.refused_section else listed.config.refused:
+                print(one_line(f"The last edit of the config is not in force. {reason}"))
     except NoBox:
         loaded = load(config)
         refuse_deployed(loaded.path)

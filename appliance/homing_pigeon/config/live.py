@@ -44,6 +44,7 @@ class ConfigStatus:
 
     waiting: list[str] = field(default_factory=list)  # dotted keys that take effect at the next start
     refused: list[str] = field(default_factory=list)  # why all or part of the file was not applied
+    refused_section: str | None = None  # set if only this section was refused, and the rest of the file holds
 
 
 class LiveConfig:
@@ -106,6 +107,8 @@ def apply_edit(running: Settings, edited: Settings) -> tuple[Settings, ConfigSta
     waiting = [key for key in changed_keys(running, edited) if needs_restart(key)]
     if edited.transport_file == running.transport_file and edited.transports == [*running.transports, "file"]:
         waiting.remove("transports")  # the runner starts this one at once, for an assistant on the same machine
+    if edited.max_job_bytes > running.max_job_bytes:
+        waiting.append("max_job_bytes")  # the transports keep the limit that they were opened with
     merged = edited
     for key in waiting:
         merged = _copy_value(running, merged, key.split("."))
@@ -127,8 +130,8 @@ def apply_edit(running: Settings, edited: Settings) -> tuple[Settings, ConfigSta
         merged = merged.replacing({"dri": running.dri}) if refused else merged
     if [*approval_faults(merged), *sandbox_faults(merged)]:
         refused.append(f"The edit relies on {', '.join(waiting)}, so all of it waits until the runner is restarted.")
-        merged = _with_common_keys(running, edited)
-    return merged, ConfigStatus(waiting, refused)
+        return _with_common_keys(running, edited), ConfigStatus(waiting, refused)
+    return merged, ConfigStatus(waiting, refused, "dri" if refused else None)
 
 
 def changed_keys(old: BaseModel, new: BaseModel, prefix: str = "") -> Iterator[str]:

@@ -6,7 +6,7 @@ These run in the owner's own process and not in the runner, because they must al
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,14 +30,17 @@ class EditEffect:
     waiting: list[str] = field(default_factory=list)  # dotted keys that take effect at the next start
     refused: list[str] = field(default_factory=list)
     note: str = ""  # for `elsewhere`: where to make the change
+    refused_section: str | None = None  # as in ConfigStatus
 
     @property
     def in_force(self) -> bool:
         return self.runner == "running" and not (self.waiting or self.refused)
 
     def about(self, key: str) -> "EditEffect":
-        """The same, without the unrelated keys that wait for a restart."""
-        return replace(self, waiting=[name for name in self.waiting if is_within(name, key) or is_within(key, name)])
+        """The same, without what concerns only other keys."""
+        waiting = [name for name in self.waiting if is_within(name, key) or is_within(key, name)]
+        unaffected = self.refused_section and not is_within(key, self.refused_section)
+        return replace(self, waiting=waiting, refused=[] if unaffected else self.refused)
 
 
 def effect_of_edit(path: Path) -> EditEffect:
@@ -57,7 +60,7 @@ def effect_of_edit(path: Path) -> EditEffect:
         return EditEffect(client.runner, refused=[str(broken)] if isinstance(broken, ConfigError) else [])
     if status.config_file.resolve() != path.resolve():
         return EditEffect("elsewhere", note=f"The runner reads another file, {status.config_file}.")
-    return EditEffect("running", status.config.waiting, status.config.refused)
+    return EditEffect("running", **asdict(status.config))
 
 
 @contextmanager

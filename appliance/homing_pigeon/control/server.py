@@ -1,6 +1,7 @@
 """Serve the owner's operations on a Unix socket in the state folder."""
 
 import logging
+import os
 import socket
 import struct
 import sys
@@ -107,7 +108,8 @@ def _refusal(connection: socket.socket) -> str | None:
     pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     if pid == 0:  # it is outside our container, so it is none of our jobs
         return None
-    # Looked for from our end: a client's other ancestors may be hidden from us.
-    if any(process.pid == pid for process in psutil.Process().children(recursive=True)):
-        return "A job may not use the owner's controls."
+    with suppress(psutil.Error):  # an ancestor has ended, or belongs to another user and is hidden from us
+        while pid := psutil.Process(pid).ppid():
+            if pid == os.getpid():
+                return "A job may not use the owner's controls."
     return None

@@ -1,1 +1,1 @@
-"""The owner's line: paging, approval and chat."""
+"""Reach the owner and hear from them: paging, approval cards and chat."""

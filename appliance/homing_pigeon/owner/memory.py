@@ -112,13 +112,13 @@ class Memory:
             (kind,),
         )
         for start in range(0, len(missing), _BATCH):
-            told = [
+            described = [
                 (row, shorten(shareable(settings, f"{kind} {row['ref']}: {text}"), _ENTRY_CHARS))
                 for row in missing[start : start + _BATCH]
-                if (text := source.tell(self._db, row["ref"]))
+                if (text := source.describe(self._db, row["ref"]))
             ]
             with self._db.transaction(synced=False):
-                for row, text in told:
+                for row, text in described:
                     sql = "INSERT OR IGNORE INTO memory_entries (kind, ref, state, at) VALUES (?, ?, ?, ?) RETURNING id"
                     if number := self._db.value(sql, (kind, *row)):  # unless another search got there first
                         self._db.execute("INSERT INTO memory (rowid, text) VALUES (?, ?)", (number, text))

@@ -141,7 +141,7 @@ def protect(
             " owner must give the runner the real path"
         )
     pinned = [step for way in (*secret, *code) for step in way.steps]
-    pinned += [step for path in _shown_to_jobs(settings) for step in route(path).steps if os.path.lexists(step)]
+    pinned += [step for path in shown_to_jobs(settings) for step in route(path).steps if os.path.lexists(step)]
     return Protection(
         hidden=(*hidden, *concealed),
         read_only=tuple(read_only),
@@ -172,7 +172,7 @@ def _extensions(settings: Settings) -> list[Path]:
     return []
 
 
-def _shown_to_jobs(settings: Settings) -> list[Path]:
+def shown_to_jobs(settings: Settings) -> list[Path]:
     confinement = settings.security.confinement
     binds = [source for source, _ in (*confinement.extra_ro_binds, *confinement.extra_rw_binds)]
     return [*(offer.path for offer in settings.folders.values()), *binds, *confinement.devices]
