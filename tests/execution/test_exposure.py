@@ -309,3 +309,15 @@ def test_the_box_starts_with_an_unsafe_bind_and_doctor_names_it(make_runner, tmp
     runner = make_runner(security=SANDBOX | {"confinement": binds}, **offering(app))
     assert "name the real path" in runner.run("cat /data/inner/diary")["stderr"]
     assert "the bind at /data goes through a link" in runner.owner("doctor").stdout
+
+
+@pytest.mark.parametrize("hidden", ["lib", "lib/secret"])
+def test_an_interpreter_in_an_offered_folder_does_not_uncover_what_is_hidden(tmp_path, app, monkeypatch, hidden):
+    for folder in ("bin", "lib"):
+        (app / folder).mkdir()
+    shutil.copy("/bin/sh", app / "bin" / "othersh")
+    (app / "lib" / "secret").write_text("hush\n")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{app}/bin")
+    sandbox = Sandbox(tmp_path, **offering(app, writable=False, hidden=[hidden]))
+    for workspace in ("app", None):
+        assert sandbox.run(f"echo ran; cat {app}/lib/secret", workspace=workspace, interpreter="othersh") == "ran\n"

@@ -61,3 +61,11 @@ def test_a_runbooks_tmp_and_home_are_limited(runner, folder, later_steps):
         steps += [{"name": f"wait{number}", "run": "sleep 0.05"} for number in range(later_steps)]
         steps.append({"name": "tidy", "run": f"rm {folder}/f"})
     assert "max_tmp_bytes" in runner.run(None, kind="runbook", steps=steps)["reason"]
+
+
+@pytest.mark.needs("bwrap")
+def test_quick_jobs_cannot_each_add_to_a_workspace_that_is_far_over(runner):
+    results = [runner.run(f"head -c 900000 /dev/urandom > {name}", workspace="far") for name in ("a", "b")]
+    assert ["max_workspace_bytes" in result["reason"] for result in results] == [True, True]
+    assert runner.run("wc -c < b; rm a b", workspace="far")["stdout"] == "0\n"
+    assert runner.run("echo again > c", workspace="far")["exit_code"] == 0

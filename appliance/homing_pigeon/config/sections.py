@@ -107,7 +107,7 @@ class Confinement(Section):
     max_processes: Positive = Field(512, description="Processes and threads in one job.")
     max_memory_bytes: Positive = Field(4 * GIB, description="Private memory of each of a job's processes.")
     max_file_bytes: Positive = Field(4 * GIB, description="The largest file that a job may write.")
-    max_tmp_bytes: Positive = Field(GIB, description="The size of each of `/tmp`, `/dev/shm` and the home folder.")
+    max_tmp_bytes: Positive = Field(GIB, description="The size of each of `/tmp`, `/dev/shm` and a temporary home.")
 
 
 class Security(Section):

@@ -73,7 +73,7 @@ class JobSettings(Section):
     """Jobs"""
 
     workers: Positive = Field(1, le=256, description="Jobs that run at once.")
-    default_interpreter: list[Argument] = Field([], description="For jobs that name none. Unset: `sh`.")
+    default_interpreter: list[Argument] = Field([], description="For jobs with none and no `#!` line. Unset: `sh`.")
     default_timeout_sec: Seconds = Field(300, description="For jobs that name none.")
     max_timeout_sec: Seconds = Field(86_400, description="Longer timeouts are cut to this.")
     max_job_age_sec: Seconds = Field(3600, description="Older messages are rejected.")
@@ -103,7 +103,7 @@ class SizeSettings(Section):
     max_state_bytes: Positive = Field(2 * GIB, description="Past this, the oldest jobs' output and texts are swept.")
     output_retention_days: Pause = Field(7, description="How long jobs, alerts and their records are kept.")
     max_workspaces: Count = Field(16, description="For each key.")
-    max_workspace_bytes: Positive = Field(2 * GIB, description="For each workspace.")
+    max_workspace_bytes: Positive = Field(2 * GIB, description="For each workspace, with its `$HOME`.")
     workspace_retention_days: Seconds = Field(30, description="A workspace unused for this long is removed.")
 
 

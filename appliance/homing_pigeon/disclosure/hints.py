@@ -55,7 +55,7 @@ def _program_hint(text: str, exit_code: int) -> str:
     else:
         return ""
     return (
-        f"{missing} The owner could install it, or, if it is outside /usr, add its folder to"
+        f"{missing} The owner could install it. The sandbox shows a program outside /usr only if its folder is in"
         " security.confinement.extra_ro_binds."
     )
 

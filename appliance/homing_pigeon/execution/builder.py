@@ -11,7 +11,7 @@ from homing_pigeon.execution.environment import JobEnvironment, Mount, Network
 from homing_pigeon.execution.etc import JOB_USER, build_etc, network_files
 from homing_pigeon.execution.mounts import installation_mounts, is_shown, moved_out_of_scratch, protected, system_mounts
 from homing_pigeon.execution.network.variables import with_proxy_variables
-from homing_pigeon.workspaces.exposure import JobWritable, is_within, keep_from_jobs, protect
+from homing_pigeon.workspaces.exposure import JobWritable, is_within, keep_from_jobs, protect, route
 from homing_pigeon.workspaces.trees import remove_tree
 from homing_pigeon.workspaces.workdir import JOB_HOME, Workdir
 
@@ -111,8 +111,12 @@ class SandboxBuilder:
         if owners_choice or str(program.parent) in os.get_exec_path():
             added = installation_mounts(program, environment.mounts)
             added = [mount for mount in added if not job_writable.reaches(Path(mount.target))]
+            # The installation may lie in an offered folder, whose hidden paths must not show through it.
+            hidden = [route(offer.path / name).real for offer in settings.folders.values() for name in offer.hidden]
+            added = [mount for mount in added if mount.source and not is_within(mount.source, hidden)]
+            mounts = (*environment.mounts, *self._without_private(added, settings, hidden))
             env = {**environment.env, "PATH": f"{environment.env['PATH']}:{program.parent}"}
-            return replace(environment, mounts=(*environment.mounts, *self._without_private(added, settings)), env=env)
+            return replace(environment, mounts=mounts, env=env)
         if is_shown(program.resolve(), environment.mounts):  # only another name for what the job can see anyway
             added = installation_mounts(program, environment.mounts, links_only=True)
             if all(mount.source and mount.source.is_symlink() for mount in added):
@@ -150,12 +154,12 @@ class SandboxBuilder:
             return self._system_at_start
         return self._without_private(self._system, settings)
 
-    def _without_private(self, mounts: Sequence[Mount], settings: Settings) -> list[Mount]:
-        """The read-only `mounts`, with any of the runner's own files in them hidden."""
+    def _without_private(self, mounts: Sequence[Mount], settings: Settings, hidden: Sequence[Path] = ()) -> list[Mount]:
+        """The read-only `mounts`, with the runner's own files and the `hidden` paths in them masked."""
         result, private = [], self.private_paths()
         for mount in mounts:
             assert mount.source is not None
-            protection = protect(mount.source, settings, mount.target, writable=False, hidden=(), private=private)
+            protection = protect(mount.source, settings, mount.target, writable=False, hidden=hidden, private=private)
             result += protected(mount, protection, self._empty)
         return result
 

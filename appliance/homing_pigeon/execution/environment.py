@@ -71,6 +71,7 @@ class JobEnvironment:
     staged: Mapping[str, bytes | None] = field(default_factory=dict)
     # Where the system's folders on PATH lead, as `resolve` found once. What is in them is looked up for each job.
     known_folders: Mapping[str, str] = field(default_factory=dict)
+    files_may_grow: bool = True  # false in a workspace so far over its quota that a job may only delete
     guard_sockets: bool = False  # a read-only folder of the owner's is shown, which may hold sockets and pipes
 
     def host_path(self, path: str) -> Path | None:

@@ -20,6 +20,8 @@ class Quota:
         self._workdir, self._settings, self._cancel_token = workdir, settings, cancel_token
         # A workspace that is already over may shrink, or no job could ever clean it.
         self._most = None if workdir.max_bytes is None else max(workdir.max_bytes, lasting_bytes(workdir))
+        # A quick job can overshoot before it is measured. Without this, each could add to what the last one left.
+        self.files_may_grow = self._most is None or self._most <= 2 * (workdir.max_bytes or 0)
         self._rest_until = 0.0
 
     def look(self) -> None:
@@ -35,6 +37,9 @@ class Quota:
         """Fail a job that passed a limit and ended before the next measurement."""
         if run.ending.halt is None and (excess := self._excess()):
             return replace(run, ending=replace(run.ending, exit_code=ENDED_BY_RUNNER, halt="aborted", detail=excess))
+        if run.ending.halt is None and run.ending.exit_code != 0 and not self.files_may_grow:
+            why = f"{_counted(self._workdir)} over twice max_workspace_bytes, so no file can be written; delete files"
+            return replace(run, ending=replace(run.ending, detail=why))
         return run
 
     def _excess(self) -> str | None:

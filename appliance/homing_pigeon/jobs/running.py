@@ -65,7 +65,9 @@ class ProgramRunner:
         self, job: PreparedJob, inputs: Sequence[FetchedFile], timeout_sec: float, cancel_token: CancelToken
     ) -> Completion:
         spec, workdir, environment, settings = job.spec, job.workdir, job.environment, job.spec.settings
-        retained_bytes = settings.max_retained_bytes
+        quota, retained_bytes = Quota(workdir, settings, cancel_token), settings.max_retained_bytes
+        if not quota.files_may_grow:
+            environment = replace(environment, files_may_grow=False)
         plan = ExecutionPlan(spec.programs, spec.steps, workdir, environment, self.backend, timeout_sec, retained_bytes)
         proxy = None
         if environment.network == "allow-list":
@@ -73,7 +75,6 @@ class ProgramRunner:
 
             own_ports = (settings.metrics.port, settings.local_signal_port)
             proxy = JobProxy(job.record.job_id, environment.allowed_hosts, own_ports)
-        quota = Quota(workdir, settings, cancel_token)
         with self._watch.over(job.record, plan, inputs, spec.env, cancel_token) as monitor:
 
             def look(tree: ProcessTree) -> None:

@@ -51,6 +51,8 @@ class SandboxedProcess(ProcessTree):
         proxy_channel: int | None = None,
     ) -> None:
         self._killed, self._limits = False, builder.limits
+        if not environment.files_may_grow:
+            self._limits = builder.limits.model_copy(update={"max_file_bytes": 0})
         passed = [] if proxy_channel is None else [proxy_channel]
         with ExitStack() as ours_if_it_fails, ExitStack() as theirs:
 
