@@ -58,6 +58,7 @@ def test_readme_lists_every_page():
 def test_commands_and_flags_exist(page, flags):
     text = page.read_text().replace("\\\n", " ")
     for line in re.findall(r"(?:^ *|`)(pigeon(?:-deploy)? [a-z][^`#|\n]*)", text, re.M):
+        line = line.replace("pigeon-deploy exec -- ", "pigeon ").removesuffix(" --")
         words = line.split()
         known = [
             path for path in flags if f"{' '.join(words)} ".startswith(f"{path} ") or path.startswith(line.strip())

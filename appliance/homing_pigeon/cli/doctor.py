@@ -31,6 +31,7 @@ from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner.channels import check_channels, has_channel
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
 from homing_pigeon.protocol.fields import format_time
+from homing_pigeon.store import job_lists
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.text import printable
@@ -131,12 +132,12 @@ def _sandbox(loaded: Loaded) -> Finding:
 def _clock(context: AppContext) -> Finding:
     """Compare the clock with the times in the ledger. No time server is called."""
     now = time.time()
-    newest = context.db.value("SELECT max(received_at) FROM jobs") or 0
+    newest = job_lists.newest_arrival(context.db)
     if max(newest, Path(__file__).stat().st_mtime) > now + MAX_CLOCK_LEAD_SEC:
         return "fail", f"it says {format_time(now)}, which is before things that have already happened. {_SET_CLOCK}"
-    leads = context.db.rows("SELECT issued_at - received_at FROM jobs ORDER BY seq DESC LIMIT 3")
-    if leads and all(not -context.settings.max_job_age_sec <= lead <= MAX_CLOCK_LEAD_SEC for (lead,) in leads):
-        return "warn", f"the last job was stamped {leads[0][0]:+.0f} s from this clock. {_SET_CLOCK}"
+    leads = job_lists.latest_clock_leads(context.db, 3)
+    if leads and all(not -context.settings.max_job_age_sec <= lead <= MAX_CLOCK_LEAD_SEC for lead in leads):
+        return "warn", f"the last job was stamped {leads[0]:+.0f} s from this clock. {_SET_CLOCK}"
     return "ok", f"{format_time(now)}; a sender's clock may be at most {MAX_CLOCK_LEAD_SEC} s ahead of this"
 
 

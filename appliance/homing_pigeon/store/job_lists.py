@@ -1,4 +1,4 @@
-"""Find jobs for the owner: by the start of an id, or by status, key and text."""
+"""The owner's queries of the ledger: by the start of an id, by status, key and text, and for the clock's check."""
 
 from typing import Any
 
@@ -26,3 +26,12 @@ def newest_ids(
         " ORDER BY seq DESC LIMIT :limit"
     )
     return [row[0] for row in db.rows(sql, filters | {"limit": limit})]
+
+
+def newest_arrival(db: Database) -> float:
+    return float(db.value("SELECT max(received_at) FROM jobs") or 0)
+
+
+def latest_clock_leads(db: Database, count: int) -> list[float]:
+    """For the latest jobs, newest first: how far the sender's time stamp was ahead of the arrival."""
+    return [row[0] for row in db.rows("SELECT issued_at - received_at FROM jobs ORDER BY seq DESC LIMIT ?", (count,))]
