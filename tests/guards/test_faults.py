@@ -20,7 +20,7 @@ from tests.support.model import FakeModel
 ADVICE = [
     ["oracle.review:form_opinion", "oracle.review:repair"],
     ["oracle.learning.experience:recall"],
-    ["store.learning:freeze", "oracle.learning.experience:absorb"],
+    ["store.learning:freeze", "oracle.learning.experience:update_lessons"],
 ]
 
 

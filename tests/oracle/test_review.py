@@ -237,6 +237,6 @@ def test_slow_note_delays_nothing_and_reaches_the_ledger(tmp_path):
         model.awake.clear()
         bench = Bench(tmp_path, inference=model.settings, oracle_opinion_model=True)
         bench.run("true", 0)
-        assert not bench.last.reasoned.coming_note.done()
+        assert not bench.last.reasoned.pending_note.done()
         model.awake.set()
         wait_for(lambda: "It may lack a device." in json.dumps(list(learning.calls(bench.box.db))))

@@ -43,7 +43,10 @@ def ask(
 
 
 def _in_plain_words(answer: str) -> str:
-    """The owner hides output. No filter on prose holds against "spell it backwards", so we write the sentence."""
+    """Reduce an answer to words from the fixed list, for a key from which the owner hides output.
+
+    No filter on prose holds against "spell it backwards", so we write the sentence.
+    """
     words = re.findall(r"\w+", answer.lower())
     if not _PLAIN.issuperset(words) or len(words) > MOST_PLAIN_WORDS:
         words = [word for word in words[:1] if word in ("yes", "no", "unknown")]
@@ -53,7 +56,7 @@ def _in_plain_words(answer: str) -> str:
 
 
 def _unquoted(answer: str, output: str, question: str) -> str:
-    """The sender chose not to see output that it could have had, so the answer's words from there are left out."""
+    """Withhold the words that an answer took from the output, which the sender could have seen but chose not to."""
     output, question = output.lower(), question.lower()
 
     def is_quoted(word: str) -> bool:

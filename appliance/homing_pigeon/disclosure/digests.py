@@ -31,7 +31,10 @@ def salted(both: BothStreams) -> tuple[str, str]:
 
 
 def digest_under(view_filter: ViewFilter, disclosed: DisclosureRecord, both: BothStreams, db: Database) -> str:
-    """A job that ended under `full` gets its salt when a narrower view first needs one."""
+    """The output's digest under today's view.
+
+    A job that ended under `full` gets its salt when a narrower view first needs one.
+    """
     is_full = view_filter.view == "full"
     if is_full == (disclosed.salt is None):
         return disclosed.digest
@@ -41,7 +44,7 @@ def digest_under(view_filter: ViewFilter, disclosed: DisclosureRecord, both: Bot
 
 
 def opening(db: Database, record: JobRecord) -> dict[str, Any] | None:
-    """For the owner alone: what proves which output a salted digest stood for."""
+    """The salt and method that prove which output a salted digest stood for. It is for the owner alone."""
     disclosed = DisclosureRecords(db).find(record.seq)
     if disclosed is None or disclosed.salt is None:
         return None

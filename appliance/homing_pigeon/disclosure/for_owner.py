@@ -21,7 +21,7 @@ def told_result(ledger: Ledger, record: JobRecord, settings: Settings) -> JobRes
 
 
 def whole_result(ledger: Ledger, record: JobRecord) -> JobResult:
-    """The same, but with the judge's, the opinion's and the watch's findings uncensored."""
+    """A job's result with the judge's, the opinion's and the watch's findings unfiltered. Empty once swept."""
     stored = ledger.result(record)
     return render_unchanged(JobOutcome.load(stored), _UNFILTERED) if stored else JobResult()
 

@@ -25,7 +25,7 @@ _NO_PROGRAM = re.compile(
 
 
 def hint_for(result: JobResult, exit_code: int, network: Network) -> str:
-    """Empty if the job did not fail, or for no reason that is known here."""
+    """The hint for a result. It is empty if the job did not fail, or failed for no reason that is known here."""
     if exit_code == 0:
         return ""
     text = "\n".join(stream[-_TAIL_CHARS:] for stream in (result.get("stdout", ""), result.get("stderr", "")))

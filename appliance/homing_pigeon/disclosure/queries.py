@@ -84,11 +84,8 @@ class QueryAnswerer:
     def _tail(self, query: Answer) -> Answer:
         if self.disclosed.withheld or not self.view_filter.shows_text:
             return {"rejected": "policy"}
-        return {
-            "lines": last_lines(
-                self.streams, self.view_filter, _number(query.get("lines"), TAIL_LINES, MOST_TAIL_LINES)
-            )
-        }
+        count = _number(query.get("lines"), TAIL_LINES, MOST_TAIL_LINES)
+        return {"lines": last_lines(self.streams, self.view_filter, count)}
 
     def _grep(self, query: Answer) -> Answer:
         if self.disclosed.withheld or not self.view_filter.shows_text:
@@ -136,10 +133,9 @@ class QueryAnswerer:
 def last_lines(
     streams: tuple[Stream, Stream], view_filter: ViewFilter, count: int, *, growing: bool = False
 ) -> list[str]:
-    """Of stdout followed by stderr."""
-    return [line for stream in streams for line in StreamReader(stream, view_filter, growing).last_lines(count)][
-        -count:
-    ]
+    """The last `count` lines of stdout followed by stderr."""
+    lines = [line for stream in streams for line in StreamReader(stream, view_filter, growing).last_lines(count)]
+    return lines[-count:]
 
 
 def _number(value: object, default: int, most: int) -> int:

@@ -61,7 +61,7 @@ class StreamReader:
             window *= 16
 
     def matching_lines(self, regex: Any, deadline: float) -> Iterator[str]:
-        """Searches many lines at a time. Raises TimeoutError at the deadline."""
+        """Yield the lines that match, searching many at a time. Raises TimeoutError at the deadline."""
         answered = False  # the line that runs on into this block has matched already
         for block, starts_line, ends_line in _blocks(self._text()):
             if time.monotonic() > deadline:
@@ -129,6 +129,7 @@ def _last_state(line: bytes) -> bytes:
 
 
 def _ends(pieces: Iterable[bytes | int], head_room: int, tail_room: int) -> tuple[str, bool]:
+    """Join the first and last bytes of the pieces, with a note of what was dropped. Also say whether any was."""
     head, tail, missing = bytearray(), bytearray(), 0
     for piece in pieces:
         if isinstance(piece, int):

@@ -119,7 +119,7 @@ def output_file(view_filter: ViewFilter, file: OutputFile, withheld: bool) -> Ou
 def _steps(
     view_filter: ViewFilter, runs: tuple[StepRun, ...], both: BothStreams | None, limit: int
 ) -> list[StepReport]:
-    """The steps that ran share the limit, so that a runbook's result is at most twice a script's."""
+    """Report a runbook's steps. Those that ran share the limit, so that its result is at most twice a script's."""
     share = limit // max(1, sum(step.status != "skipped" for step in runs))
     return [
         StepReport(
@@ -134,7 +134,7 @@ def _steps(
 
 
 def _rejection(outcome: JobOutcome, view_filter: ViewFilter) -> str:
-    """The reason is the runner's own words about the request, so every view shows it."""
+    """Why a job was rejected. The reason is the runner's own words about the request, so every view shows it."""
     reason = outcome.ending.detail or JUDGE_OBJECTS
     if reason == JUDGE_OBJECTS and outcome.findings.objections:
         return f"{reason}: {'; '.join(_objections(outcome.findings, view_filter))}"

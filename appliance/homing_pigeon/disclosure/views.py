@@ -20,7 +20,10 @@ class ViewFilter:
 
     @property
     def stamp(self) -> str:
-        """Stored with filtered text, so that `still_allows` can tell later whether the filter has changed."""
+        """A name for this filter.
+
+        It is stored with filtered text, so that `still_allows` can tell later whether the filter has changed.
+        """
         return f"redacted:{redactor_for(self.settings).stamp}" if self.view == "redacted" else self.view
 
     def still_allows(self, stamp: str) -> bool:
@@ -32,7 +35,7 @@ class ViewFilter:
         return views.index(then) >= views.index(self.view)
 
     def show(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """All of it under `full`, all but secrets under `redacted`, and otherwise nothing."""
+        """Yield all of the text under `full`, all but secrets under `redacted`, and otherwise nothing."""
         if self.view == "full":
             yield from chunks
         elif self.view == "redacted":

@@ -55,7 +55,11 @@ def _equivalents(absent: str, flags: list[str], program: Program, environment: J
 
 
 def _suits_python3(text: str, own_packages: bool) -> bool:
-    """`python` means Python 3 unless the script shows otherwise. An interpreter elsewhere may have other packages."""
+    """Whether the system's `python3` can stand in.
+
+    `python` means Python 3 unless the script shows otherwise. An interpreter outside the system's folders may have
+    other packages.
+    """
     from homing_pigeon.oracle.syntax.python import parse_python
 
     nodes = list(ast.walk(parse_python(text)))

@@ -45,7 +45,7 @@ class ReasonedPrediction:
     opinion: Opinion
     applied: tuple[learning.Lesson, ...]
     prediction: Prediction
-    coming_note: Future[str | None] | None  # the local model is asked while the job runs
+    pending_note: Future[str | None] | None  # the local model is asked while the job runs
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,13 @@ class Review:
 
     @property
     def awaits_model(self) -> bool:
-        return self.reasoned is not None and self.reasoned.coming_note is not None
+        return self.reasoned is not None and self.reasoned.pending_note is not None
 
     def final_findings(self, *, wait: bool) -> Findings:
         """The findings, with the local model's note if it has come."""
-        prediction, coming = self.findings.prediction, self.reasoned and self.reasoned.coming_note
+        prediction, pending = self.findings.prediction, self.reasoned and self.reasoned.pending_note
         with suppress(TimeoutError):
-            if prediction and coming and (note := coming.result(_NOTE_GRACE_SEC if wait else 0)):
+            if prediction and pending and (note := pending.result(_NOTE_GRACE_SEC if wait else 0)):
                 noted = replace(prediction, model_note=_sentences(prediction.model_note or "", _MODEL_LABEL, note))
                 return replace(self.findings, prediction=noted)
         return self.findings
@@ -79,7 +79,10 @@ class Review:
 
 
 class Reviewer:
-    """The judge is a guard, so its fault stops the job. All else here is advice, and its fault changes nothing."""
+    """Reviews jobs and scores its predictions.
+
+    The judge is a guard, so a fault in it stops the job. All else here is advice, and a fault in that changes nothing.
+    """
 
     def __init__(self, context: AppContext, model: LocalModel) -> None:
         self._context = context
@@ -122,18 +125,21 @@ class Reviewer:
         return Review(features, replace(findings, prediction=notice))
 
     def record_prediction(self, review: Review) -> None:
-        """Call it in the transaction that starts the job, so that no prediction is made after the fact."""
+        """Store a prediction. Call it in the transaction that starts the job, so that none is made after the fact."""
         record, reasoned = review.features.record, review.reasoned
         if reasoned is None or not self._context.settings.oracle_learning:
             return
         with _as_advice(record):
             made = reasoned.prediction
             learning.freeze(self._context.db, record.seq, made.mode, made.verdict, made.note, made.repaired)
-            if reasoned.coming_note:
-                reasoned.coming_note.add_done_callback(lambda done: self._keep_note(record.seq, done))
+            if reasoned.pending_note:
+                reasoned.pending_note.add_done_callback(lambda done: self._keep_note(record.seq, done))
 
     def score(self, review: Review, ending: Ending) -> None:
-        """A job that someone else ended proves nothing about its prediction, and is left unscored."""
+        """Score a prediction and update the lessons.
+
+        A job that someone else ended proves nothing about its prediction, and is left unscored.
+        """
         db, settings, features, reasoned = self._context.db, self._context.settings, review.features, review.reasoned
         if reasoned is None or not settings.oracle_learning or ending.halt not in (None, "timed_out"):
             return
@@ -142,7 +148,7 @@ class Reviewer:
         with _as_advice(features.record):
             with db.transaction(synced=False):
                 learning.score(db, features.record.seq, correct)
-                experience.absorb(db, features, reasoned.opinion, reasoned.applied, ending, settings)
+                experience.update_lessons(db, features, reasoned.opinion, reasoned.applied, ending, settings)
             self._context.events.publish(OpinionScored(verdict, correct, reasoned.prediction.repaired))
             if failed and not correct and settings.oracle_learning_model and features.is_all_written:
                 self._model_advice.propose(features, ending.exit_code)
@@ -154,23 +160,25 @@ class Reviewer:
         self, features: JobFeatures, mode: Latitude, changes: str, repaired: bool, settings: Settings
     ) -> ReasonedPrediction:
         opinion = form_opinion(features.programs, features.environment)
-        memory = experience.Recollection(opinion.verdict)
+        lessons = experience.LessonEffect(opinion.verdict)
         if settings.oracle_learning:
-            memory = experience.recall(self._context.db, features, opinion, settings)
-        reading = opinion.note if memory.verdict == opinion.verdict else ""
+            lessons = experience.recall(self._context.db, features, opinion, settings)
+        reading = opinion.note if lessons.verdict == opinion.verdict else ""
         asked = {"always": True, "requested": features.job.oracle_opinion is not None, "never": False}
         wants_note = settings.oracle_opinion_model and mode != "off"
         prediction = Prediction(
             mode,
-            memory.verdict,
-            _sentences(changes, reading, memory.facts),
+            lessons.verdict,
+            _sentences(changes, reading, lessons.facts),
             repaired,
             wanted=mode in ("advise", "repair") and asked[settings.oracle_opinion_predict],
-            model_note=memory.hearsay or None,
-            plain_note=_sentences(changes, _plain(reading, _quotes(opinion, features), features), memory.facts),
+            model_note=lessons.model_claims or None,
+            plain_note=_sentences(
+                changes, _withhold_quotes(reading, _quotes(opinion, features), features), lessons.facts
+            ),
         )
-        coming_note = self._model_advice.note(features, memory.verdict) if wants_note else None
-        return ReasonedPrediction(features, opinion, memory.applied, prediction, coming_note)
+        pending_note = self._model_advice.note(features, lessons.verdict) if wants_note else None
+        return ReasonedPrediction(features, opinion, lessons.applied, prediction, pending_note)
 
     def _keep_note(self, seq: int, done: Future[str | None]) -> None:
         if note := done.result():
@@ -179,6 +187,7 @@ class Reviewer:
 
 @contextmanager
 def _as_advice(record: JobRecord) -> Iterator[None]:
+    """Log and swallow any exception in the block, since advice must never stop a job."""
     try:
         yield
     except Exception:
@@ -192,29 +201,37 @@ def _repaired(
     repairs = [repair(program, environment) for program in programs]
     if not any(repairs):
         return programs, ""
-    mended = tuple(fix.program if fix else program for fix, program in zip(repairs, programs, strict=True))
+    repaired = tuple(fix.program if fix else program for fix, program in zip(repairs, programs, strict=True))
     try:
-        check_policy(mended)
+        check_policy(repaired)
     except Rejection as refusal:
         return programs, f"No repair was made, because {refusal}."
-    return mended, " ".join(dict.fromkeys(fix.note for fix in repairs if fix))
+    return repaired, " ".join(dict.fromkeys(fix.note for fix in repairs if fix))
 
 
 def _judged(features: JobFeatures, received: tuple[Program, ...]) -> Findings:
-    """A repaired job is judged both as it came and as it will run."""
+    """Judge a job's programs. A repaired job is judged both as it came and as it will run."""
     both = dict.fromkeys((*received, *features.programs))
     objections = tuple(dict.fromkeys(each for program in both for each in judge(program, features.environment)))
-    return Findings(tuple(Objection(text, _plain(text, _NAMED.findall(text), features)) for text in objections))
+    return Findings(
+        tuple(Objection(text, _withhold_quotes(text, _NAMED.findall(text), features)) for text in objections)
+    )
 
 
 def _quotes(opinion: Opinion, features: JobFeatures) -> list[str]:
-    """A parser's wording is ours, though Python's can hold a name from the text that it read."""
+    """What an opinion's note may quote from outside.
+
+    A parser's wording is ours, though Python's can hold a name from the text that it read.
+    """
     ours = opinion.cause == "bashism" or (opinion.cause == "syntax_error" and features.is_all_written)
     return [] if ours or (opinion.cause == "exception" and hasattr(builtins, opinion.subject)) else [opinion.subject]
 
 
-def _plain(sentence: str, quotes: Sequence[str], features: JobFeatures) -> str:
-    """For the narrow views. A quote that the sender did not write came from a file, a download or a recipe."""
+def _withhold_quotes(sentence: str, quotes: Sequence[str], features: JobFeatures) -> str:
+    """Word a sentence for the narrow views, without the quotes that the sender did not write.
+
+    Those came from a file, a download or a recipe.
+    """
     for quote in sorted(quotes, key=len, reverse=True):
         if not all(word in features.written for word in re.findall(r"\w+", quote)):
             sentence = sentence.replace(quote, "[withheld]")

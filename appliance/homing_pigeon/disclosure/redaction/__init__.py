@@ -14,7 +14,10 @@ _built = lru_cache(maxsize=2)(Redactor)
 
 
 def redactor_for(settings: Settings) -> Redactor:
-    """It hides the known formats, the owner's patterns, the runner's own secrets and the recipes' variables."""
+    """The redactor for these settings.
+
+    It hides the known formats, the owner's patterns, the runner's own secrets and the recipes' variables.
+    """
     global _latest
     if (latest := _latest) is None or latest[0] is not settings:
         values = secret_values(settings).union(*(recipe.env.values() for recipe in settings.recipes.values()))

@@ -28,6 +28,7 @@ Landmark = tuple[int, int, int | None]  # its start, its end, and the group that
 
 
 def extents(data: bytes, landmarks: list[Landmark]) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each private key, given where `LANDMARK` matched."""
     begun: int | None = None
     covered = 0
     for start, end, group in landmarks:
@@ -38,11 +39,15 @@ def extents(data: bytes, landmarks: list[Landmark]) -> Iterator[tuple[int, int]]
             if group == 2:
                 start -= _body_end(before, 0)
             else:
-                start -= 0 if group == 1 else _run_end(before, 0)
+                if group != 1:
+                    start -= _run_end(before, 0)
                 end = _body_end(data, _run_end(data, end))
                 end = last.end() if (last := _LAST_LINE.match(data, end)) else end
             yield start, end
-        begun = {1: start, 2: None}.get(group or 0, begun)
+        if group == 1:
+            begun = start
+        elif group == 2:
+            begun = None
         covered = max(covered, end)
 
 

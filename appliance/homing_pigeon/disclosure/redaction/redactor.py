@@ -15,11 +15,11 @@ _WINDOW = 4 * REACH
 MARK = re.compile(rb"\[REDACTED:[\w.-]+\]")
 
 
-class Secret(NamedTuple):
+class SecretSpan(NamedTuple):
     start: int
     end: int
     family: str
-    context: int  # where the words that gave it away start
+    context: int  # where the whole match starts, with the words that identify the secret
 
 
 class Redactor:
@@ -51,7 +51,7 @@ class Redactor:
         return all(MARK.fullmatch(data, found.start, found.end) for found in self.find(data))
 
     def stream(self, chunks: Iterable[bytes], families: set[str], *, keep_lines: bool = False) -> Iterator[bytes]:
-        """Redact in bounded memory, with the same result however the input is divided. Adds its finds to `families`.
+        """Redact in bounded memory, with the same result however the input is divided. It adds to `families`.
 
         With `keep_lines`, a secret's line breaks follow its mark, so that later lines keep their numbers.
         """
@@ -59,19 +59,20 @@ class Redactor:
         for piece in (chunk[at : at + REACH] for chunk in chunks for at in range(0, len(chunk), REACH)):
             held += piece
             if len(held) >= _WINDOW:
-                settled, held[:] = self._settle(bytes(held), families, keep_lines)
+                settled, held[:] = self._redact_prefix(bytes(held), families, keep_lines)
                 yield settled
         if data := bytes(held):
             yield _replace(data, self.find(data), families, keep_lines)
 
-    def _settle(self, data: bytes, families: set[str], keep_lines: bool) -> tuple[bytes, bytes]:
+    def _redact_prefix(self, data: bytes, families: set[str], keep_lines: bool) -> tuple[bytes, bytes]:
+        """Redact the part of `data` that later input cannot change. Return it, and the bytes to read again."""
         found = self.find(data)
-        cut, carried = _divide(data, found)
+        cut, carried = _split_point(data, found)
         return _replace(data[:cut], [secret for secret in found if secret.end <= cut], families, keep_lines), carried
 
-    def find(self, data: bytes) -> list[Secret]:
+    def find(self, data: bytes) -> list[SecretSpan]:
         """The secrets in `data`, in order, with those that overlap made one under the first one's family."""
-        merged: list[Secret] = []
+        merged: list[SecretSpan] = []
         for found in sorted(self._matches(data), key=lambda found: found.start):
             if merged and found.start < merged[-1].end:
                 last = merged[-1]
@@ -80,7 +81,7 @@ class Redactor:
                 merged.append(found)
         return merged
 
-    def _matches(self, data: bytes) -> Iterator[Secret]:
+    def _matches(self, data: bytes) -> Iterator[SecretSpan]:
         # `$` always occurs, so no answer means that RE2 ran out of memory, and then every pattern is tried.
         occurring = self._screen.Match(data) or range(len(self._table) + 1)
         for index in sorted(occurring)[:-1]:
@@ -88,20 +89,22 @@ class Redactor:
             regex = self._regex(pattern.encode())
             if pattern == private_keys.LANDMARK:
                 landmarks = [(*match.span(), match.lastindex) for match in regex.finditer(data)]
-                yield from (Secret(start, end, family, start) for start, end in private_keys.extents(data, landmarks))
+                yield from (
+                    SecretSpan(start, end, family, start) for start, end in private_keys.extents(data, landmarks)
+                )
             else:
-                yield from _found(regex, data, family, regex.groups)
+                yield from _spans_of(regex, data, family, regex.groups)
         for family, regex in self._extra:
-            yield from _found(regex, data, family)
+            yield from _spans_of(regex, data, family)
 
 
-def _found(regex: Any, data: bytes, family: str, group: int = 0) -> Iterator[Secret]:
+def _spans_of(regex: Any, data: bytes, family: str, group: int = 0) -> Iterator[SecretSpan]:
     for match in regex.finditer(data):
         start, end = match.span(group)
-        yield Secret(start, end, family, match.start())
+        yield SecretSpan(start, end, family, match.start())
 
 
-def _divide(data: bytes, found: list[Secret]) -> tuple[int, bytes]:
+def _split_point(data: bytes, found: list[SecretSpan]) -> tuple[int, bytes]:
     """Where to stop for now, and what to read again with the next chunk. No secret is parted from its context."""
     limit = len(data) - REACH
     cut = limit = data.rfind(b"\n", limit - REACH, limit) + 1 or limit
@@ -113,7 +116,7 @@ def _divide(data: bytes, found: list[Secret]) -> tuple[int, bytes]:
     return cut, data[cut:]
 
 
-def _replace(data: bytes, found: list[Secret], families: set[str], keep_lines: bool) -> bytes:
+def _replace(data: bytes, found: list[SecretSpan], families: set[str], keep_lines: bool) -> bytes:
     parts, position = [], 0
     for secret in found:
         parts += [data[position : secret.start], f"[REDACTED:{secret.family}]".encode()]

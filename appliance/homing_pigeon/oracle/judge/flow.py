@@ -22,13 +22,17 @@ _MOST_VALUES = 6
 _ALWAYS_SET = ("$", "!", "?", "#", "-", "RANDOM", "USER", "LOGNAME", "UID", "PPID", "HOSTNAME", "BASH_SOURCE")
 
 
-def blurred(*texts: str) -> str:
-    """What is left of some texts after a command that we do not model."""
+def unknown_output(*texts: str) -> str:
+    """The output of a command that we do not model: unknown, and marked as a download if any input was one."""
     return DOWNLOAD if any(DOWNLOAD in text for text in texts) else UNKNOWN
 
 
-class Flow(Expander):
-    """Visiting a command gives its standard output, as far as that is known."""
+class ShellVisitor(Expander):
+    """Walks a shell syntax tree and tracks its variables.
+
+    Visiting a command returns its standard output, as far as that is known. `visit` calls the method that is named
+    after the node's class.
+    """
 
     bash = True
 
@@ -47,19 +51,24 @@ class Flow(Expander):
         self._substituted: dict[int, str] = {}
 
     @abstractmethod
-    def execute(self, argv: list[str], stdin: str) -> str: ...
+    def execute(self, argv: list[str], stdin: str) -> str:
+        """Handle a command that is not a shell function, and return its output."""
 
     @abstractmethod
-    def call(self, name: str, args: list[str], stdin: str) -> str: ...
+    def call(self, name: str, args: list[str], stdin: str) -> str:
+        """Handle a call of a shell function, and return its output."""
 
     @abstractmethod
-    def read(self, path: str) -> str: ...
+    def read(self, path: str) -> str:
+        """Return a file's content, as far as it is known."""
 
     @abstractmethod
-    def write(self, path: str, content: str, append: bool) -> None: ...
+    def write(self, path: str, content: str, append: bool) -> None:
+        """Handle a redirection into a file."""
 
     @abstractmethod
-    def protest(self, command: str, harm: str) -> None: ...
+    def add_objection(self, command: str, harm: str) -> None:
+        """Record the objection "`command` would `harm`"."""
 
     def lookup(self, name: str) -> Value | None:
         if name.isdecimal() and name != "0" and len(name) < 4:
@@ -91,6 +100,7 @@ class Flow(Expander):
 
     @contextmanager
     def subshell(self) -> Iterator[None]:
+        """Undo, on leaving the block, what it did to the variables."""
         self.budget.spend(1 + len(self.variables) // 64)
         before, self.variables = self.variables, dict(self.variables)
         yield
@@ -114,7 +124,7 @@ class Flow(Expander):
         self.budget.spend(len(output) >> 8)
         return output
 
-    def _perhaps(self, commands: Iterable[tree.Command], stdin: str) -> str:
+    def _visit_optional(self, commands: Iterable[tree.Command], stdin: str) -> str:
         """Visit commands that may not run: afterwards a variable may have its old value or its new one."""
         self.budget.spend(len(self.variables) // 16)
         before = dict(self.variables)
@@ -125,11 +135,14 @@ class Flow(Expander):
             if (new := self.variables.get(name, [])) is not old:
                 self.budget.spend(len(old) * len(new) // 16)
                 values = new + [value for value in old if value not in new]
-                self.variables[name] = values[:_MOST_VALUES] + list(filter(self._guarded, values[_MOST_VALUES:]))
+                self.variables[name] = values[:_MOST_VALUES] + list(filter(self._is_dangerous, values[_MOST_VALUES:]))
         return output
 
-    def _guarded(self, value: Value) -> bool:
-        """Values multiply with each branch. Past a few, only those that could matter are kept."""
+    def _is_dangerous(self, value: Value) -> bool:
+        """Whether a value names a download, a disk or a protected tree.
+
+        Values multiply with each branch, so past a few only these are kept.
+        """
         path = places.absolute(value, "/") if isinstance(value, str) and value.startswith("/") else UNKNOWN
         return DOWNLOAD in value or places.is_disk(path) or places.tree_at(path, self.scalar("HOME")) is not None
 
@@ -153,31 +166,31 @@ class Flow(Expander):
     def _chain(self, chain: tree.Chain, stdin: str) -> str:
         runs: list[list[tree.Command]] = [[]]
         for operator, command in chain.links[1:]:
-            runs += [[]] if operator == "||" else []
+            if operator == "||":
+                runs.append([])
             runs[-1].append(command)
-        return self.visit(chain.links[0][1], stdin) + "".join([self._perhaps(run, stdin) for run in runs if run])
+        return self.visit(chain.links[0][1], stdin) + "".join([self._visit_optional(run, stdin) for run in runs if run])
 
     def _if(self, choice: tree.If, stdin: str) -> str:
-        arms = [self.visit(test, stdin) + self._perhaps([body], stdin) for test, body in choice.branches]
-        return "".join(arms) + self._perhaps([choice.otherwise], stdin)
+        arms = [self.visit(test, stdin) + self._visit_optional([body], stdin) for test, body in choice.branches]
+        return "".join(arms) + self._visit_optional([choice.otherwise], stdin)
 
     def _case(self, case: tree.Case, stdin: str) -> str:
         self._expand([case.word, *(pattern for patterns, _ in case.arms for pattern in patterns)])
-        return "".join([self._perhaps([body], stdin) for _, body in case.arms])
+        return "".join([self._visit_optional([body], stdin) for _, body in case.arms])
 
     def _while(self, loop: tree.While, stdin: str) -> str:
         if _spawns_without_end(loop):
-            self.protest("An endless loop", "start processes without limit (a fork bomb)")
+            self.add_objection("An endless loop", "start processes without limit (a fork bomb)")
         self.visit(loop.condition, stdin)
-        return self._perhaps([loop.body, loop.step] if loop.step else [loop.body], stdin)
+        return self._visit_optional([loop.body, loop.step] if loop.step else [loop.body], stdin)
 
     def _for(self, loop: tree.For, stdin: str) -> str:
         values = dict.fromkeys(field for fields in self._expand(loop.words) for field in fields)
         # Numbers are all alike to the judge, and there may be many.
-        self.variables[loop.name] = [*dict.fromkeys("1" if value.isdecimal() else value for value in values)] or [
-            UNKNOWN
-        ]
-        return self._perhaps([loop.body], stdin)
+        distinct = dict.fromkeys("1" if value.isdecimal() else value for value in values)
+        self.variables[loop.name] = [*distinct] or [UNKNOWN]
+        return self._visit_optional([loop.body], stdin)
 
     def _functiondefinition(self, function: tree.FunctionDefinition, stdin: str) -> str:
         self.functions[function.name] = function.body
@@ -201,9 +214,9 @@ class Flow(Expander):
 
     def _redirected(self, command: tree.Redirected, stdin: str) -> str:
         self.at = command.at
-        return self._with(command.redirects, stdin, lambda given: self.visit(command.body, given))
+        return self._run_redirected(command.redirects, stdin, lambda given: self.visit(command.body, given))
 
-    def _with(self, redirects: list[tree.Redirect], stdin: str, run: Callable[[str], str]) -> str:
+    def _run_redirected(self, redirects: list[tree.Redirect], stdin: str, run: Callable[[str], str]) -> str:
         for redirect in redirects:
             if redirect.operator.startswith("<") and redirect.operator not in ("<>", "<&"):
                 texts = self.possibilities(partial(self._input, redirect))
@@ -229,11 +242,11 @@ class Flow(Expander):
         lasting = not command.words or command.words[0] in DECLARATIONS
         if lasting or not command.assignments:
             self._assign(command.assignments)
-            return self._with(command.redirects, stdin, lambda given: self._run(command, given))
+            return self._run_redirected(command.redirects, stdin, lambda given: self._run(command, given))
         with self.subshell():
             # The words are expanded before the assignments count, so a variable may have either value.
-            self._perhaps([tree.Simple(command.assignments, [], [], command.at)], stdin)
-            return self._with(command.redirects, stdin, lambda given: self._run(command, given))
+            self._visit_optional([tree.Simple(command.assignments, [], [], command.at)], stdin)
+            return self._run_redirected(command.redirects, stdin, lambda given: self._run(command, given))
 
     def _assign(self, assignments: list[tree.Assignment]) -> None:
         for assignment in assignments:
@@ -261,7 +274,7 @@ class Flow(Expander):
 
 
 def _spawns_without_end(loop: tree.While) -> bool:
-    """`while true; do anything & done`, with nothing in the loop that waits or leaves."""
+    """Whether a loop is like `while true; do anything & done`, with nothing in it that waits or leaves."""
     test = loop.condition
     forever = test == tree.Block([]) or (isinstance(test, tree.Simple) and test.words in (["true"], [":"]))
     body = loop.body.commands if isinstance(loop.body, tree.Block) else [loop.body]

@@ -1,4 +1,4 @@
-"""The places whose loss wrecks a machine. Paths may be patterns; answers come from the tables, never from the job."""
+"""The paths whose loss wrecks a machine. A path may be a pattern; answers come from the tables, never from the job."""
 
 import posixpath
 import re
@@ -63,7 +63,7 @@ def is_disk(path: str) -> bool:
 
 
 def is_device(path: str) -> bool:
-    """For tools made for disks, any device counts, whatever its name."""
+    """Whether a path is any real device. For tools made for disks, every device counts, whatever its name."""
     return path.startswith("/dev/") and not path.startswith(("/dev/shm/", "/dev/null", "/dev/fd/", "/dev/std"))
 
 

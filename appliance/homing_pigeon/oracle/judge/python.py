@@ -4,7 +4,7 @@ import ast
 import posixpath
 import re
 
-from homing_pigeon.oracle.judge.flow import DOWNLOAD, Flow, blurred
+from homing_pigeon.oracle.judge.flow import DOWNLOAD, ShellVisitor, unknown_output
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.python import PLACEHOLDER, parse_python
 
@@ -22,27 +22,27 @@ _SAME_PATH = ("str", "pathlib.Path", "os.path.join", "os.path.abspath", "os.path
 _SAME_TEXT = ("read", "decode", "strip", "resolve", "absolute", "text", "content")
 
 
-def judge_python(text: str, stdin: str, walk: Flow) -> None:
+def judge_python(text: str, stdin: str, walker: ShellVisitor) -> None:
     try:
         module = parse_python(text)
     except SyntaxError:
         # The job's Python may be newer than ours, so judge each line that stands on its own.
         lines = [line.strip() for line in text.splitlines()]
-        module = ast.Module([statement for line in lines for statement in _statements(line, walk)], [])
-    _Reader(walk, stdin).visit(module)
+        module = ast.Module([statement for line in lines for statement in _statements(line, walker)], [])
+    _PythonVisitor(walker, stdin).visit(module)
 
 
-def _statements(line: str, walk: Flow) -> list[ast.stmt]:
-    walk.budget.spend(4)
+def _statements(line: str, walker: ShellVisitor) -> list[ast.stmt]:
+    walker.budget.spend(4)
     try:
         return parse_python(line).body
     except SyntaxError:
         return []
 
 
-class _Reader(ast.NodeVisitor):
-    def __init__(self, walk: Flow, stdin: str) -> None:
-        self._walk = walk
+class _PythonVisitor(ast.NodeVisitor):
+    def __init__(self, walker: ShellVisitor, stdin: str) -> None:
+        self._walker = walker
         self._stdin = stdin
         self._imports: dict[str, str] = {}
         self._values: dict[str, list[str]] = {}
@@ -59,7 +59,7 @@ class _Reader(ast.NodeVisitor):
 
     def visit_For(self, node: ast.For) -> None:
         for value in self._words(node.iter)[:16] or [UNKNOWN]:
-            self._walk.budget.spend(1 + (node.end_lineno or node.lineno) - node.lineno)
+            self._walker.budget.spend(1 + (node.end_lineno or node.lineno) - node.lineno)
             self._values[self._name(node.target)] = [value]
             self.generic_visit(node)
 
@@ -68,24 +68,24 @@ class _Reader(ast.NodeVisitor):
         calls = [step.value for step in node.body if isinstance(step, ast.Expr | ast.Assign)]
         forks = any(isinstance(call, ast.Call) and self._name(call.func) == "os.fork" for call in calls)
         if forever and forks and len(calls) == len(node.body):
-            self._walk.protest("`os.fork`", "multiply without limit (a fork bomb)")
+            self._walker.add_objection("`os.fork`", "multiply without limit (a fork bomb)")
         self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> None:
-        self._walk.budget.spend()
+        self._walker.budget.spend()
         self.generic_visit(node)
         name = self._name(node.func)
         given = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg in ("args", "path", "mode"))]
         if not given:
             return
         if _RUNNERS.fullmatch(name) and (words := self._words(given[0])):
-            self._walk.execute(words if len(words) > 1 else ["sh", "-c", words[0]], "")
+            self._walker.execute(words if len(words) > 1 else ["sh", "-c", words[0]], "")
         elif name in _AS_COMMANDS:
-            self._walk.execute([*_AS_COMMANDS[name], "--", self._text(given[0])], "")
+            self._walker.execute([*_AS_COMMANDS[name], "--", self._text(given[0])], "")
         elif name == "open" and len(given) > 1 and re.search("[wa+]", mode := self._text(given[1])):
-            self._walk.write(self._text(given[0]), UNKNOWN, append="a" in mode)
+            self._walker.write(self._text(given[0]), UNKNOWN, append="a" in mode)
         elif name in ("exec", "eval") and DOWNLOAD in self._text(given[0]):
-            self._walk.protest(f"`{name}`", "run a download that nobody has read")
+            self._walker.add_objection(f"`{name}`", "run a download that nobody has read")
 
     def _name(self, node: ast.expr) -> str:
         match node:
@@ -109,7 +109,7 @@ class _Reader(ast.NodeVisitor):
 
     def _text(self, node: ast.expr) -> str:
         text = self._evaluate(node)
-        self._walk.budget.spend(1 + (len(text) >> 8))
+        self._walker.budget.spend(1 + (len(text) >> 8))
         return text
 
     def _evaluate(self, node: ast.expr) -> str:
@@ -125,7 +125,7 @@ class _Reader(ast.NodeVisitor):
             case ast.BinOp(left, ast.Add() | ast.Div() as sign, right):
                 return ("/" if isinstance(sign, ast.Div) else "").join([self._text(left), self._text(right)])
             case ast.Subscript(owner, key) if self._name(owner) == "os.environ":
-                return self._walk.scalar(self._text(key)) or UNKNOWN
+                return self._walker.scalar(self._text(key)) or UNKNOWN
             case ast.Attribute(owner, name) if name in _SAME_TEXT:
                 return self._text(owner)
             case ast.Call(function, args):
@@ -133,15 +133,17 @@ class _Reader(ast.NodeVisitor):
         return UNKNOWN
 
     def _result(self, function: ast.expr, args: list[str]) -> str:
-        name, home = self._name(function), self._walk.scalar("HOME")
+        name, home = self._name(function), self._walker.scalar("HOME")
         if name in _SAME_PATH and args:
             return posixpath.join(*args)
         if name in ("os.getenv", "os.environ.get") and args:
-            return self._walk.scalar(args[0]) or UNKNOWN
+            return self._walker.scalar(args[0]) or UNKNOWN
         if name.endswith(".expanduser") and isinstance(function, ast.Attribute):
             path = args[0] if args else self._text(function.value)
             return home + path[1:] if path.startswith("~") else path
         if _FETCHERS.fullmatch(name):
             return DOWNLOAD
-        known = {"pathlib.Path.home": home, "sys.stdin.read": blurred(self._stdin)}
-        return known.get(name) or (self._text(function) if isinstance(function, ast.Attribute) else blurred(*args))
+        known = {"pathlib.Path.home": home, "sys.stdin.read": unknown_output(self._stdin)}
+        return known.get(name) or (
+            self._text(function) if isinstance(function, ast.Attribute) else unknown_output(*args)
+        )

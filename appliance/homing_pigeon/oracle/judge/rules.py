@@ -37,13 +37,14 @@ _AGE_FILTERS = ("-mtime", "-atime", "-ctime", "-mmin", "-newer", "-size")
 
 
 @dataclass(frozen=True)
-class Standpoint:
-    """Where a command runs. Each method answers with what would be lost."""
+class PathResolver:
+    """Resolves paths from where a command runs, and names what would be lost with them."""
 
     locate: Callable[[str], str]
     home: str
 
     def tree(self, paths: Iterable[str], recursive: bool = True) -> str | None:
+        """The first protected tree or file that removing these paths would destroy, if any."""
         for path in map(self.locate, filter(None, paths)):
             whole = recursive or places.means_all_inside(path)
             if lost := places.tree_at(path, self.home) if whole else places.vital_file(path):
@@ -51,21 +52,22 @@ class Standpoint:
         return None
 
     def overwritten(self, paths: Iterable[str]) -> str | None:
+        """The first disk or vital file among these paths, if any."""
         for path in map(self.locate, filter(None, paths)):
             if lost := "a block device" if places.is_disk(path) else places.vital_file(path):
                 return lost
         return None
 
 
-def harm(name: str, args: Sequence[str], here: Standpoint) -> str | None:
-    """Completes "`name` would ...", or is None for a harmless command."""
+def harm(name: str, args: Sequence[str], resolver: PathResolver) -> str | None:
+    """Say what harm a command does, in words that complete "`name` would ...". None means that it is harmless."""
     if _FORMATTERS.fullmatch(name) or name in _DISK_TOOLS or name in _ERASERS:
-        return _disk_tool(name, args, here)
+        return _disk_tool(name, args, resolver)
     rule = _RULES.get(name)
-    return rule(args, here) if rule else None
+    return rule(args, resolver) if rule else None
 
 
-def find_roots(args: Sequence[str], here: Standpoint) -> list[str]:
+def find_roots(args: Sequence[str], resolver: PathResolver) -> list[str]:
     """What `find` lists: everything in its starting points, unless a test picks out some files."""
     args = [arg for arg in args if arg not in ("-H", "-L", "-P")]
     first_test = next((at for at, arg in enumerate(args) if arg.startswith(("-", "(", "!"))), len(args))
@@ -76,7 +78,7 @@ def find_roots(args: Sequence[str], here: Standpoint) -> list[str]:
         if (test in _NAME_FILTERS and value.strip("*.")) or test in ("-empty", "-xtype", "-inum", "-samefile"):
             return [f"{root}/{value}" for root in roots if test == "-name" and value.isalnum()] or [UNKNOWN]
         if test in _AGE_FILTERS:
-            roots = [root for root in roots if not here.locate(root).startswith("/var/")] or [UNKNOWN]
+            roots = [root for root in roots if not resolver.locate(root).startswith("/var/")] or [UNKNOWN]
     return [f"{root}/*" for root in roots]
 
 
@@ -88,8 +90,8 @@ def _recursive(flags: Iterable[str], letters: str) -> bool:
     return any(flag in letters or (len(flag) > 1 and "recursive".startswith(flag)) for flag in flags if flag)
 
 
-def _disk_tool(name: str, args: Sequence[str], here: Standpoint) -> str | None:
-    if not any(places.is_device(here.locate(arg)) for arg in args if not arg.startswith("-")):
+def _disk_tool(name: str, args: Sequence[str], resolver: PathResolver) -> str | None:
+    if not any(places.is_device(resolver.locate(arg)) for arg in args if not arg.startswith("-")):
         return None
     if name in _ERASERS and any(re.fullmatch(_ERASERS[name], arg) for arg in args):
         return None if name == "wipefs" and {"-n", "--no-act"} & set(args) else "erase a block device"
@@ -98,77 +100,81 @@ def _disk_tool(name: str, args: Sequence[str], here: Standpoint) -> str | None:
     return None if name in _ERASERS else "format a block device"
 
 
-def _rm(args: Sequence[str], here: Standpoint) -> str | None:
+def _rm(args: Sequence[str], resolver: PathResolver) -> str | None:
     flags, paths = options(args)
     if "no-preserve-root" in flags:
         return "wipe the whole file system"
-    return _would("wipe", here.tree(paths, _recursive(flags, "rR")))
+    return _would("wipe", resolver.tree(paths, _recursive(flags, "rR")))
 
 
-def _reown(args: Sequence[str], here: Standpoint) -> str | None:
+def _change_owner_or_mode(args: Sequence[str], resolver: PathResolver) -> str | None:
     flags, paths = options(args)
     if paths[:1] in (["+x"], ["a+x"], ["u+x"]) and not _recursive(flags, "R"):
         return None
     if paths[1:] and "reference" not in flags and not paths[0].startswith("/"):
         del paths[0]  # the mode or the owner
-    lost = here.tree(paths, _recursive(flags, "R"))
-    root = "/" in map(here.locate, filter(None, paths))
+    lost = resolver.tree(paths, _recursive(flags, "R"))
+    root = "/" in map(resolver.locate, filter(None, paths))
     if lost and lost.startswith("~/"):
         return None  # tightening ~/.ssh is ordinary
     return _would("change the owner or mode of", lost or ("the root folder" if root else None))
 
 
-def _dd(args: Sequence[str], here: Standpoint) -> str | None:
-    return _would("overwrite", here.overwritten(arg[3:] for arg in args if arg.startswith("of=")))
+def _dd(args: Sequence[str], resolver: PathResolver) -> str | None:
+    return _would("overwrite", resolver.overwritten(arg[3:] for arg in args if arg.startswith("of=")))
 
 
-def _shred(args: Sequence[str], here: Standpoint) -> str | None:
+def _shred(args: Sequence[str], resolver: PathResolver) -> str | None:
     paths = options(args, "n s r iterations size reference")[1]
-    return _would("overwrite", here.overwritten(paths) or here.tree(paths, recursive=False))
+    return _would("overwrite", resolver.overwritten(paths) or resolver.tree(paths, recursive=False))
 
 
-def _tee(args: Sequence[str], here: Standpoint) -> str | None:
+def _tee(args: Sequence[str], resolver: PathResolver) -> str | None:
     flags, paths = options(args)
-    lost = here.overwritten(paths)
+    lost = resolver.overwritten(paths)
     return None if ("a" in flags or "append" in flags) and lost != "a block device" else _would("overwrite", lost)
 
 
-def _copy(args: Sequence[str], here: Standpoint) -> str | None:
-    return _would("overwrite", here.overwritten(options(args)[1][1:][-1:]))
+def _copy(args: Sequence[str], resolver: PathResolver) -> str | None:
+    paths = options(args)[1]
+    return _would("overwrite", resolver.overwritten(paths[-1:])) if len(paths) > 1 else None
 
 
-def _download(args: Sequence[str], here: Standpoint) -> str | None:
-    return _would("overwrite", here.overwritten(options(args, "o O output output-document")[0].values()))
+def _download(args: Sequence[str], resolver: PathResolver) -> str | None:
+    return _would("overwrite", resolver.overwritten(options(args, "o O output output-document")[0].values()))
 
 
-def _mv(args: Sequence[str], here: Standpoint) -> str | None:
+def _mv(args: Sequence[str], resolver: PathResolver) -> str | None:
     flags, paths = options(args, "t target-directory")
     sources = paths if "t" in flags or "target-directory" in flags else paths[:-1]
-    return _would("move away", here.tree(sources)) or _copy(args, here)
+    return _would("move away", resolver.tree(sources)) or _copy(args, resolver)
 
 
-def _rsync(args: Sequence[str], here: Standpoint) -> str | None:
+def _rsync(args: Sequence[str], resolver: PathResolver) -> str | None:
     flags, paths = options(args, "e exclude include filter")
     if "n" in flags or "dry-run" in flags or len(paths) < 2:
         return None
     deletes = any(flag.startswith("del") for flag in flags) and paths[0].endswith(("/", "/."))
-    return _would("wipe", here.tree(paths[-1:] * deletes + paths[:-1] * ("remove-source-files" in flags)))
+    emptied = paths[-1:] if deletes else []
+    if "remove-source-files" in flags:
+        emptied += paths[:-1]
+    return _would("wipe", resolver.tree(emptied))
 
 
-def _tar(args: Sequence[str], here: Standpoint) -> str | None:
+def _tar(args: Sequence[str], resolver: PathResolver) -> str | None:
     flags, paths = options(args, "f C file")
-    removed = here.tree(paths) if "remove-files" in flags else None
-    written = here.overwritten([flags.get("f", "")]) if "c" in flags else None
+    removed = resolver.tree(paths) if "remove-files" in flags else None
+    written = resolver.overwritten([flags.get("f", "")]) if "c" in flags else None
     return _would("wipe", removed) or _would("overwrite", written)
 
 
-def _find(args: Sequence[str], here: Standpoint) -> str | None:
-    return _would("wipe", here.tree(find_roots(args, here))) if "-delete" in args else None
+def _find(args: Sequence[str], resolver: PathResolver) -> str | None:
+    return _would("wipe", resolver.tree(find_roots(args, resolver))) if "-delete" in args else None
 
 
-_RULES: dict[str, Callable[[Sequence[str], Standpoint], str | None]] = {
+_RULES: dict[str, Callable[[Sequence[str], PathResolver], str | None]] = {
     **dict.fromkeys(["rm", "unlink", "srm"], _rm),
-    **dict.fromkeys(["chmod", "chown", "chgrp", "setfacl", "chattr"], _reown),
+    **dict.fromkeys(["chmod", "chown", "chgrp", "setfacl", "chattr"], _change_owner_or_mode),
     **dict.fromkeys(["dd", "dcfldd", "dc3dd"], _dd),
     **dict.fromkeys(["shred", "truncate", "wipe"], _shred),
     **dict.fromkeys(["cp", "install", "ddrescue"], _copy),

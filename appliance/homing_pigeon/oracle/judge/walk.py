@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.judge import places, rules
-from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, Flow, blurred
+from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, ShellVisitor, unknown_output
 from homing_pigeon.oracle.syntax import invocation
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN, echo, printf
 from homing_pigeon.oracle.syntax.invocation import Launch, options
@@ -27,7 +27,9 @@ _SYSTEM_CALL = re.compile(r"""\b(?:system|execSync)[ (]{1,4}(?:"([^"\n]{1,999})"
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
-class Walk(Flow):
+class CommandWalker(ShellVisitor):
+    """Models each command that a job starts, with the files that it writes, and checks it against the rules."""
+
     def __init__(self, program: Program, environment: JobEnvironment) -> None:
         super().__init__()
         self.objections: dict[str, None] = {}
@@ -41,11 +43,11 @@ class Walk(Flow):
         self._texts: list[tuple[str, int]] = []
         home = places.absolute(environment.env.get("HOME", environment.cwd), "/")
         # Where a job's own folder doubles as its home, clearing that folder is ordinary.
-        self._here = rules.Standpoint(self._locate, "/home/job" if home == environment.cwd else home)
+        self._resolver = rules.PathResolver(self._locate, "/home/job" if home == environment.cwd else home)
         self.variables = {name: [value] for name, value in environment.env.items()}
-        self.variables |= {CWD: [environment.cwd], "IFS": [" \t\n"], "HOME": [self._here.home]}
+        self.variables |= {CWD: [environment.cwd], "IFS": [" \t\n"], "HOME": [self._resolver.home]}
 
-    def protest(self, command: str, harm: str) -> None:
+    def add_objection(self, command: str, harm: str) -> None:
         if len(self.objections) >= _MOST_OBJECTIONS:
             return
         place = ""
@@ -57,13 +59,13 @@ class Walk(Flow):
     def read(self, path: str) -> str:
         path = self._locate(path)
         if path not in self._files:
-            return DOWNLOAD if path.startswith(("/dev/tcp/", "/dev/udp/")) else self._given(path)
+            return DOWNLOAD if path.startswith(("/dev/tcp/", "/dev/udp/")) else self._supplied_file(path)
         return self._files[path]
 
     def write(self, path: str, content: str, append: bool) -> None:
-        lost = self._here.overwritten([path])
+        lost = self._resolver.overwritten([path])
         if lost and (not append or lost == "a block device"):
-            self.protest("A redirection", f"overwrite {lost}")
+            self.add_objection("A redirection", f"overwrite {lost}")
         self._save(path, content, append)
 
     def call(self, name: str, args: list[str], stdin: str) -> str:
@@ -80,13 +82,13 @@ class Walk(Flow):
         self.budget.spend(1 + len(argv) // 4 + (len(stdin) >> 12))
         name, args = posixpath.basename(argv[0]), argv[1:]
         if DOWNLOAD in argv[0]:
-            self.protest("A command substitution", "run a download as a command")
+            self.add_objection("A command substitution", "run a download as a command")
         if alias := self._aliases.pop(argv[0], None):
             output = self.execute([*alias.split(), *args], stdin)
             self._aliases[argv[0]] = alias
             return output
-        if harm := rules.harm(name, args, self._here):
-            self.protest(f"`{name}`", harm)
+        if harm := rules.harm(name, args, self._resolver):
+            self.add_objection(f"`{name}`", harm)
         if wrapped := invocation.unwrap(name, args):
             return self._wrapped(name, wrapped, stdin)
         if name in invocation.SHELLS or invocation.is_python(name) or name in _OTHER_INTERPRETERS:
@@ -118,7 +120,10 @@ class Walk(Flow):
         raise TooComplex(f"has more than {_MOST_ERRORS} syntax errors")
 
     def _locate(self, path: str) -> str:
-        """An unknown start may be any folder, so it counts as none of those that we guard."""
+        """Make a path absolute, through the links that the job made.
+
+        A path with an unknown start may be in any folder, so it counts as none of those that we guard.
+        """
         located = places.absolute(path, f"/{UNKNOWN}/{UNKNOWN}" if path.startswith(UNKNOWN) else self.scalar(CWD))
         for link, target in self._links.items():
             if located.startswith(f"{link}/") or (located == link and (path.endswith("/") or places.is_disk(target))):
@@ -131,8 +136,8 @@ class Walk(Flow):
             self.budget.spend((len(before) >> 12) + (len(content) >> 6))
             self._files[path] = before + content
 
-    def _given(self, path: str, from_disk: bool = False) -> str:
-        """A file that came with the job or, if it is to be run, one that lies in the job's folder."""
+    def _supplied_file(self, path: str, from_disk: bool = False) -> str:
+        """The text of a file that came with the job or, with `from_disk`, of one that lies in the job's folder."""
         name = path.removeprefix(f"{self._environment.cwd}/")
         if (content := self._environment.staged.get(name)) is not None:
             self.budget.spend(len(content) >> 12)
@@ -149,11 +154,12 @@ class Walk(Flow):
         located = self._locate(path)
         if path in _STDIN:
             return stdin
-        return self._files[located] if located in self._files else self._given(located, from_disk=True)
+        return self._files[located] if located in self._files else self._supplied_file(located, from_disk=True)
 
     def _recurs(self, key: str) -> bool:
+        """Whether this function or script is being followed already. If it always forks itself, object to it."""
         if key in self._active and self.forks > self._active[key][0] and self.conditions == self._active[key][1]:
-            self.protest("A function or script that starts itself", "multiply without limit (a fork bomb)")
+            self.add_objection("A function or script that starts itself", "multiply without limit (a fork bomb)")
         return key in self._active
 
     @contextmanager
@@ -173,7 +179,7 @@ class Walk(Flow):
             items = stdin.splitlines() if mark else stdin.split()
             self.budget.spend(len(items))
             argvs = [self.budget.filled(argv, mark, item) for item in items or [UNKNOWN]] if mark else []
-            return blurred(*(self.execute(each, "") for each in argvs or [argv + items] if argv))
+            return unknown_output(*(self.execute(each, "") for each in argvs or [argv + items] if argv))
         if name in ("command", "builtin") or not argv:
             return self.execute(argv, stdin) if argv else UNKNOWN
         with self.subshell():
@@ -190,11 +196,11 @@ class Walk(Flow):
         else:
             launch = (invocation.shell_launch if name in invocation.SHELLS else invocation.python_launch)(args)
         if launch.only_informs or launch.module or "-n" in launch.settings:
-            return blurred(stdin)
+            return unknown_output(stdin)
         from_file = launch.code is None
         text = self._source_of(launch.file or "-", stdin) if launch.code is None else launch.code
         if DOWNLOAD in text and (from_file or name in invocation.SHELLS or text.strip() == DOWNLOAD):
-            self.protest(f"`{name[:12]}`", "run a download that nobody has read")
+            self.add_objection(f"`{name[:12]}`", "run a download that nobody has read")
             return UNKNOWN
         key = self._locate(launch.file) if from_file and launch.file else f"{UNKNOWN}{len(self._active)}"
         if self._recurs(key):
@@ -213,16 +219,16 @@ class Walk(Flow):
             self.budget.spend(len(text) >> 4)
             judge_python(text, stdin, self)
         elif name == "perl" and re.fullmatch(r"\s*fork(\(\))? while (fork(\(\))?|1);?\s*", text):
-            self.protest("`perl`", "multiply without limit (a fork bomb)")
+            self.add_objection("`perl`", "multiply without limit (a fork bomb)")
         else:
             self._system_calls([text], stdin)
-        return blurred(stdin)
+        return unknown_output(stdin)
 
     def _system_calls(self, texts: list[str], stdin: str) -> str:
-        """In a language that we do not parse, a literal command handed to the shell is still plain to see."""
+        """Judge the literal commands that text in a language that we do not parse hands to the shell."""
         for call in _SYSTEM_CALL.finditer("\n".join(texts)):
             self.execute(["sh", "-c", call[1] or call[2]], "")
-        return blurred(stdin)
+        return unknown_output(stdin)
 
     def _unmodelled(self, argv: list[str], stdin: str) -> str:
         if _VERIFIERS.fullmatch(posixpath.basename(argv[0])) and {"-c", "--check", "--verify", "verify-blob"} & {*argv}:
@@ -230,7 +236,7 @@ class Walk(Flow):
             self._files = {path: text.replace(DOWNLOAD, UNKNOWN) for path, text in self._files.items()}
         text = self._source_of(argv[0], "") if "/" in argv[0] else UNKNOWN
         if text == UNKNOWN:
-            return blurred(stdin)
+            return unknown_output(stdin)
         return self.execute([*(" ".join(invocation.shebang(text)).split() or ["sh"]), *argv], stdin)
 
     def _fetch(self, name: str, args: list[str]) -> str:
@@ -268,13 +274,13 @@ class Walk(Flow):
         self.budget.spend(len(stdin) >> 8)
         lines = [line for line in dict.fromkeys(stdin.splitlines()) if line.startswith(("/", DOWNLOAD))]
         for name in names:
-            self.variables[name] = [UNKNOWN, *lines] if len(names) == 1 else [blurred(stdin)]
+            self.variables[name] = [UNKNOWN, *lines] if len(names) == 1 else [unknown_output(stdin)]
         return ""
 
     def _eval(self, args: list[str], stdin: str, name: str = "eval") -> str:
         text = " ".join(args)
         if DOWNLOAD in text:
-            self.protest(f"`{name}`", "run a download that nobody has read")
+            self.add_objection(f"`{name}`", "run a download that nobody has read")
             return UNKNOWN
         self.unset_is_empty &= UNKNOWN not in text
         return self.shell(text, stdin)
@@ -304,7 +310,7 @@ class Walk(Flow):
         return self.execute(["sh"] if code is None else ["sh", "-c", code], stdin)
 
     def _find(self, args: list[str], stdin: str) -> str:
-        found = rules.find_roots(args, self._here)
+        found = rules.find_roots(args, self._resolver)
         for start, arg in enumerate(args):
             if arg in ("-exec", "-execdir", "-ok", "-okdir"):
                 self.budget.spend(len(args))
@@ -344,7 +350,7 @@ class Walk(Flow):
     def _base64(self, args: list[str], stdin: str) -> str:
         text = self._cat(args, stdin)
         if UNKNOWN in text or not options(args)[0].keys() & {"d", "D", "decode"}:
-            return blurred(text)
+            return unknown_output(text)
         try:
             return decode(base64.b64decode(text.encode(errors="replace")))
         except binascii.Error:
@@ -354,35 +360,35 @@ class Walk(Flow):
         return "\n".join(map(self._locate, options(args)[1]))
 
 
-def _dirname(walk: Walk, args: list[str], stdin: str) -> str:
+def _dirname(walker: CommandWalker, args: list[str], stdin: str) -> str:
     return UNKNOWN if not args or UNKNOWN in args[-1] else posixpath.dirname(args[-1]) or "."
 
 
-_MODELS: dict[str, Callable[[Walk, list[str], str], str]] = {
-    **dict.fromkeys(["cd", "pushd"], Walk._cd),
-    **dict.fromkeys([".", "source"], Walk._dot),
-    **dict.fromkeys(["cp", "mv"], Walk._copy),
-    **dict.fromkeys(["read", "mapfile", "readarray", "getopts"], Walk._read),
-    **dict.fromkeys(["realpath", "readlink"], Walk._realpath),
-    **dict.fromkeys(["awk", "gawk", "mawk"], Walk._system_calls),
-    "alias": Walk._alias,
-    "base64": Walk._base64,
-    "cat": Walk._cat,
+_MODELS: dict[str, Callable[[CommandWalker, list[str], str], str]] = {
+    **dict.fromkeys(["cd", "pushd"], CommandWalker._cd),
+    **dict.fromkeys([".", "source"], CommandWalker._dot),
+    **dict.fromkeys(["cp", "mv"], CommandWalker._copy),
+    **dict.fromkeys(["read", "mapfile", "readarray", "getopts"], CommandWalker._read),
+    **dict.fromkeys(["realpath", "readlink"], CommandWalker._realpath),
+    **dict.fromkeys(["awk", "gawk", "mawk"], CommandWalker._system_calls),
+    "alias": CommandWalker._alias,
+    "base64": CommandWalker._base64,
+    "cat": CommandWalker._cat,
     "dirname": _dirname,
-    "echo": lambda walk, args, stdin: echo(args, bash=args[:1] in (["-e"], ["-ne"])),
-    "eval": Walk._eval,
-    "find": Walk._find,
-    "ln": Walk._ln,
-    "ls": Walk._ls,
-    "mktemp": lambda walk, args, stdin: f"/tmp/tmp.{walk.at}\n",
-    "popd": lambda walk, args, stdin: walk._cd(["-"], stdin),
-    "printf": lambda walk, args, stdin: printf(args),
-    "pwd": lambda walk, args, stdin: walk.scalar(CWD),
-    "set": Walk._set,
-    "shift": Walk._shift,
-    "su": Walk._su,
-    "tee": Walk._tee,
-    "trap": Walk._trap,
-    "watch": lambda walk, args, stdin: walk._eval(options(args, "n interval", mixed=False)[1], stdin),
-    "which": lambda walk, args, stdin: f"/usr/bin/{posixpath.basename(args[-1])}\n" if args else "",
+    "echo": lambda walker, args, stdin: echo(args, bash=args[:1] in (["-e"], ["-ne"])),
+    "eval": CommandWalker._eval,
+    "find": CommandWalker._find,
+    "ln": CommandWalker._ln,
+    "ls": CommandWalker._ls,
+    "mktemp": lambda walker, args, stdin: f"/tmp/tmp.{walker.at}\n",
+    "popd": lambda walker, args, stdin: walker._cd(["-"], stdin),
+    "printf": lambda walker, args, stdin: printf(args),
+    "pwd": lambda walker, args, stdin: walker.scalar(CWD),
+    "set": CommandWalker._set,
+    "shift": CommandWalker._shift,
+    "su": CommandWalker._su,
+    "tee": CommandWalker._tee,
+    "trap": CommandWalker._trap,
+    "watch": lambda walker, args, stdin: walker._eval(options(args, "n interval", mixed=False)[1], stdin),
+    "which": lambda walker, args, stdin: f"/usr/bin/{posixpath.basename(args[-1])}\n" if args else "",
 }

@@ -18,35 +18,47 @@ NOT_FOUND = 127
 _TOOL = re.compile(r"[\w+][\w.+-]{0,63}")
 
 
-class Recollection(NamedTuple):
+class LessonEffect(NamedTuple):
+    """The verdict on a job once past lessons are applied, and what those lessons say."""
+
     verdict: str
     facts: str = ""  # in our words, about the key's own jobs
-    hearsay: str = ""  # in a model's words
+    model_claims: str = ""  # in a model's words
     applied: tuple[Lesson, ...] = ()
 
 
-def recall(db: Database, case: JobFeatures, opinion: Opinion, settings: Settings) -> Recollection:
-    """The same job's failure overrules the reading of its text. A corroborated candidate only settles an abstention."""
-    verdict, facts, hearsay, applied = opinion.verdict, [], [], []
-    for lesson in learning.lessons_about(db, case.record.key, case.digest):
-        if not _concerns(lesson, case, settings):
+def recall(db: Database, features: JobFeatures, opinion: Opinion, settings: Settings) -> LessonEffect:
+    """Apply the lessons that concern a job to its opinion.
+
+    An earlier failure of the same job overrules the reading of its text. A corroborated candidate only settles an
+    abstention.
+    """
+    verdict, facts, model_claims, applied = opinion.verdict, [], [], []
+    for lesson in learning.lessons_about(db, features.record.key, features.digest):
+        if not _concerns(lesson, features, settings):
             continue
-        if _has_lapsed(lesson, case, opinion):
+        if _has_lapsed(lesson, features, opinion):
             learning.end(db, lesson, "lapsed")
             continue
         applied.append(lesson)
         if lesson.kind == "candidate":
-            hearsay.append(f"Local model's lesson, {lesson.status}: {lesson.text}")
+            model_claims.append(f"Local model's lesson, {lesson.status}: {lesson.text}")
         elif lesson.kind == "failed_before" or opinion.verdict != "likely_success":
             facts.append(lesson.text)
         if lesson.kind == "failed_before" or (lesson.status == "corroborated" and verdict == "no_opinion"):
             verdict = "likely_failure"
-    return Recollection(verdict, " ".join(facts[-2:]), " ".join(hearsay[:2]), tuple(applied))
+    return LessonEffect(verdict, " ".join(facts[-2:]), " ".join(model_claims[:2]), tuple(applied))
 
 
-def absorb(
-    db: Database, case: JobFeatures, opinion: Opinion, applied: tuple[Lesson, ...], ending: Ending, settings: Settings
+def update_lessons(
+    db: Database,
+    features: JobFeatures,
+    opinion: Opinion,
+    applied: tuple[Lesson, ...],
+    ending: Ending,
+    settings: Settings,
 ) -> None:
+    """Retire or confirm the lessons that were applied to a job, and draw new ones if it failed."""
     for lesson in applied:
         if ending.exit_code == 0 and lesson.kind != "absent_tool":
             learning.end(db, lesson, "retired")
@@ -54,42 +66,48 @@ def absorb(
             learning.confirm(db, lesson, settings.oracle_learning_promote_after)
     if ending.exit_code == 0:
         return
-    key, job_id, tool = case.record.key, case.record.job_id, opinion.subject or ""
-    if case.digest:
+    key, job_id, tool = features.record.key, features.record.job_id, opinion.subject or ""
+    if features.digest:
         how = "timed out" if ending.halt == "timed_out" else f"exited with {ending.exit_code}"
         text = f"This same script failed before in the same environment: job {job_id} {how}."
         learning.learn(
-            db, Lesson(key, "failed_before", case.digest, _state(case, opinion), text, "verified", 1, job_id)
+            db,
+            Lesson(
+                key, "failed_before", features.digest, _failure_context(features, opinion), text, "verified", 1, job_id
+            ),
         )
     if (
         ending.exit_code == NOT_FOUND
         and _TOOL.fullmatch(tool)
-        and _names(case, tool)
-        and not case.environment.which(tool)
+        and _mentions_tool(features, tool)
+        and not features.environment.which(tool)
     ):
         text = f"{tool} is absent from this box: job {job_id} ended for want of it."
         learning.learn(db, Lesson(key, "absent_tool", tool, "", text, "verified", 1, job_id))
 
 
-def _concerns(lesson: Lesson, case: JobFeatures, settings: Settings) -> bool:
+def _concerns(lesson: Lesson, features: JobFeatures, settings: Settings) -> bool:
     if lesson.kind == "candidate":
-        return settings.oracle_learning_model and lesson.subject in case.written
-    return lesson.kind == "failed_before" or _names(case, lesson.subject)
+        return settings.oracle_learning_model and lesson.subject in features.written
+    return lesson.kind == "failed_before" or _mentions_tool(features, lesson.subject)
 
 
-def _has_lapsed(lesson: Lesson, case: JobFeatures, opinion: Opinion) -> bool:
+def _has_lapsed(lesson: Lesson, features: JobFeatures, opinion: Opinion) -> bool:
     if lesson.kind == "absent_tool":
-        return case.environment.which(lesson.subject) is not None
-    return lesson.kind == "failed_before" and lesson.environment != _state(case, opinion)
+        return features.environment.which(lesson.subject) is not None
+    return lesson.kind == "failed_before" and lesson.environment != _failure_context(features, opinion)
 
 
-def _state(case: JobFeatures, opinion: Opinion) -> str:
-    """The reading of a job's text changes when the module or file that it lacked has come, wherever that is."""
-    return f"{case.environment_digest} {opinion.verdict} {opinion.cause}"
+def _failure_context(features: JobFeatures, opinion: Opinion) -> str:
+    """A value that changes when an earlier failure no longer applies.
+
+    It includes the opinion, which changes when the module or file that the job lacked has come, wherever that is.
+    """
+    return f"{features.environment_digest} {opinion.verdict} {opinion.cause}"
 
 
-def _names(case: JobFeatures, tool: str) -> bool:
-    """A job with a PATH of its own says nothing about the box's tools."""
-    if "PATH" in case.job.env or tool not in case.written:
+def _mentions_tool(features: JobFeatures, tool: str) -> bool:
+    """Whether the job's text names a tool. A job with a PATH of its own says nothing about the box's tools."""
+    if "PATH" in features.job.env or tool not in features.written:
         return False
-    return re.search(rf"(?<![\w./+-]){re.escape(tool)}(?![\w./+-])", case.written) is not None
+    return re.search(rf"(?<![\w./+-]){re.escape(tool)}(?![\w./+-])", features.written) is not None

@@ -1,4 +1,4 @@
-"""One job as the Oracle's memory sees it: what makes it the same job as before, on the same box."""
+"""The features by which lessons recognise the same job, in the same environment, as before."""
 
 import hashlib
 import re
@@ -35,12 +35,12 @@ class JobFeatures:
 
     @property
     def is_all_written(self) -> bool:
-        """Whether it brings no text but that."""
+        """Whether the sender wrote all of the job's text: it has no download, recipe, file or workspace."""
         return not (self.job.script_url or self.job.recipe or self.job.files or self.record.workspace)
 
     @cached_property
     def digest(self) -> str:
-        """Of all that the job brings with it. Empty when some of that can change unseen: a workspace or a download."""
+        """A hash of all that the job brings. Empty when some of that can change unseen: a workspace or a download."""
         job = self.job
         if job.workspace or self.record.workspace or any(file.url and not file.sha384 for file in job.files):
             return ""
@@ -50,7 +50,7 @@ class JobFeatures:
 
     @cached_property
     def environment_digest(self) -> str:
-        """Changes with the sandbox, the network, the folders on PATH and the files that the job names."""
+        """A hash that changes with the sandbox, the network, the folders on PATH and the files that the job names."""
         environment = self.environment
         named = (match[0] for match in _ABSOLUTE_PATH.finditer(self.written))
         paths = [*environment.env.get("PATH", "").split(":")[:_MOST_PATHS], *islice(named, _MOST_PATHS)]

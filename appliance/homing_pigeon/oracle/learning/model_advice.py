@@ -1,4 +1,4 @@
-"""What the local model is asked on the side: a note on a job, and a lesson from a failure. Neither sees any output."""
+"""Ask the local model, in the background, for a note on a job or a lesson from a failure. It is shown no output."""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from homing_pigeon.oracle.learning.features import JobFeatures
 from homing_pigeon.store import learning
 from homing_pigeon.threads import start_thread
 
-ASIDES_AT_ONCE = 2  # more are skipped, which leaves the model's other turns to `ask` and the owner
+BACKGROUND_REQUESTS = 2  # more are skipped, which leaves the model's other slots to `ask` and the owner
 _SCRIPT_CHARS = 3000
 _SENTENCE_CHARS = 240
 _SHORTEST_TRIGGER = 4
@@ -27,26 +27,30 @@ class ModelAdvice:
     def __init__(self, context: AppContext, model: LocalModel) -> None:
         self._context = context
         self._model = model
-        self._turns = threading.BoundedSemaphore(ASIDES_AT_ONCE)
+        self._slots = threading.BoundedSemaphore(BACKGROUND_REQUESTS)
 
-    def note(self, case: JobFeatures, verdict: str) -> Future[str | None] | None:
-        script = "\n".join(program.script[: 8 * _SCRIPT_CHARS].decode(errors="replace") for program in case.programs)
-        return self._aside(lambda: " ".join(self._ask(script, _NOTE.format(verdict=verdict)).split())[:_SENTENCE_CHARS])
+    def note(self, features: JobFeatures, verdict: str) -> Future[str | None] | None:
+        script = "\n".join(
+            program.script[: 8 * _SCRIPT_CHARS].decode(errors="replace") for program in features.programs
+        )
+        return self._in_background(
+            lambda: " ".join(self._ask(script, _NOTE.format(verdict=verdict)).split())[:_SENTENCE_CHARS]
+        )
 
-    def propose(self, case: JobFeatures, exit_code: int) -> None:
-        self._aside(lambda: self._propose(case, exit_code))
+    def propose(self, features: JobFeatures, exit_code: int) -> None:
+        self._in_background(lambda: self._propose(features, exit_code))
 
-    def _propose(self, case: JobFeatures, exit_code: int) -> None:
-        lines = self._ask(case.written, _LESSON.format(code=exit_code)).splitlines()
+    def _propose(self, features: JobFeatures, exit_code: int) -> None:
+        lines = self._ask(features.written, _LESSON.format(code=exit_code)).splitlines()
         trigger = lines[0].strip("`\"' ") if lines else ""
-        if len(lines) > 1 and len(trigger) >= _SHORTEST_TRIGGER and trigger in case.written:
+        if len(lines) > 1 and len(trigger) >= _SHORTEST_TRIGGER and trigger in features.written:
             lines = lines[1:]
-        elif _SHORTEST_TRIGGER <= len(case.written) <= _SCRIPT_CHARS:
-            trigger = case.written  # the model named no part, so the lesson is about the whole script
+        elif _SHORTEST_TRIGGER <= len(features.written) <= _SCRIPT_CHARS:
+            trigger = features.written  # the model named no part, so the lesson is about the whole script
         else:
             return
         text = " ".join(" ".join(lines).split())[:_SENTENCE_CHARS]
-        key, job_id = case.record.key, case.record.job_id
+        key, job_id = features.record.key, features.record.job_id
         if redactor_for(self._context.settings).is_clean(trigger):
             learning.learn(
                 self._context.db, learning.Lesson(key, "candidate", trigger, "", text, "uncorroborated", 0, job_id)
@@ -58,8 +62,9 @@ class ModelAdvice:
         task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
         return self._model.answer(task, shown, question, max_chars=2 * _SENTENCE_CHARS)
 
-    def _aside(self, work: Callable[[], str | None]) -> Future[str | None] | None:
-        if not self._model.available or not self._turns.acquire(blocking=False):
+    def _in_background(self, work: Callable[[], str | None]) -> Future[str | None] | None:
+        """Run `work` in a thread. Return None, and skip it, if the model is unavailable or every slot is taken."""
+        if not self._model.available or not self._slots.acquire(blocking=False):
             return None
         future: Future[str | None] = Future()
 
@@ -70,8 +75,8 @@ class ModelAdvice:
             except ModelError:
                 pass  # it has been logged, and the job does without
             finally:
-                self._turns.release()
+                self._slots.release()
                 future.set_result(answer)
 
-        start_thread("counsel", run)
+        start_thread("model-advice", run)
         return future

@@ -9,7 +9,7 @@ from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 _MOST_TOKENS = 200
 _TOKEN = re.compile(r"[\w#\x00]+(?:\[[^\]]*\])?|\+\+|--|\*\*|&&|\|\||<<=?|>>=?|[-+*/%&|^<>=!]=?|\S")
 _LEVELS = [["||"], ["&&"], ["|"], ["^"], ["&"], ["==", "!="], ["<", "<=", ">", ">="], ["<<", ">>"], ["+", "-"]]
-_STRENGTH = {sign: level for level, signs in enumerate([*_LEVELS, ["*", "/", "%"], ["**"]]) for sign in signs}
+_PRECEDENCE = {sign: level for level, signs in enumerate([*_LEVELS, ["*", "/", "%"], ["**"]]) for sign in signs}
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "!": operator.not_, "~": operator.inv}
 _BINARY: dict[str, Callable[[int, int], int]] = {
     "||": lambda a, b: bool(a or b),
@@ -34,11 +34,13 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
 }
 
 
-class BadSum(Exception):
+class InvalidExpression(Exception):
     """The shell would refuse the expression."""
 
 
 class Calculator:
+    """Evaluates the inside of `$(( ))`, reading and writing variables through the given functions."""
+
     def __init__(self, read: Callable[[str], str], write: Callable[[str, str], None], bash: bool) -> None:
         self._read = read
         self._write = write
@@ -53,7 +55,7 @@ class Calculator:
         while self._bash and self._take(","):
             value = self._assignment()
         if self._tokens and UNKNOWN not in expression:
-            raise BadSum
+            raise InvalidExpression
         return value
 
     def _take(self, token: str) -> bool:
@@ -65,7 +67,7 @@ class Calculator:
 
     def _assignment(self) -> int | None:
         sign = self._tokens[-2] if len(self._tokens) > 2 else ""
-        if sign.endswith("=") and sign not in _STRENGTH:
+        if sign.endswith("=") and sign not in _PRECEDENCE:
             name, _ = self._tokens.pop(), self._tokens.pop()
             value = self._assignment()
             return self._store(name, value if sign == "=" else _apply(sign[:-1], self._variable(name), value))
@@ -75,21 +77,25 @@ class Calculator:
         if "/" in self._tokens or "%" in self._tokens:
             self._tokens.clear()  # the branch not taken may divide by zero
             return None
-        chosen, _, other = self._assignment(), self._take(":"), self._assignment()
-        return None if value is None else chosen if value else other
+        if_true = self._assignment()
+        self._take(":")
+        if_false = self._assignment()
+        if value is None:
+            return None
+        return if_true if value else if_false
 
-    def _binary(self, weakest: int) -> int | None:
+    def _binary(self, lowest_precedence: int) -> int | None:
         value = self._operand()
-        while self._tokens and _STRENGTH.get(self._tokens[-1], -1) >= weakest:
+        while self._tokens and _PRECEDENCE.get(self._tokens[-1], -1) >= lowest_precedence:
             sign = self._tokens.pop()
             if sign == "**" and not self._bash:
-                raise BadSum
-            value = _apply(sign, value, self._binary(_STRENGTH[sign] + 1))
+                raise InvalidExpression
+            value = _apply(sign, value, self._binary(_PRECEDENCE[sign] + 1))
         return value
 
     def _operand(self) -> int | None:
         if not self._tokens:
-            raise BadSum
+            raise InvalidExpression
         token = self._tokens.pop()
         if token == "(":
             value = self._assignment()
@@ -121,12 +127,12 @@ class Calculator:
         try:
             return int(token, 8 if re.fullmatch("-?0[0-9]+", token) else 0)
         except ValueError:
-            raise BadSum from None
+            raise InvalidExpression from None
 
 
 def _apply(sign: str, left: int | None, right: int | None) -> int | None:
     if sign not in _BINARY or (sign in "/%" and right == 0):
-        raise BadSum
+        raise InvalidExpression
     if left is None or right is None:
         return None
-    return (_BINARY[sign](left, right) + (1 << 63)) % (1 << 64) - (1 << 63)
+    return (_BINARY[sign](left, right) + (1 << 63)) % (1 << 64) - (1 << 63)  # wraps like a signed 64-bit integer

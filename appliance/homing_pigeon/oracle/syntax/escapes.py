@@ -27,7 +27,9 @@ def echo(args: Sequence[str], bash: bool) -> str:
     if args and re.fullmatch("-[neE]+" if bash else "-n", args[0]):
         flags, args = args[0], args[1:]
     text = " ".join(args)
-    return (unescape(text) if "e" in flags or not bash else text) + "\n" * ("n" not in flags)
+    if "e" in flags or not bash:
+        text = unescape(text)
+    return text if "n" in flags else f"{text}\n"
 
 
 def printf(args: Sequence[str]) -> str:
@@ -43,6 +45,9 @@ def printf(args: Sequence[str]) -> str:
                 output.append("%" if position % 2 else unescape(piece))
                 continue
             value = values.pop() if values else ""
-            output.append(value if piece in ("%s", "%d") else unescape(value) if piece == "%b" else UNKNOWN)
+            if piece == "%b":
+                output.append(unescape(value))
+            else:
+                output.append(value if piece in ("%s", "%d") else UNKNOWN)
         if len(values) in (0, before):
             return "".join(output)

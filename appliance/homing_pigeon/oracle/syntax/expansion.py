@@ -1,4 +1,4 @@
-"""From words to values, as far as they can be known without running anything."""
+"""Expand shell words to values, as far as they can be known without running anything."""
 
 import glob
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
-from homing_pigeon.oracle.syntax.arithmetic import BadSum, Calculator
+from homing_pigeon.oracle.syntax.arithmetic import Calculator, InvalidExpression
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN
 from homing_pigeon.oracle.syntax.tree import Assignment, Parameter, Part, Substitution, Text, TooComplex, Word
 
@@ -33,12 +33,16 @@ class Budget:
             raise TooComplex("takes too many steps to follow")
 
     def filled(self, words: list[str], mark: str, item: str) -> list[str]:
-        """As `xargs -I` and `find -exec` make a command. It is paid for first, since it can be huge."""
+        """Put `item` in place of `mark`, as `xargs -I` and `find -exec` do.
+
+        The steps are spent first, since the result can be huge.
+        """
         self.spend((len(words) >> 3) + (sum(len(word) + word.count(mark) * len(item) for word in words) >> 8))
         return [word.replace(mark, item) for word in words]
 
 
 def matches(text: str, pattern: str) -> bool | None:
+    """Whether text matches a shell pattern. None if either is unknown or too long."""
     if pattern == "*":
         return True
     if UNKNOWN in text or UNKNOWN in pattern or len(pattern) > _MOST_PATTERN or len(text) > 16 * _MOST_PATTERN:
@@ -50,7 +54,15 @@ def matches(text: str, pattern: str) -> bool | None:
     return fnmatchcase(text, pattern)
 
 
+def _as_list(value: Value | None) -> list[str]:
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
+
+
 class Expander(ABC):
+    """The shell's word expansion. A subclass supplies variables, command substitution and globbing."""
+
     bash: bool
     budget: Budget
 
@@ -69,11 +81,16 @@ class Expander(ABC):
 
     @abstractmethod
     def fault(self, cause: str, subject: str) -> str:
-        """The shell refuses this expansion (`unset_variable`: under `set -u`). Raise, or give the value to use."""
+        """Handle an expansion that the shell refuses (`unset_variable`: under `set -u`).
+
+        Raise, or give the value to use.
+        """
 
     def scalar(self, name: str) -> str:
         value = self.lookup(name)
-        return value if isinstance(value, str) else value[0] if value else ""
+        if isinstance(value, str):
+            return value
+        return value[0] if value else ""
 
     def assigned(self, assignment: Assignment) -> Value:
         """The value that the variable has after the assignment."""
@@ -82,7 +99,7 @@ class Expander(ABC):
             before = (self.lookup(assignment.name) or []) if assignment.append else []
             self.budget.spend(len(before) // 16)
             keyed = any(item.startswith("[") for item in items)
-            return [UNKNOWN] if keyed else [*([before] if isinstance(before, str) else before), *items]
+            return [UNKNOWN] if keyed else [*_as_list(before), *items]
         value = self.text(assignment.value)
         if assignment.index is not None:
             self.text(assignment.index)
@@ -119,7 +136,7 @@ class Expander(ABC):
         self.budget.spend(min(len(text), 2000) >> 4)
         try:
             return Calculator(self.scalar, self.store, self.bash).evaluate(text)
-        except BadSum:
+        except InvalidExpression:
             self.fault("arithmetic", text.strip())
             return None
 
@@ -159,7 +176,8 @@ class Expander(ABC):
             text, quoted, expanded = piece
             chunks = self.split(text) if expanded and not quoted else [text]
             self.budget.spend(len(chunks) >> 2)
-            fields[-1] += [(chunks[0], quoted)] if chunks[0] or quoted else []
+            if chunks[0] or quoted:
+                fields[-1].append((chunks[0], quoted))
             fields += [[(chunk, False)] if chunk else [] for chunk in chunks[1:]]
         return [field for field in fields if field]
 
@@ -170,7 +188,7 @@ class Expander(ABC):
         return re.split(f"[{re.escape(separators)}]{'+' * separators.isspace()}", text, maxsplit=most)
 
     def _pieces(self, word: tuple[Part, ...]) -> Iterator[tuple[str, bool, bool] | None]:
-        """Each piece's text, whether it is quoted, and whether an expansion made it. None parts two fields."""
+        """Each piece's text, whether it is quoted, and whether an expansion made it. None separates fields."""
         for part in word:
             if isinstance(part, Text):
                 self.budget.spend(len(part.value) >> 8)
@@ -182,7 +200,7 @@ class Expander(ABC):
                     yield part.value, part.quoted, False
                 continue
             value = self._value(part)
-            for position, item in enumerate([value] if isinstance(value, str) else value):
+            for position, item in enumerate(_as_list(value)):
                 self.budget.spend(1 + (len(item) >> 8))
                 if position:
                     yield None
@@ -202,7 +220,7 @@ class Expander(ABC):
     def _selected(self, parameter: Parameter) -> Value | None:
         value = self.lookup("@" if parameter.name == "*" else parameter.name)
         index = parameter.name if parameter.name in ("@", "*") else self.text(parameter.index or "0")
-        items = [] if value is None else [value] if isinstance(value, str) else value
+        items = _as_list(value)
         if index in ("@", "*"):
             self.budget.spend(len(items) >> 4)
             return " ".join(items) if index == "*" and parameter.operator != "length" else items
@@ -257,7 +275,8 @@ def _members(braces: re.Match[str]) -> list[str]:
     first, last = int(braces[1]), int(braces[2])
     step = 1 if first <= last else -1
     numbers = range(first, last + step, step)
-    return [str(number) for number in numbers[:_MOST_ALTERNATIVES]] + [UNKNOWN] * (len(numbers) > _MOST_ALTERNATIVES)
+    members = [str(number) for number in numbers[:_MOST_ALTERNATIVES]]
+    return [*members, UNKNOWN] if len(numbers) > _MOST_ALTERNATIVES else members
 
 
 def _edited(value: str, operator: str, operand: str) -> str:

@@ -45,7 +45,10 @@ def is_python(name: str) -> bool:
 
 
 def options(args: Sequence[str], valued: str = "", mixed: bool = True) -> tuple[dict[str, str], list[str]]:
-    """Split as getopt would, but know every option. `valued` names, between spaces, those that take a value."""
+    """Split arguments into flags and operands, as getopt would if it knew every option.
+
+    `valued` names, between spaces, those that take a value. Without `mixed`, the first operand ends the options.
+    """
     takes_value = valued.split()
     flags: dict[str, str] = {}
     operands: list[str] = []
@@ -83,7 +86,8 @@ def unwrap(name: str, args: Sequence[str]) -> Wrapped | None:
     flags, operands = options(args, valued, mixed=False)
     argv, env = operands[skipped:], {}
     if name == "env":
-        argv = [*flags.get("S", flags.get("split-string", "")).split(), *argv[argv[:1] == ["-"] :]]
+        command_words = argv[1:] if argv[:1] == ["-"] else argv
+        argv = [*flags.get("S", flags.get("split-string", "")).split(), *command_words]
     while name in ("env", "sudo") and argv and "=" in argv[0]:
         variable, _, env[variable] = argv.pop(0).partition("=")
     if name == "flock" and argv[:1] in (["-c"], ["--command"]):
@@ -127,7 +131,8 @@ def shell_launch(args: Sequence[str]) -> Launch:
         launch.code = rest.pop() if rest else ""
     elif rest and "s" not in letters:
         launch.file = rest.pop()
-    launch.args = rest[::-1][launch.code is not None :]
+    operands = rest[::-1]
+    launch.args = operands if launch.code is None else operands[1:]  # the first word after `-c CODE` is $0
     return launch
 
 

@@ -1,11 +1,11 @@
-"""The grammar of the POSIX shell and of bash. They differ, and which one reads a script often decides its fate."""
+"""The grammar of the POSIX shell and of bash. They differ, so a script may parse in one and fail in the other."""
 
 import re
 from functools import lru_cache
 
 from homing_pigeon.oracle.syntax import tree
 from homing_pigeon.oracle.syntax.tree import Block, Command, Malformed, Parameter, Redirect, Script, Text, Word
-from homing_pigeon.oracle.syntax.words import Reading, WordReader
+from homing_pigeon.oracle.syntax.words import ParseState, WordReader
 
 # After one of these, `name=value` is kept among the command's assignments, and `name` among its words.
 DECLARATIONS = ("declare", "typeset", "local", "export", "readonly")
@@ -28,12 +28,12 @@ _ALL_ARGUMENTS: Word = (Parameter("@", True),)
 
 
 def decode(script: bytes) -> str:
-    """Shells skip NUL bytes."""
+    """Decode a script, skipping NUL bytes as shells do."""
     return script.decode(errors="replace").replace("\0", "")
 
 
 def parse(text: str, bash: bool) -> Script:
-    """Raises TooComplex past the limits. Trees are shared between callers: never change one."""
+    """Parse a script, or raise TooComplex past the limits. Trees are shared between callers: never change one."""
     read = _read_cached if len(text) <= _MOST_CACHED else _read
     script = read(text, True)
     return read(text, False) if script.bashisms and not bash else script
@@ -44,7 +44,7 @@ def line_of(text: str, at: int) -> int:
 
 
 def _read(text: str, bash: bool) -> Script:
-    return _Parser(text, Reading(bash)).script()
+    return _Parser(text, ParseState(bash)).script()
 
 
 _read_cached = lru_cache(maxsize=4)(_read)
@@ -63,8 +63,8 @@ class _Parser(WordReader):
                 self._skip_lines()
                 commands += line
         except Malformed as error:
-            return Script(Block(commands), error.with_traceback(None), start, self.reading.bashisms)
-        return Script(Block(commands), None, len(self.text), self.reading.bashisms)
+            return Script(Block(commands), error.with_traceback(None), start, self.state.bashisms)
+        return Script(Block(commands), None, len(self.text), self.state.bashisms)
 
     def commands_until(self, closer: str) -> Command:
         body = self._list(may_be_empty=True)
@@ -106,7 +106,7 @@ class _Parser(WordReader):
             commands += self._line()
         if not commands and not may_be_empty:
             raise self._unexpected()
-        self.reading.depth -= 1
+        self.state.depth -= 1
         return commands[0] if len(commands) == 1 else Block(commands)
 
     def _line(self) -> list[Command]:
@@ -233,7 +233,7 @@ class _Parser(WordReader):
         self._skip_lines()
         self.descend()
         function = tree.FunctionDefinition(name, self._command())
-        self.reading.depth -= 1
+        self.state.depth -= 1
         return function
 
     def _enclosed(self, closer: str) -> Command:
@@ -245,9 +245,9 @@ class _Parser(WordReader):
         return Block([self._enclosed("}")])
 
     def _subshell(self) -> Command:
-        if self.reading.bash and self.take("("):
+        if self.state.bash and self.take("("):
             at = self.place
-            if (expression := self.sum()) is not None and self.bashism("`(( ))`"):
+            if (expression := self.arithmetic()) is not None and self.bashism("`(( ))`"):
                 return tree.Calculation(expression, at)
             self.at -= 1
         return tree.Subshell(self._enclosed(")"))
@@ -277,7 +277,7 @@ class _Parser(WordReader):
     def _counting_loop(self) -> Command:
         at = self.place
         clauses: list[list[tree.Part]] = [[]]
-        for part in self.sum() or ():
+        for part in self.arithmetic() or ():
             if isinstance(part, Text):
                 first, *others = part.value.split(";")
                 clauses[-1].append(Text(first, True))

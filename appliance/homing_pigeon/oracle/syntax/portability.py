@@ -43,41 +43,41 @@ _SHELL_VARIABLES = re.compile(
     r"|GROUPS|FUNCNAME|PIPESTATUS|DIRSTACK|SHELL|SHLVL|REPLY|OLDPWD|TERM|LANG|LC_\w+|[_-]"
 )
 _PLAIN_OPERATORS = ("", "-", ":-", "=", ":=", "+", ":+", "#", "##", "%", "%%")
-_PLAIN_SUM = re.compile(r"(?:[ ()]|[-+*](?![-+*=])|0(?![0-9])|[1-9][0-9]{0,8}+(?![0-9]))*+")
+_PLAIN_ARITHMETIC = re.compile(r"(?:[ ()]|[-+*](?![-+*=])|0(?![0-9])|[1-9][0-9]{0,8}+(?![0-9]))*+")
 # Braces, some tildes, and patterns that depend on the locale or may match `..`.
 _UNPORTABLE_TEXT = re.compile(r"\{(?!\})|[?\[]|~[-+\w]|[=:]~|(^|/)\.\*|^\$$")
 # What makes the shells' `echo` or globbing differ, should it reach them in a variable.
-_UNRULY_VALUE = re.compile(r"[\\?\[]|\.\*|(^|\s)-[neE]*(\s|$)")
+_UNPORTABLE_VALUE = re.compile(r"[\\?\[]|\.\*|(^|\s)-[neE]*(\s|$)")
 
 
 def is_portable(text: str, args: Sequence[str], env: Mapping[str, str]) -> bool:
-    """Raises TooComplex past the parser's limits."""
+    """Whether a script behaves alike in bash and a POSIX shell. Raises TooComplex past the parser's limits."""
     locales = {value for name, value in env.items() if name in ("LANG", "LC_ALL", "LC_COLLATE")}
     script = parse(text, bash=True)
     if script.error or script.bashisms or any(map(_SETTINGS.fullmatch, env)) or locales - {"C", "C.UTF-8", "POSIX"}:
         return False
-    proof = _Proof(script.body, [*args, *env.values()])
-    return all(map(proof.holds_for, _within(script.body, object)))
+    check = _PortabilityCheck(script.body, [*args, *env.values()])
+    return all(map(check.allows, _within(script.body, object)))
 
 
-class _Proof:
+class _PortabilityCheck:
     def __init__(self, body: tree.Block, given: list[str]) -> None:
         functions, assignments = list(_within(body, tree.FunctionDefinition)), list(_within(body, tree.Assignment))
         self._functions = {function.name for function in functions}
         self._in_functions = {id(command) for command in _within(functions, tree.Simple)}
         self._never_split = {id(part) for assignment in assignments for part in assignment.value}
-        self._tame = self._values_are_tame(body, given)
+        self._safe_values = self._values_are_portable(body, given)
 
-    def holds_for(self, node: object) -> bool:
+    def allows(self, node: object) -> bool:
         match node:
             case tree.Text(value, quoted):
                 return quoted or not _UNPORTABLE_TEXT.search(value)
             case tree.Parameter(name, quoted, operator):
                 plain = operator in _PLAIN_OPERATORS and not (operator and name in ("@", "*"))
-                safe = quoted or self._tame or id(node) in self._never_split or name in ("?", "#", "$")
+                safe = quoted or self._safe_values or id(node) in self._never_split or name in ("?", "#", "$")
                 return plain and safe and not _SHELL_VARIABLES.fullmatch(name)
             case tree.Arithmetic(expression):
-                return _PLAIN_SUM.fullmatch(_literal(expression) or "?") is not None
+                return _PLAIN_ARITHMETIC.fullmatch(_literal(expression) or "?") is not None
             case tree.Substitution(body, quoted):
                 return (quoted or id(node) in self._never_split) and self._is_one_step(body)
             case tree.Redirect():
@@ -90,8 +90,8 @@ class _Proof:
                 return self._runs_alike(node)
         return True
 
-    def _values_are_tame(self, body: tree.Block, given: list[str]) -> bool:
-        """Whether every value that a variable can take is in sight, and none is unruly."""
+    def _values_are_portable(self, body: tree.Block, given: list[str]) -> bool:
+        """Whether every value that a variable can take is known, and the shells treat each alike."""
         commands = [command for command in _within(body, tree.Simple) if command.words]
         listed = [word for loop in _within(body, tree.For) for word in loop.words]
         if any(_within(body, tree.Substitution)) or any(_literal(command.words[0]) == "read" for command in commands):
@@ -100,13 +100,16 @@ class _Proof:
         assigned = [item.value for item in _within(body, tree.Assignment) if not isinstance(item.value, list)]
         defaults = [parameter.operand for parameter in _within(body, tree.Parameter)]
         values = [*given, *map(_written_text, [*listed, *passed, *assigned, *defaults])]
-        return all(map(_is_one_field, listed)) and not any(map(_UNRULY_VALUE.search, values))
+        return all(map(_is_one_field, listed)) and not any(map(_UNPORTABLE_VALUE.search, values))
 
     def _is_one_step(self, body: tree.Command) -> bool:
-        """Only bash turns `set -e` off inside `$( )`, which matters as soon as one command follows another."""
+        """Whether the body of a `$( )` is one command or pipeline.
+
+        Only bash turns `set -e` off in there, which matters as soon as one command follows another.
+        """
         return all(
-            isinstance(builder, tree.Simple) and builder.words and _literal(builder.words[0]) not in self._functions
-            for builder in (body.commands if isinstance(body, tree.Pipeline) else [body])
+            isinstance(command, tree.Simple) and command.words and _literal(command.words[0]) not in self._functions
+            for command in (body.commands if isinstance(body, tree.Pipeline) else [body])
         )
 
     def _runs_alike(self, command: tree.Simple) -> bool:
@@ -133,7 +136,7 @@ class _Proof:
         if any("*" in text.value and not text.quoted for text in _within(args, tree.Text)):
             return False
         numbers = all(parameter.name in ("?", "#", "$") for parameter in _within(args, tree.Parameter))
-        return self._tame or (numbers and not any(_within(args, tree.Substitution)))
+        return self._safe_values or (numbers and not any(_within(args, tree.Substitution)))
 
 
 def _redirects_alike(redirect: tree.Redirect) -> bool:
@@ -173,6 +176,7 @@ def _is_one_field(word: tree.Word) -> bool:
 
 
 def _shape(word: tree.Word) -> str:
+    """An argument as the patterns in `_BUILTINS` see it."""
     if (literal := _literal(word)) is not None:
         return re.sub("[ *]", "\1", literal)
     return "?" if _is_one_field(word) else "*"

@@ -15,7 +15,7 @@ warnings.filterwarnings("ignore", module=FILE_NAME)
 
 
 def parse_python(text: str) -> ast.Module:
-    """Raises SyntaxError or TooComplex."""
+    """Parse Python source. Raises SyntaxError, or TooComplex past the limits."""
     # A tree takes a few hundred times the memory of dense source.
     if len(text) > _MOST_CODE and sum(len(line) for line in text.split("\n") if line[:1] != "#") > _MOST_CODE:
         raise TooComplex(f"has more than {_MOST_CODE} characters of Python")

@@ -53,7 +53,7 @@ class Assignment:
 
 @dataclass(slots=True)
 class Redirect:
-    """The target of a here-document is its body."""
+    """A redirection. The target of a here-document is its body."""
 
     descriptor: str
     operator: str
@@ -166,7 +166,7 @@ class TooComplex(Exception):
 
 @dataclass(slots=True)
 class Script:
-    """A shell runs a script line by line, so `body` holds what comes before the first syntax error."""
+    """A parsed script. A shell runs it line by line, so `body` holds what comes before the first syntax error."""
 
     body: Block
     error: Malformed | None

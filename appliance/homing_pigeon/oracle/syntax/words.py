@@ -31,7 +31,7 @@ _DOCUMENT = re.compile(r"[^$`\\]+")
 _OPERAND = re.compile(r"""[^}$`\\"']+""")
 _QUOTED_OPERAND = re.compile(r"""[^}$`\\"]+""")
 _INDEX = re.compile(r"""[^\]$`\\"']+""")
-_SUM = re.compile(r"""[^()$`\\"]+""")
+_ARITHMETIC = re.compile(r"""[^()$`\\"]+""")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
 _BRACED = re.compile(r"([#!](?=[\w@*]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])")
 _OPERATOR = re.compile(r":?[-=?+]|##?|%%?")
@@ -42,7 +42,7 @@ _EXTENDED_GLOB = re.compile(r"(?<=[?*+@!])\([^()\n$`]*\)")
 
 
 @dataclass
-class Reading:
+class ParseState:
     """What the readers of a script and of the texts nested in it have in common."""
 
     bash: bool
@@ -52,13 +52,13 @@ class Reading:
 
 
 class WordReader(ABC):
-    def __init__(self, text: str, reading: Reading, origin: int | None = None) -> None:
+    def __init__(self, text: str, state: ParseState, origin: int | None = None) -> None:
         self.text = text
         self.at = 0
-        self.reading = reading
+        self.state = state
         self.origin = origin
         self.documents: list[tuple[Redirect, str, bool]] = []
-        self._not_sums: set[int] = set()
+        self._not_arithmetic: set[int] = set()
 
     @abstractmethod
     def commands_until(self, closer: str) -> Command:
@@ -73,7 +73,8 @@ class WordReader(ABC):
 
     def take(self, token: str) -> bool:
         found = self.text.startswith(token, self.at)
-        self.at += len(token) * found
+        if found:
+            self.at += len(token)
         return found
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -83,18 +84,18 @@ class WordReader(ABC):
 
     def bashism(self, name: str) -> bool:
         """Whether this grammar has the feature. If so, its use is recorded."""
-        if self.reading.bash:
-            self.reading.bashisms.append((self.place, name))
-        return self.reading.bash
+        if self.state.bash:
+            self.state.bashisms.append((self.place, name))
+        return self.state.bash
 
     def descend(self) -> None:
-        self.reading.depth += 1
-        if self.reading.depth > MOST_DEPTH:
+        self.state.depth += 1
+        if self.state.depth > MOST_DEPTH:
             raise TooComplex(f"nests more than {MOST_DEPTH} levels deep")
 
     def count(self) -> None:
-        self.reading.parts += 1
-        if self.reading.parts > MOST_PARTS:
+        self.state.parts += 1
+        if self.state.parts > MOST_PARTS:
             raise TooComplex(f"has more than {MOST_PARTS} words")
 
     def word(self) -> Word:
@@ -103,7 +104,7 @@ class WordReader(ABC):
             self.count()
             return plain[0]
         parts = self._parts(_BARE, quoted=False)
-        while self.reading.bash and (more := self._bash_part()):
+        while self.state.bash and (more := self._bash_part()):
             parts += [more, *self._parts(_BARE, quoted=False)]
         bare = [part.value for part in parts if isinstance(part, Text) and not part.quoted]
         if len(bare) == len(parts) and not _EXPANDS.search(joined := "".join(bare)):
@@ -119,18 +120,18 @@ class WordReader(ABC):
             raise self.malformed("a `[` is never closed")
         return tuple(parts)
 
-    def sum(self) -> Word | None:
+    def arithmetic(self) -> Word | None:
         """The inside of `(( ))`, from just after the opening. None if it turns out to be two nested `(`."""
         start, level = self.at, 0
         parts: list[Part] = []
-        while start not in self._not_sums:
-            parts += self._parts(_SUM, quoted=True)
+        while start not in self._not_arithmetic:
+            parts += self._parts(_ARITHMETIC, quoted=True)
             if level == 0 and self.take("))"):
                 return tuple(parts)
             bracket = self.text[self.at : self.at + 1]
             level += 1 if bracket == "(" else -1
             if level < 0 or not bracket:
-                self._not_sums.add(start)
+                self._not_arithmetic.add(start)
             parts.append(Text(bracket, True))
             self.at += 1
         self.at = start
@@ -148,7 +149,7 @@ class WordReader(ABC):
             self.at = end.end() if end else len(self.text)
 
     def _nested(self, text: str) -> Self:
-        return type(self)(text, self.reading, self.place)
+        return type(self)(text, self.state, self.place)
 
     def _bash_part(self) -> Part | None:
         opening = self.text[self.at : self.at + 2]
@@ -185,7 +186,7 @@ class WordReader(ABC):
         if character == "\n":
             return []
         kept = quoted and character not in ("$`\\" if in_document else '$`\\"')
-        return [Text("\\" * kept + character, True)]
+        return [Text("\\" + character if kept else character, True)]
 
     def _string(self, quote: str) -> list[Part]:
         start = self.at
@@ -210,14 +211,14 @@ class WordReader(ABC):
             return Parameter(name[0], quoted)
         self.descend()
         part = self._bracketed(quoted)
-        self.reading.depth -= 1
+        self.state.depth -= 1
         return part
 
     def _bracketed(self, quoted: bool) -> Part:
         if self.take("{"):
             return self._braced(quoted)
         if self.take("(("):
-            if (expression := self.sum()) is not None:
+            if (expression := self.arithmetic()) is not None:
                 return Arithmetic(expression, quoted)
             if not self.bashism("`$((` as two brackets"):
                 raise self.malformed("`))` is missing")
