@@ -177,12 +177,13 @@ def test_a_key_can_be_added_and_a_bad_config_stops_the_runner_until_it_is_mended
 def test_the_full_image_gives_jobs_the_everyday_tools(box):
     box.start(image=appliance_image(tools=True))
     script = """
-        echo 'int main(void) { return 0; }' >a.c && cp a.c b.c && make -s a && ./a
-        sed -i s/0/1/ b.c && { diff -u a.c b.c | patch -s a.c; } && rg -q 'return 1' a.c
-        python3 -m zipfile -c a.zip a.c && unzip -tq a.zip >/dev/null && ssh -G box >/dev/null && npm init -y >/dev/null
+        echo 'int main(void) { return 0; }' >a.c; make -s a; ./a
+        sed s/0/1/ a.c | diff -u a.c - | patch -s a.c; rg -q 'return 1' a.c
+        python3 -m zipfile -c a.zip a.c; unzip -tq a.zip >/dev/null
+        ssh -TG box >/dev/null; npm init -y >/dev/null
         node -p 'JSON.stringify([40, 2])' | jq add
     """
-    result = box.run(script.replace(" && ", "\n"), interpreter=["sh", "-e"])
+    result = box.run(script, interpreter=["sh", "-e"])
     assert (result["exit_code"], result["stdout"]) == (0, "42\n"), result
     assert not podman(*ONCE, appliance_image(tools=True), "find", "/usr", "-perm", "/6000", "-type", "f").stdout
 

@@ -83,7 +83,7 @@ class FakeCloud:
         return not (fault and fault[1] == "lose")
 
     def _dispatch(self, line, request):
-        for method in vars(type(self)).values():
+        for method in (each for base in type(self).__mro__ for each in vars(base).values()):
             if hasattr(method, "pattern") and (found := re.fullmatch(method.pattern, line)):
                 return method(self, request, *found.groups())
         raise AssertionError(f"the fake has no {line}")
