@@ -16,7 +16,7 @@ def runner(tmp_path_factory):
     running.stop()
 
 
-def test_bytes_go_in_and_come_home_within_the_limit(runner):
+def test_input_and_output_files_keep_their_bytes_within_the_limit(runner):
     content = bytes(range(256)) * 3
     result = runner.client.run(
         "cp a/b one; cp a/b two", files=[inline_file("a/b", content)], outputs=["one", "two", "no"]
@@ -29,7 +29,7 @@ def test_bytes_go_in_and_come_home_within_the_limit(runner):
     ]
 
 
-def test_no_kind_of_link_or_special_file_comes_home(runner, tmp_path):
+def test_no_kind_of_link_or_special_file_is_returned(runner, tmp_path):
     (tmp_path / "outside").write_text("private")
     script = (
         f"ln -s {tmp_path}/outside soft; ln {tmp_path}/outside hard; ln -s {tmp_path} dir; mkfifo fifo; mkdir folder"

@@ -10,7 +10,7 @@ from tests.support.runners import SANDBOX, Runner
 
 MODES = [pytest.param({}, id="bare"), pytest.param(SANDBOX, id="sandboxed", marks=pytest.mark.needs("bwrap"))]
 pytestmark = pytest.mark.needs("setsid")
-_naps = itertools.count(1)
+_sleeps = itertools.count(1)
 
 
 @pytest.fixture(scope="module", params=MODES)
@@ -21,26 +21,31 @@ def runner(request, tmp_path_factory):
 
 
 @pytest.fixture
-def nap():
+def sleep_sec():
     """A length of sleep that no other process has."""
-    return f"90.{os.getpid()}{next(_naps):03}"
+    return f"90.{os.getpid()}{next(_sleeps):03}"
 
 
-def sleepers(nap):
-    return [process for process in psutil.process_iter(["cmdline"]) if process.info["cmdline"] == ["sleep", nap]]
+def sleepers(sleep_sec):
+    return [process for process in psutil.process_iter(["cmdline"]) if process.info["cmdline"] == ["sleep", sleep_sec]]
 
 
-def test_daemons_end_with_the_job(runner, nap):
+def test_daemons_end_with_the_job(runner, sleep_sec):
     result = runner.run(
-        f"(setsid sh -c 'trap \"\" TERM; touch up; sleep {nap}' &); until [ -e up ]; do :; done; echo done"
+        f"(setsid sh -c 'trap \"\" TERM; touch up; sleep {sleep_sec}' &); until [ -e up ]; do :; done; echo done"
     )
-    assert (result["exit_code"], result["stdout"], sleepers(nap)) == (0, "done\n", [])
+    assert (result["exit_code"], result["stdout"], sleepers(sleep_sec)) == (0, "done\n", [])
 
 
-def test_timeout_sends_term_and_then_kill(runner, nap):
-    script = f"trap 'echo tidying' TERM; setsid sleep {nap} & while :; do sleep {nap} & wait $!; done"
+def test_timeout_sends_term_and_then_kill(runner, sleep_sec):
+    script = f"trap 'echo tidying' TERM; setsid sleep {sleep_sec} & while :; do sleep {sleep_sec} & wait $!; done"
     result = runner.run(script, timeout_sec=1)
-    assert (result["exit_code"], result["timed_out"], result["stdout"], sleepers(nap)) == (-1, True, "tidying\n", [])
+    assert (result["exit_code"], result["timed_out"], result["stdout"], sleepers(sleep_sec)) == (
+        -1,
+        True,
+        "tidying\n",
+        [],
+    )
 
 
 def test_death_by_signal_is_named(runner):
@@ -66,27 +71,34 @@ def test_workdir_goes_even_if_locked_and_nested_deep(runner):
 
 
 @pytest.mark.parametrize("security", MODES)
-def test_jobs_die_with_the_runner_and_are_reported(make_runner, nap, security):
+def test_jobs_die_with_the_runner_and_are_reported(make_runner, sleep_sec, security):
     runner = make_runner(security=security)
-    job_id = runner.client.submit(f"echo so far; setsid sleep {nap} & sleep {nap}")
-    wait_for(lambda: len(sleepers(nap)) == 2 and runner.client.status(job_id)["tail"])
+    job_id = runner.client.submit(f"echo so far; setsid sleep {sleep_sec} & sleep {sleep_sec}")
+    wait_for(lambda: len(sleepers(sleep_sec)) == 2 and runner.client.status(job_id)["tail"])
     runner.kill()
-    wait_for(lambda: not sleepers(nap), "the job's death")
+    wait_for(lambda: not sleepers(sleep_sec), "the job's death")
     result = runner.start().client.wait(job_id, 30).members
-    assert (result["exit_code"], result["interrupted"], result["stdout"], sleepers(nap)) == (-1, True, "so far\n", [])
+    assert (result["exit_code"], result["interrupted"], result["stdout"], sleepers(sleep_sec)) == (
+        -1,
+        True,
+        "so far\n",
+        [],
+    )
 
 
-def test_sigterm_lets_a_short_job_finish_ends_a_long_one_and_keeps_the_queue(make_runner, nap, tmp_path):
+def test_sigterm_lets_a_short_job_finish_ends_a_long_one_and_keeps_the_queue(make_runner, sleep_sec, tmp_path):
     runner = make_runner(workers=2, shutdown_grace_sec=2)
     short = runner.client.submit(f"touch {tmp_path}/up; until [ -e {tmp_path}/go ]; do sleep 0.02; done")
-    long, queued = runner.client.submit(f"sleep {nap}"), runner.client.submit("echo later")
-    wait_for(lambda: sleepers(nap) and (tmp_path / "up").exists() and runner.client.status(queued)["state"] == "queued")
+    long, queued = runner.client.submit(f"sleep {sleep_sec}"), runner.client.submit("echo later")
+    wait_for(
+        lambda: sleepers(sleep_sec) and (tmp_path / "up").exists() and runner.client.status(queued)["state"] == "queued"
+    )
     runner.process.send_signal(signal.SIGTERM)
     wait_for(lambda: "stopping" in runner.log)
     (tmp_path / "go").touch()
     assert runner.process.wait(30) == 0
     assert runner.client.wait(short, 0).ok
-    assert (runner.client.wait(long, 0).members["interrupted"], sleepers(nap)) == (True, [])
+    assert (runner.client.wait(long, 0).members["interrupted"], sleepers(sleep_sec)) == (True, [])
     assert runner.start().client.wait(queued, 30).stdout == "later\n"
 
 

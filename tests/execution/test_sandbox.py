@@ -61,17 +61,17 @@ def test_kernels_settings_are_not_writable_even_under_root(boxed):
 def test_sandbox_made_ahead_is_used_once_and_replaced_if_it_dies(make_runner):
     runner = make_runner(security=SANDBOX)
 
-    def spare():
+    def pooled():
         waiting = psutil.Process(runner.process.pid).children(recursive=True)
         return waiting[-1] if waiting and Path(f"/proc/{waiting[-1].pid}/root/home/job").exists() else None
 
     for _ in range(2):
-        namespace = Path(f"/proc/{wait_for(spare).pid}/ns/pid").readlink()
+        namespace = Path(f"/proc/{wait_for(pooled).pid}/ns/pid").readlink()
         assert runner.run("readlink /proc/self/ns/pid; ls /tmp .; touch /tmp/a a")["stdout"].split() == [
             *(str(namespace), ".:", "script", "/tmp:")
         ]
-    wait_for(spare).kill()
-    wait_for(lambda: runner.run("true")["exit_code"] == 0 and spare())
+    wait_for(pooled).kill()
+    wait_for(lambda: runner.run("true")["exit_code"] == 0 and pooled())
     assert runner.run("echo $A", env={"A": "its own"})["stdout"] == "its own\n"
 
 

@@ -239,3 +239,13 @@ def test_a_hint_tells_nothing_that_the_view_withholds(runner):
     assert "hint" not in run_as(runner, "packages", "curl -sS https://files.invalid/", **narrow)
     result = runner.run("frob$((6 * 7))", **narrow)
     assert ("127" in result["hint"], "frob42" in str(result)) == (True, False)
+
+
+def test_the_judge_follows_a_script_by_any_of_its_names(make_runner, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "harm.sh").write_text("rm -rf /etc\n")
+    judged = make_runner(security=SANDBOX, judge="enforce", folders={"app": {"path": str(tmp_path), "writable": True}})
+    judged.run("cp harm.sh ~", workspace="app")
+    for name in ("../harm.sh", "/work/harm.sh", f"{tmp_path}/harm.sh", "~/harm.sh"):
+        result = judged.run(f"[ -e absent ] && sh {name}", workspace="app", cwd="sub")  # so it could never run
+        assert "would wipe /etc" in result["stderr"], name

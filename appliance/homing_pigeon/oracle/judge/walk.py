@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from homing_pigeon.execution.builder import WORKDIR
 from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.oracle.judge import places, rules
 from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, ShellVisitor, unknown_output
@@ -15,6 +16,7 @@ from homing_pigeon.oracle.syntax.escapes import UNKNOWN, echo, printf
 from homing_pigeon.oracle.syntax.invocation import Launch, options
 from homing_pigeon.oracle.syntax.parser import decode, line_of, parse
 from homing_pigeon.oracle.syntax.tree import TooComplex
+from homing_pigeon.workspaces.workdir import JOB_HOME
 
 _MOST_OBJECTIONS = 10
 _MOST_NESTING = 24
@@ -36,6 +38,9 @@ class CommandWalker(ShellVisitor):
         self._environment = environment
         self._text = decode(program.script)
         self._files = {posixpath.join(environment.cwd, program.file_name): self._text}
+        # In the sandbox, /work may be a link to an offered folder's own path.
+        self._work = environment.resolve(WORKDIR) if environment.sandboxed else WORKDIR
+        self._own_folders = (environment.cwd, self._work, JOB_HOME) if environment.sandboxed else (environment.cwd,)
         self._links: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
         # The functions and scripts being followed, each with the forks and conditions around its start.
@@ -125,6 +130,8 @@ class CommandWalker(ShellVisitor):
         A path with an unknown start may be in any folder, so it counts as none of those that we guard.
         """
         located = places.absolute(path, f"/{UNKNOWN}/{UNKNOWN}" if path.startswith(UNKNOWN) else self.scalar(CWD))
+        if f"{located}/".startswith(f"{WORKDIR}/"):
+            located = self._work + located.removeprefix(WORKDIR)
         for link, target in self._links.items():
             if located.startswith(f"{link}/") or (located == link and (path.endswith("/") or places.is_disk(target))):
                 return places.absolute(target + located[len(link) :], "/")
@@ -137,12 +144,13 @@ class CommandWalker(ShellVisitor):
             self._files[path] = before + content
 
     def _supplied_file(self, path: str, from_disk: bool = False) -> str:
-        """The text of a file that came with the job or, with `from_disk`, of one that lies in the job's folder."""
+        """The text of a file that came with the job or, with `from_disk`, of one in the job's folder or its home."""
         name = path.removeprefix(f"{self._environment.cwd}/")
         if (content := self._environment.staged.get(name)) is not None:
             self.budget.spend(len(content) >> 12)
             return decode(content)
-        found = self._environment.read(path, _MOST_FILE + 1) if from_disk and name != path else None
+        is_own = any(path.startswith(f"{folder}/") for folder in self._own_folders)
+        found = self._environment.read(path, _MOST_FILE + 1) if from_disk and is_own else None
         if found is None or b"\0" in found[:128]:
             return UNKNOWN
         if len(found) > _MOST_FILE:
