@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, replace: bool = True) -> None:
-    """Without `replace`, raises FileExistsError if the name is taken."""
+    """Write a file through a synced temporary one. Without `replace`, raise FileExistsError if the name is taken."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
     staged = Path(name)
     try:

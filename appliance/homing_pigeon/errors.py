@@ -2,7 +2,7 @@
 
 
 class PigeonError(Exception):
-    """The message names the cause and the fix, and holds no secret."""
+    """An error whose message names the cause and the fix, and holds no secret."""
 
     exit_code = 1
 

@@ -18,7 +18,11 @@ _UNFINISHED_NAMES = (".tmp", ".part", ".partial", ".crdownload", ".swp", "~")
 
 
 class FolderWatch:
-    """Uses inotify on Linux, and looks twice a second elsewhere. The caller moves or deletes each file it is given."""
+    """Reports the finished files in a folder.
+
+    It uses inotify on Linux, and looks twice a second elsewhere. The caller moves or deletes each file that it is
+    given.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -36,11 +40,16 @@ class FolderWatch:
         self._scan()
 
     def ready(self, timeout: float | None = None) -> list[Path]:
-        """Empty after `wake`, or when the time is up. A timeout also finds what a network share did not announce."""
+        """Wait for finished files and return them.
+
+        The list is empty after `wake`, or when the time is up. A timeout also rescans the folder, which finds what a
+        network share did not announce.
+        """
         deadline = None if timeout is None else time.monotonic() + timeout
         while not (paths := self._take_finished()):
             waits = [_RECHECK_SEC] if self._pending or self._events is None else []
-            waits += [] if deadline is None else [max(0, deadline - time.monotonic())]
+            if deadline is not None:
+                waits.append(max(0, deadline - time.monotonic()))
             woken = dict(self._poll.poll(min(*waits, 3600) * 1000 if waits else None))
             if self._wake_reader.fileno() in woken:
                 self._wake_reader.read(4096)

@@ -25,18 +25,18 @@ class PeriodicTask:
     def wake(self) -> None:
         self._woken.set()
 
-    def finish(self, patience_sec: float) -> None:
-        """Do what is due now, if that takes no longer than this, and stop."""
+    def finish(self, timeout_sec: float) -> None:
+        """Do what is due now, waiting at most `timeout_sec` for it, and stop."""
         self._finishing = True
         self.wake()
         if self._thread:
-            self._thread.join(max(0, patience_sec))
+            self._thread.join(max(0, timeout_sec))
         self._stop.set()
 
-    def cancel(self, patience_sec: float) -> None:
-        """Stop after the step that is under way, and wait this long for that."""
+    def cancel(self, timeout_sec: float) -> None:
+        """Stop after the step that is under way, waiting at most `timeout_sec` for it."""
         self._stop.set()
-        self.finish(patience_sec)
+        self.finish(timeout_sec)
 
     def _work(self) -> None:
         while not self._stop.is_set():

@@ -20,7 +20,7 @@ def one_line(text: str, limit: int = 2000) -> str:
 
 
 def spell_out_what_the_locale_lacks() -> None:
-    """Python does so on stderr, but on stdout it raises."""
+    """Make stdout escape the characters that its encoding lacks. Python does so on stderr, but on stdout it raises."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -43,7 +43,7 @@ class Extension:
         return review_folder(self.folder, self.manifest, self.base_dir, self.config_files, self.job_writable.which)
 
     def admit(self) -> None:
-        """Raises ExtensionRefused."""
+        """Review the extension, and raise ExtensionRefused if it fails under `enforce`."""
         findings = self.findings() if self.strictness != "off" else []
         if findings and self.strictness == "enforce":
             more = f" (and {len(findings) - 1} more)" if findings[1:] else ""
@@ -59,7 +59,7 @@ def files_behind(loaded: Loaded) -> list[Path]:
 
 
 def open_extension(folder: Path, settings: Settings, config_files: Sequence[Path] = ()) -> Extension:
-    """Reads the manifest and reviews nothing."""
+    """Read an extension's manifest, without reviewing its code."""
     manifest, job_writable = read_manifest(folder), JobWritable(settings)
     return Extension(folder, manifest, settings.base_dir, settings.extension_review, job_writable, config_files)
 
@@ -86,7 +86,7 @@ def find_folder(name: str, settings: Settings) -> Path | None:
 def load_extension(
     name: str, settings: Settings, kind: str | None = None, config_files: Sequence[Path] = ()
 ) -> Extension:
-    """Raises ExtensionRefused."""
+    """Find, open and review an extension by name. Raises ExtensionRefused if it cannot be used."""
     if (folder := find_folder(name, settings)) is None:
         raise ExtensionRefused(f"there is no extension {name}: no {settings.extensions_folder / name / MANIFEST}")
     try:
@@ -101,7 +101,7 @@ def load_extension(
 
 
 def verdicts(loaded: Loaded) -> list[dict[str, Any]]:
-    """How each installed extension reads now, and what the runner does with it."""
+    """Review each installed extension now, and say what the runner does with it."""
     settings, rows = loaded.settings, []
     for folder in installed(settings):
         try:
@@ -109,9 +109,10 @@ def verdicts(loaded: Loaded) -> list[dict[str, Any]]:
             name, kind, findings = extension.name, str(extension.manifest.kind), extension.findings()
         except ExtensionRefused as fault:
             name, kind, findings = folder.name, None, [str(fault)]
-        refused = bool(findings) and (kind is None or settings.extension_review == "enforce")
         enabled = name in settings.transports or (name in settings.sensors and settings.sensors[name].enabled)
-        verdict = "refused" if refused else "flagged" if findings else "passed"
+        verdict = "passed"
+        if findings:
+            verdict = "refused" if kind is None or settings.extension_review == "enforce" else "flagged"
         rows.append({"name": name, "kind": kind, "enabled": enabled, "verdict": verdict, "findings": findings})
     return rows
 
@@ -140,8 +141,10 @@ def run_extension(
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    env |= {RUNTIME_VARIABLE: placeholders["runtime_config"]} if "runtime_config" in placeholders else {}
-    env |= {SECRET_VARIABLE: secret} if secret else {}
+    if "runtime_config" in placeholders:
+        env[RUNTIME_VARIABLE] = placeholders["runtime_config"]
+    if secret:
+        env[SECRET_VARIABLE] = secret
     keep_running(
         ExtensionProgram(extension.name, argv, env, extension.folder, secret), lambda: _prepare(extension), stop
     )
@@ -169,7 +172,7 @@ def run_sense(extension: Extension, settings: Settings, inbox: Path, stop: threa
 
 
 def _prepare(extension: Extension) -> None:
-    """Before every start, since the files may have changed since the last."""
+    """Review the extension again before each start, since its files may have changed since the last."""
     if extension.strictness == "enforce":
         extension.admit()
         for cached in extension.folder.rglob("__pycache__/*.pyc"):  # Python would prefer it to the reviewed source

@@ -32,7 +32,10 @@ def _as_words(entry: object) -> object:
 
 
 def _as_defaults(tunables: Any) -> Any:
-    """Each is a bare default or `{default, description}`, under its name or listed with it."""
+    """Map each tunable to its default.
+
+    Each is a bare default or `{default, description}`, under its name or listed with it.
+    """
     if isinstance(tunables, list) and all(isinstance(item, dict) and "name" in item for item in tunables):
         return {str(item["name"]): item.get("default") for item in tunables}
     if isinstance(tunables, dict):

@@ -25,7 +25,7 @@ _HTML = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 def best_passages(documents: Iterable[tuple[str, str]], words: str) -> str:
-    """Those that share the most with `words`. Long words count for more, since they are the particular ones."""
+    """The passages that share the most with `words`. Long words count for more, since they are more specific."""
     wanted = set(_WORD.findall(words[:4000].lower()))
     passages = ((name, found[0]) for name, text in documents for found in _PASSAGE.finditer(text))
     best = heapq.nlargest(

@@ -64,7 +64,7 @@ class Sources:
             self._declared, self.fault = Declaration(withhold_code=True), str(refusal)
 
     def listing(self) -> list[dict[str, str | None]]:
-        code = self.fault or self._withholder(CODE, self._declared.withhold_code) or "ready"
+        code = self.fault or self._why_withheld(CODE, self._declared.withhold_code) or "ready"
         rows = [(CODE, CODE, code, None, None)]
         others = [(s.name, s.kind, self._state(s), s.url, self._pin(s)) for s in self._declared.sources]
         columns = ("extension", "source", "kind", "state", "url", "sha384")
@@ -86,17 +86,20 @@ class Sources:
                 path.unlink(missing_ok=True)
 
     def withhold(self, name: str | None, withheld: bool = True) -> None:
-        """With no name it covers everything, and sources that are declared later too."""
+        """Withhold a source from briefs, or allow it again.
+
+        With no name it covers everything, and sources that are declared later too.
+        """
         self._find(name)
-        wishes = self._kv.get("withheld", {}) if name else {}
-        self._kv.set("withheld", wishes | {name or EVERYTHING: withheld})
+        choices = self._kv.get("withheld", {}) if name else {}
+        self._kv.set("withheld", choices | {name or EVERYTHING: withheld})
 
     def approve(self, name: str) -> str:
         """Fetch a source now. If its author gave no pin, what arrives becomes the pin for that URL."""
         if (source := self._find(name)) is None:
             raise UsageError("The extension's own code needs no approval.")
-        if withholder := self._withholder(name, source.withhold):
-            raise PigeonError(f"The source {name} is {withholder}, so it is not fetched.")
+        if reason := self._why_withheld(name, source.withhold):
+            raise PigeonError(f"The source {name} is {reason}, so it is not fetched.")
         return self._fetch(source, source.sha384)
 
     def passages(self, words: str) -> str:
@@ -104,7 +107,7 @@ class Sources:
 
     def _documents(self) -> Iterator[tuple[str, str]]:
         folder = self._extension.folder
-        for path in files_of(folder) if not self._withholder(CODE, self._declared.withhold_code) else ():
+        for path in files_of(folder) if not self._why_withheld(CODE, self._declared.withhold_code) else ():
             if not path.is_symlink() and path.is_file() and path.stat().st_size <= MAX_TEXT_BYTES:
                 content = path.read_bytes()
                 if language_of(path, content) or path.suffix.lower() == ".md":
@@ -127,7 +130,7 @@ class Sources:
         return digest
 
     def _usable(self) -> list[ExtensionSource]:
-        return [s for s in self._declared.sources if self._pin(s) and not self._withholder(s.name, s.withhold)]
+        return [s for s in self._declared.sources if self._pin(s) and not self._why_withheld(s.name, s.withhold)]
 
     def _find(self, name: str | None) -> ExtensionSource | None:
         known = {CODE: None} | {source.name: source for source in self._declared.sources}
@@ -139,20 +142,20 @@ class Sources:
         return source.sha384 or self._kv.get(f"pin/{source.url}")
 
     def _content(self, source: ExtensionSource) -> bytes | None:
-        """Held to its pin each time that it is read."""
+        """A fetched source's bytes, or None if they are missing. They are checked against the pin at every read."""
         stored = self._store / str(self._pin(source))
         content = stored.read_bytes() if stored.exists() else None
         return content if content is not None and hashlib.sha384(content).hexdigest() == stored.name else None
 
-    def _withholder(self, name: str, by_author: bool) -> str | None:
+    def _why_withheld(self, name: str, by_author: bool) -> str | None:
         if by_author:
             return "withheld by its author"
-        wishes = self._kv.get("withheld", {})
-        return "withheld by the owner" if wishes.get(name, wishes.get(EVERYTHING)) else None
+        choices = self._kv.get("withheld", {})
+        return "withheld by the owner" if choices.get(name, choices.get(EVERYTHING)) else None
 
     def _state(self, source: ExtensionSource) -> str:
-        if withholder := self._withholder(source.name, source.withhold):
-            return withholder
+        if reason := self._why_withheld(source.name, source.withhold):
+            return reason
         if not self._pin(source):
             return "unpinned: waits for `pigeon extension approve`"
         if self._content(source) is not None:

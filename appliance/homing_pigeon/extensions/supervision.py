@@ -33,7 +33,10 @@ class ExtensionProgram:
 
 
 def keep_running(program: ExtensionProgram, prepare: Callable[[], object], stop: threading.Event) -> None:
-    """Start it again whenever it ends, with back-off. Returns once `stop` is set and its whole tree is gone."""
+    """Run a program, and restart it with back-off whenever it ends.
+
+    Returns once `stop` is set and its whole process tree is gone.
+    """
     starting = threading.Lock()
     running: set[ProcessTree] = set()
     output = _OutputLog(program)

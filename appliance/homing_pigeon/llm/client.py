@@ -30,7 +30,10 @@ Reason = Literal["inference_unconfigured", "inference_error", "sanitization"]
 
 
 class ModelError(Unavailable):
-    """The message is in our own words: a server's error text may quote the prompt."""
+    """The local model gave no usable answer.
+
+    The message is in our own words, since a server's error text may quote the prompt.
+    """
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(f"No answer from the local model: {detail}.")
@@ -46,7 +49,10 @@ class ModelEndpoint(NamedTuple):
 
     @classmethod
     def parse(cls, url: str) -> "ModelEndpoint":
-        """No name is ever looked up, so neither DNS nor /etc/hosts can send a job's output elsewhere."""
+        """Parse a loopback URL, or raise ConfigError.
+
+        No name is ever looked up, so neither DNS nor /etc/hosts can send a job's output elsewhere.
+        """
         with suppress(ValueError):
             parts = urlsplit(url)
             name, tls = parts.hostname or "", parts.scheme == "https"
@@ -95,7 +101,10 @@ class LocalModel:
         max_chars: int | None = None,
         timeout: float | None = None,
     ) -> str:
-        """`history` is earlier (question, answer) pairs. `timeout` covers the wait for a turn too."""
+        """Ask the model about untrusted `data` and return its redacted answer, or raise ModelError.
+
+        `history` is earlier (question, answer) pairs. `timeout` includes the wait for a free slot.
+        """
         settings = self._context.settings
         self._endpoint()
         redactor = self._redactor_for(settings)
@@ -120,7 +129,7 @@ class LocalModel:
         return answer
 
     def _endpoint(self) -> ModelEndpoint:
-        """Checked for each call, because the settings can change while the runner runs."""
+        """The configured endpoint. It is checked for each call, because the settings can change meanwhile."""
         settings = self._context.settings
         if settings.oracle_mode != "llm" or settings.inference.endpoint is None:
             raise ModelError("inference_unconfigured", "set inference.endpoint, and oracle_mode to llm")
@@ -155,13 +164,13 @@ def _messages(instructions: str, data: str, question: str, history: Sequence[tup
 
 
 def _post(endpoint: ModelEndpoint, body: bytes, deadline: float) -> bytes:
-    """Through http.client, which knows nothing of proxies or redirects."""
+    """POST a request and return the reply's body. It uses http.client, which follows no proxy or redirect."""
     import http.client
 
     try:
         with closing(http.client.HTTPConnection(endpoint.name, endpoint.port)) as connection:
-            connection.sock = line = _connect(endpoint, max(0.001, deadline - time.monotonic()))
-            with hang_up_when(line, deadline):
+            connection.sock = sock = _connect(endpoint, max(0.001, deadline - time.monotonic()))
+            with hang_up_when(sock, deadline):
                 connection.request("POST", endpoint.path, body, {"Content-Type": "application/json"})
                 with connection.getresponse() as response:
                     status, reply = response.status, response.read(MAX_REPLY_BYTES + 1)
@@ -177,13 +186,13 @@ def _post(endpoint: ModelEndpoint, body: bytes, deadline: float) -> bytes:
 
 def _connect(endpoint: ModelEndpoint, timeout: float) -> socket.socket:
     try:
-        line = socket.create_connection((endpoint.addresses[0], endpoint.port), timeout)
+        sock = socket.create_connection((endpoint.addresses[0], endpoint.port), timeout)
     except ConnectionRefusedError:
         if len(endpoint.addresses) == 1:
             raise
-        line = socket.create_connection((endpoint.addresses[1], endpoint.port), timeout)
+        sock = socket.create_connection((endpoint.addresses[1], endpoint.port), timeout)
     if not endpoint.tls:
-        return line
+        return sock
     import ssl
 
-    return ssl.create_default_context().wrap_socket(line, server_hostname=endpoint.name)
+    return ssl.create_default_context().wrap_socket(sock, server_hostname=endpoint.name)

@@ -1,4 +1,4 @@
-"""The Oracle's brief about a grave alert: the box's own records, and any local model's reading of them."""
+"""Write the Oracle's brief about a serious alert, from the box's records and any local model's reading of them."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ from homing_pigeon.text import one_line, printable
 
 log = logging.getLogger(__name__)
 
-Background = Callable[[str, str], str]  # from a sensor and the alert's words to passages about them
+PassageFinder = Callable[[str, str], str]  # from a sensor and the alert's words to passages about them
 
 MAX_RELATED = 5
 INSTRUCTIONS = (
@@ -28,15 +28,15 @@ INSTRUCTIONS = (
 QUESTION = "In at most five plain sentences: what happened, what probably caused it, and what should the owner check?"
 
 
-def write_owed_briefs(context: AppContext, model: LocalModel, background: Background) -> None:
-    while not context.stopping.is_set() and (alert := alerts.next_owed(context.db)):
+def write_pending_briefs(context: AppContext, model: LocalModel, find_passages: PassageFinder) -> None:
+    while not context.stopping.is_set() and (alert := alerts.next_pending_brief(context.db)):
         redact = redactor_for(context.settings).text
         # Redacted before it is cut, since half of a secret is not recognized.
         headline, *facts = (one_line(redact(line), 600) for line in _facts(context, alert))
         author, lines = "records", [headline, *facts]
         if model.available:
             try:
-                passages = background(alert["sensor"], f"{alert['signal']} {alert['title']} {alert['detail']}")
+                passages = find_passages(alert["sensor"], f"{alert['signal']} {alert['title']} {alert['detail']}")
                 reading = model.answer(INSTRUCTIONS, "\n".join([*lines, "", passages]), QUESTION)
                 author, lines = "model", [headline, f"The local model says: {printable(reading)}", *facts]
             except (ModelError, OSError) as error:

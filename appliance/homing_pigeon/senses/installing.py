@@ -1,4 +1,4 @@
-"""Putting an extension in its place, and giving a sense a key of its own."""
+"""Install an extension, and give a sense a key of its own."""
 
 import json
 import shutil
@@ -77,7 +77,8 @@ def _check_name(name: str, loaded: Loaded) -> None:
             f"Choose a name of A-Z a-z 0-9 . _ - that starts with a letter, and is not {resources.SENSOR}."
         )
     place = loaded.settings.extensions_folder / name
-    if taken := place if place.exists() else find_folder(name, loaded.settings):
+    taken = place if place.exists() else find_folder(name, loaded.settings)
+    if taken:
         raise UsageError(f"{taken} is there already. Choose another name, or remove that folder.")
 
 

@@ -1,4 +1,4 @@
-"""From a signed alert to a record: whose key, which signal, seen before, too minor, too soon, too many."""
+"""Check a signed alert's key, signal and id, apply the sensor's limits, and record it."""
 
 import logging
 import time
@@ -26,13 +26,13 @@ _TOO_LARGE = f"an alert is at most {MAX_ALERT_BYTES // 1024} KiB"
 
 
 class AlertIntake:
-    def __init__(self, context: AppContext, declared: Declared, wake_oracle: Callable[[], object]) -> None:
+    def __init__(self, context: AppContext, declared: Declared, request_brief: Callable[[], object]) -> None:
         self._context = context
         self._declared = declared
-        self._wake_oracle = wake_oracle
+        self._request_brief = request_brief
 
     def take_local(self, content: bytes, listener: str) -> bool:
-        """Admit the bare signed text that came through a local door. False if it was refused."""
+        """Admit signed text that came from a local listener. Return False if it was refused."""
         try:
             opened = self._open_local(content)
         except (Unverified, Rejection) as refusal:
@@ -41,7 +41,10 @@ class AlertIntake:
         return self.take(opened, listener)
 
     def take(self, opened: Opened, transport: str) -> bool:
-        """False if it was refused. One that a floor, a cooldown or a cap drops counts as taken."""
+        """Admit a verified alert.
+
+        Return False if it was refused. One that a floor, a cooldown or a cap drops counts as taken.
+        """
         try:
             if len(opened.text) > MAX_ALERT_BYTES:
                 raise Rejection(_TOO_LARGE, "too_large")
@@ -54,9 +57,10 @@ class AlertIntake:
         return True
 
     def file(self, alert: Alert, profile: SensorProfile, weight: float, description: str | None) -> None:
+        """Record an alert unless a limit drops it, and ask for a brief if it is serious."""
         db, settings, now = self._context.db, self._context.settings, time.time()
         with db.transaction():
-            if isinstance(alert, SignedAlert) and not alerts.is_first_sight(
+            if isinstance(alert, SignedAlert) and not alerts.remember_id(
                 db, alert.sensor, alert.job_id, alert.issued_at
             ):
                 raise Rejection(f"the id {alert.job_id} was used before", "replay")
@@ -66,15 +70,15 @@ class AlertIntake:
                 return
             window_sec = settings.dri.triggers.sensor_fused_score.window_sec
             filed = alerts.add_alert(db, alert, description, weight, now, window_sec)
-            wakes = alert.severity in WAKING_SEVERITIES and alerts.owe_brief(
+            needs_brief = alert.severity in WAKING_SEVERITIES and alerts.queue_brief(
                 db, filed, settings.local_wake_cooldown_sec
             )
         log.info("alert from %s: %s, fused score %g", alert.sensor, alert.severity, filed["fused_score"])
         self._context.events.publish(
             AlertFiled(alert.sensor, alert.severity, alert.title, filed["fused_score"], tuple(filed["jobs"]))
         )
-        if wakes:
-            self._wake_oracle()
+        if needs_brief:
+            self._request_brief()
 
     def _open_local(self, content: bytes) -> Opened:
         if len(content) > MAX_ALERT_BYTES:
@@ -84,7 +88,7 @@ class AlertIntake:
         if is_revoked(self._context.db, opened.key):
             raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
         if opened.payload.get("kind") != "sensor_alert":
-            raise Rejection("this door takes alerts only", "policy")
+            raise Rejection("this listener takes alerts only", "policy")
         audience = settings.runner_id if settings.security.modes.audience == "enforce" else None
         subject = Subject("job", opened.payload.get("job_id", ""))
         check_header(opened, subject, Rules(True, settings.max_job_age_sec, audience), time.time())

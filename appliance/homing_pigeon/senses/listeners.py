@@ -1,4 +1,4 @@
-"""The two local ways in for alerts: a folder and a loopback socket. They carry bytes and judge nothing."""
+"""The two local listeners for alerts: a folder and a loopback socket. They carry bytes and check nothing."""
 
 import logging
 import os
@@ -24,7 +24,10 @@ CONNECTION_SEC = 10
 
 
 class InboxListener:
-    """A file is removed once it is recorded, and kept in `refused/` if it was refused."""
+    """Takes alerts from files in a folder.
+
+    A file is removed once it is recorded, and kept in `refused/` if it was refused.
+    """
 
     name = "local-inbox"
 
@@ -33,7 +36,7 @@ class InboxListener:
         self._take = take
         self._watch: FolderWatch | None = None
         self._closed = threading.Event()
-        self._handover = threading.Lock()  # so that nobody wakes a watch that is being closed
+        self._watch_lock = threading.Lock()  # so that nobody wakes a watch that is being closed
 
     def serve(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -44,12 +47,12 @@ class InboxListener:
                     if path.suffix.lower() == ".json" and not self._closed.is_set():
                         self._consume(path)
         finally:
-            with self._handover:
+            with self._watch_lock:
                 watch.close()
 
     def close(self) -> None:
         self._closed.set()
-        with self._handover:
+        with self._watch_lock:
             if self._watch:
                 self._watch.wake()
 
@@ -72,7 +75,10 @@ def _read_plain_file(path: Path) -> bytes:
 
 
 class SocketListener:
-    """One alert for each connection, ended by EOF. One thread serves all, so a silent client delays nobody."""
+    """Takes one alert from each loopback connection, ended by EOF.
+
+    One thread serves all, and a silent client delays nobody.
+    """
 
     name = "local-socket"
 
@@ -128,7 +134,7 @@ class SocketListener:
             self._finish(connection)
 
     def _drop_stale(self) -> float | None:
-        """Returns the seconds until the next deadline."""
+        """Finish the connections that are overdue or too many. Return the seconds until the next deadline."""
         for connection, (deadline, _) in list(self._pending.items()):
             if deadline > time.monotonic() and len(self._pending) <= MAX_CONNECTIONS:
                 return deadline - time.monotonic()
@@ -136,7 +142,7 @@ class SocketListener:
         return None
 
     def _finish(self, connection: socket.socket) -> None:
-        """The connection closes after the alert is recorded, so a client can wait for that."""
+        """Take a connection's alert, and only then close it, so that a client can wait for the alert to be recorded."""
         _, content = self._pending.pop(connection)
         self._selector.unregister(connection)
         with connection:

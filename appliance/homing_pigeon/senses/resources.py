@@ -9,7 +9,7 @@ SENSOR = "resources"
 SAMPLE_SEC = 15
 CPU_SAMPLES = 4
 
-# A busy CPU is what jobs are for, so it does not wake the Oracle.
+# A busy CPU is what jobs are for, so it gets no brief.
 SIGNALS = {
     "cpu": ("medium", "The machine's processors were nearly all busy for a minute"),
     "memory": ("high", "The machine has little memory available"),
@@ -17,7 +17,7 @@ SIGNALS = {
 }
 
 
-class Gauges:
+class ResourceMeter:
     def __init__(self, base_dir: Path) -> None:
         self._base_dir = base_dir
         self._cpu_times: deque[tuple[float, float]] = deque(maxlen=CPU_SAMPLES + 1)

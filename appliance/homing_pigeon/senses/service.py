@@ -45,9 +45,9 @@ class Senses:
         self._threads: list[Thread] = []
         self._extensions: dict[str, Extension] = {}
         self._declared: dict[str, Mapping[str, str] | None] = {}
-        self._intake = AlertIntake(context, self._declared, self._wake_oracle)
+        self._intake = AlertIntake(context, self._declared, self._request_brief)
         self._briefing, self._fetching = threading.Lock(), threading.Lock()
-        self._briefs_owed = threading.Event()
+        self._briefs_pending = threading.Event()
         # Not left to `start`: a transport may bring an alert before then, and it must meet its manifest.
         for name in (name for name, sensor in context.settings.sensors.items() if sensor.enabled):
             self._load_extension(name)
@@ -62,12 +62,12 @@ class Senses:
         for extension in self._extensions.values():
             self._start_extension(extension)
         self._fetch_sources()
-        if alerts.next_owed(self._context.db):
-            self._wake_oracle()
+        if alerts.next_pending_brief(self._context.db):
+            self._request_brief()
 
     def stop(self) -> None:
         self._stop.set()
-        self._briefs_owed.set()
+        self._briefs_pending.set()
         for close in self._closers:
             close()
         deadline = time.monotonic() + STOP_WAIT_SEC
@@ -122,10 +122,10 @@ class Senses:
             self._threads.append(start_thread(listener.name, listener.serve, retry_until=self._context.stopping))
 
     def _watch_resources(self) -> None:
-        gauges = resources.Gauges(self._context.settings.base_dir)
+        meter = resources.ResourceMeter(self._context.settings.base_dir)
         while not self._stop.is_set():
             limits = self._context.settings.resources
-            for signal, share in gauges.read().items() if limits.enabled else ():
+            for signal, share in meter.read().items() if limits.enabled else ():
                 if share >= limits.threshold:
                     severity, description = resources.SIGNALS[signal]
                     members = {"sensor": resources.SENSOR, "signal": signal, "severity": severity}
@@ -174,24 +174,25 @@ class Senses:
                 for extension in self._extensions.values():
                     Sources(self._context, extension).fetch_missing()
 
-        wish = self._context.settings.extension_sources
-        if self._extensions and (self._model.available if wish == "auto" else wish) and not self._fetching.locked():
+        setting = self._context.settings.extension_sources
+        wanted = self._model.available if setting == "auto" else setting
+        if self._extensions and wanted and not self._fetching.locked():
             start_thread("extension sources", fetch, retry_until=self._context.stopping)
 
-    def _wake_oracle(self) -> None:
-        self._briefs_owed.set()
-        if self._briefing.acquire(blocking=False):  # never released: the first grave alert starts the one writer
+    def _request_brief(self) -> None:
+        self._briefs_pending.set()
+        if self._briefing.acquire(blocking=False):  # never released: the first serious alert starts the one writer
             start_thread("briefs", self._write_briefs, retry_until=self._context.stopping)
 
     def _write_briefs(self) -> None:
-        from homing_pigeon.senses.briefs import write_owed_briefs
+        from homing_pigeon.senses.briefs import write_pending_briefs
 
         while not self._stop.is_set():
-            self._briefs_owed.clear()
-            write_owed_briefs(self._context, self._model, self._background)
-            self._briefs_owed.wait()
+            self._briefs_pending.clear()
+            write_pending_briefs(self._context, self._model, self._find_passages)
+            self._briefs_pending.wait()
 
-    def _background(self, sensor: str, words: str) -> str:
+    def _find_passages(self, sensor: str, words: str) -> str:
         from homing_pigeon.extensions.sources import Sources
 
         return Sources(self._context, self._extensions[sensor]).passages(words) if sensor in self._extensions else ""

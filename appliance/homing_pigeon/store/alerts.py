@@ -18,7 +18,7 @@ _MATCHING = (
 
 
 def list_alerts(db: Database, wanted: AlertFilter, *, by_score: bool = False) -> list[dict[str, Any]]:
-    """Newest first, or highest score first."""
+    """The alerts that match a filter, newest first or highest score first."""
     order = "ORDER BY score DESC, id DESC" if by_score else "ORDER BY id DESC"
     severities = [name for name, score in SCORES.items() if score >= SCORES[wanted.severity_floor]]
     sql = f"SELECT * FROM alerts WHERE id IN ({_MATCHING} {order} LIMIT :limit) {order}"
@@ -37,7 +37,8 @@ def latest_briefs(db: Database, limit: int) -> list[dict[str, Any]]:
     return [dict(row) for row in db.rows(sql, (limit,))]
 
 
-def is_first_sight(db: Database, sensor: str, ident: str, issued_at: float) -> bool:
+def remember_id(db: Database, sensor: str, ident: str, issued_at: float) -> bool:
+    """Record a sensor's alert id. Return False if it was seen before."""
     return db.execute("INSERT OR IGNORE INTO alert_ids VALUES (?, ?, ?)", (sensor, ident, issued_at)) == 1
 
 
@@ -83,13 +84,13 @@ def add_alert(
 
 
 def alerts_before(db: Database, alert: dict[str, Any], window_sec: float, limit: int) -> list[sqlite3.Row]:
-    """The weightiest of the others that went into its fused score."""
+    """The highest-scoring of the other alerts that went into this one's fused score."""
     sql = "SELECT sensor, severity, title FROM alerts WHERE received_at > ? AND id < ? ORDER BY score DESC LIMIT ?"
     return db.rows(sql, (alert["received_at"] - window_sec, alert["id"], limit))
 
 
-def owe_brief(db: Database, alert: dict[str, Any], cooldown_sec: float) -> bool:
-    """False while an earlier alert's brief covers this sensor."""
+def queue_brief(db: Database, alert: dict[str, Any], cooldown_sec: float) -> bool:
+    """Mark an alert as needing a brief. Return False, instead, while an earlier alert's brief covers its sensor."""
     sql = (
         "INSERT INTO briefs (alert_id) SELECT :id WHERE NOT EXISTS"
         " (SELECT 1 FROM briefs JOIN alerts ON id = alert_id WHERE sensor = :sensor AND received_at > :since)"
@@ -97,7 +98,7 @@ def owe_brief(db: Database, alert: dict[str, Any], cooldown_sec: float) -> bool:
     return db.execute(sql, alert | {"since": alert["received_at"] - cooldown_sec}) == 1
 
 
-def next_owed(db: Database) -> dict[str, Any] | None:
+def next_pending_brief(db: Database) -> dict[str, Any] | None:
     row = db.row("SELECT * FROM alerts WHERE id = (SELECT min(alert_id) FROM briefs WHERE written_at IS NULL)")
     return None if row is None else _alert(row)
 

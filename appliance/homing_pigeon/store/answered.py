@@ -21,7 +21,7 @@ class Answered:
         return self._db.value("SELECT 1 FROM answered WHERE digest = ?", (digest,)) is not None
 
     def add(self, digest: str, forget_at: float) -> bool:
-        """False if it has had its answer."""
+        """Record that a message has been answered. Return False if it had been already."""
         self.forget_pending(digest)
         return self._db.execute("INSERT OR IGNORE INTO answered VALUES (?, ?)", (digest, forget_at)) == 1
 

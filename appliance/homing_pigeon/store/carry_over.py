@@ -18,7 +18,10 @@ class CarriedOver:
 
 
 def copy_decisions(old_file: Path, db: Database) -> CarriedOver:
-    """What cannot be read of the old database is passed over, since damage may be the reason for replacing it."""
+    """Copy revocations and the pause switch, and report rotated keys.
+
+    What cannot be read of the old database is passed over, since damage may be the reason for replacing it.
+    """
     carried = CarriedOver()
     with closing(sqlite3.connect(old_file)) as old:
         for row in _rows(old, "SELECT key, name, revoked_at FROM revoked_keys"):

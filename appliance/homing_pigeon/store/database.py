@@ -77,7 +77,7 @@ class Database:
         return None if row is None else row[0]
 
     def execute(self, sql: str, parameters: Parameters = ()) -> int:
-        """Returns the number of rows changed."""
+        """Run a statement, and return the number of rows that it changed."""
         try:
             with self._lock:
                 return self._connection.execute(sql, parameters).rowcount
@@ -86,7 +86,10 @@ class Database:
 
     @contextmanager
     def transaction(self, *, synced: bool = True) -> Iterator[None]:
-        """Joins the caller's transaction if there is one. Unsynced work can be lost to a power cut, not to a crash."""
+        """Run the block in a transaction, or in the caller's if there is one.
+
+        Unsynced work can be lost to a power cut, but not to a crash.
+        """
         with self._lock:
             if self._connection.in_transaction:
                 yield
@@ -107,7 +110,10 @@ class Database:
                 actions.callback(action)
 
     def after_commit(self, action: Callable[[], object]) -> None:
-        """Call this inside a transaction. The action runs once that has committed, outside the lock, or never."""
+        """Run an action once the current transaction has committed, outside the lock.
+
+        After a rollback it never runs.
+        """
         self._after_commit.append(action)
 
     def _version(self, newest: int) -> int:
@@ -116,7 +122,10 @@ class Database:
         return version
 
     def _migrate(self) -> None:
-        """Only the holder of the runner's lock migrates, so the schema never changes under a running runner."""
+        """Bring the schema up to date.
+
+        Only the holder of the runner's lock migrates, so the schema never changes under a running runner.
+        """
         steps = {int(path.name.partition("_")[0]): path for path in sorted(MIGRATIONS.glob("*.sql"))}
         if self._version(max(steps)) == max(steps):
             return
@@ -148,7 +157,7 @@ class Database:
 
 
 def _is_json(raw: bytes) -> bool:
-    """SQLite's own `json_valid` passes broken UTF-8, and stops at a NUL."""
+    """Whether bytes are valid JSON. SQLite's own `json_valid` passes broken UTF-8, and stops at a NUL."""
     try:
         json.loads(raw.decode())
     except (ValueError, AttributeError):
@@ -157,7 +166,7 @@ def _is_json(raw: bytes) -> bool:
 
 
 def _statements(script: str) -> Iterator[str]:
-    """`executescript` would commit, and a migration must be all or nothing."""
+    """Split a script into statements. `executescript` would commit, and a migration must be all or nothing."""
     statement = ""
     for line in script.splitlines(keepends=True):
         statement += line

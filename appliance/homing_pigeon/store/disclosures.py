@@ -41,7 +41,10 @@ class DisclosureRecords:
         return str(self._db.value("SELECT digest FROM disclosures WHERE seq = ?", (seq,)) or digest)
 
     def spend(self, seq: int, queries: int, ceiling: int) -> int:
-        """Returns what was left before. It is on disk before any answer exists, so a crash refunds nothing."""
+        """Charge queries to a job's budget, and return what was left before.
+
+        The charge is on disk before any answer exists, so a crash refunds nothing.
+        """
         with self._db.transaction():
             left = self._db.value(
                 "SELECT max(0, min(budget, ?) - spent) FROM disclosures WHERE seq = ?", (ceiling, seq)
@@ -50,7 +53,7 @@ class DisclosureRecords:
         return int(left or 0)
 
     def admit(self, key: str, hourly_limit: int, now: float) -> bool:
-        """Counts one follow-up against the key's hour, if it fits."""
+        """Count one follow-up against the key's hourly limit. Return False if the limit is reached."""
         with self._db.transaction():
             used = self._db.value("SELECT count(*) FROM follow_ups WHERE key = ? AND at > ?", (key, now - HOUR))
             if used >= hourly_limit:

@@ -9,7 +9,7 @@ _STATUS = "coalesce(outcome, CASE state WHEN 'received' THEN 'queued' WHEN 'star
 
 
 def ids_starting_with(db: Database, prefix: str, limit: int) -> list[str]:
-    """In order, so an id that is exactly `prefix` comes first."""
+    """The job ids that start with `prefix`, in order, so an exact match comes first."""
     sql = "SELECT job_id FROM jobs WHERE job_id >= :prefix AND job_id < :prefix || char(0x10ffff) ORDER BY 1 LIMIT :n"
     return [row[0] for row in db.rows(sql, {"prefix": prefix, "n": limit})]
 

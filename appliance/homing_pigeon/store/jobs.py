@@ -68,7 +68,10 @@ class Ledger:
         return self._folders / str(record.seq)
 
     def check(self) -> None:
-        """At each start. A damaged index could hide a job that ran, and a reused number show another job's output."""
+        """At each start, verify the ledger and move its numbering past every job folder on disk.
+
+        A damaged index could hide a job that ran, and a reused number could show another job's output.
+        """
         if self._db.value("PRAGMA integrity_check(jobs)") != "ok":
             raise StoreError(f"The ledger in {self._db.path} is damaged. Run `pigeon recover`.")
         names = (
@@ -83,7 +86,7 @@ class Ledger:
                 self._db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (used,))
 
     def orphaned_folders(self) -> list[Path]:
-        """Those of jobs that a lost or rebuilt ledger knew."""
+        """The job folders that no kept job owns, as a lost or rebuilt ledger leaves them."""
         folders = list(self._db.path.parent.glob("jobs/*"))
         known = {str(row["seq"]) for row in self._db.rows("SELECT seq FROM jobs WHERE swept = 0")}
         return [folder for folder in folders if folder.name not in known]
@@ -124,7 +127,7 @@ class Ledger:
         return None if text is None else dict(json.loads(text))
 
     def receive(self, request: bytes, origin: Origin, **columns: str | float | None) -> JobRecord:
-        """`columns` are job_id, key_name, digest, kind, title, workspace and issued_at."""
+        """Record a new job. `columns` are job_id, key_name, digest, kind, title, workspace and issued_at."""
         with self._db.transaction():
             (row,) = self._db.rows(
                 "INSERT INTO jobs (job_id, key, key_name, digest, kind, title, workspace, origin, state, issued_at,"
@@ -142,14 +145,14 @@ class Ledger:
         return self._move(record, "held", "received")
 
     def start(self, record: JobRecord) -> bool:
-        """True once in a job's life, and only the caller that got True may make its process."""
+        """Mark a job as started. This returns True only once, and only that caller may make the job's process."""
         sql = "UPDATE jobs SET state = 'started', started_at = ? WHERE seq = ? AND state = 'received'"
         return self._db.execute(sql, (time.time(), record.seq)) == 1
 
     def finish(
         self, record: JobRecord, outcome: Outcome, reason: str | None, result: dict[str, Any], output_bytes: int = 0
     ) -> bool:
-        """True once in a job's life. Call it in the transaction that queues the result."""
+        """Store how a job ended, in the transaction that queues its result. This returns True only once."""
         text = compact(result)
         changed = self._db.execute(
             "UPDATE jobs SET state = 'finished', outcome = ?, exit_code = ?, reason = ?, finished_at = ?,"
@@ -173,7 +176,7 @@ class Ledger:
         self._db.execute("UPDATE jobs SET swept = 1, stored_bytes = 0, title = '' WHERE seq = ?", (record.seq,))
 
     def forget_issued_before(self, cutoff: float) -> float | None:
-        """Returns the newest `issued_at` among the forgotten jobs that had started."""
+        """Delete swept jobs issued before `cutoff`. Return the newest `issued_at` among those that had started."""
         old = "FROM jobs WHERE swept = 1 AND issued_at < ?"
         newest: float | None = self._db.value(f"SELECT max(issued_at) {old} AND started_at IS NOT NULL", (cutoff,))
         self._db.execute(f"DELETE {old}", (cutoff,))

@@ -1,4 +1,4 @@
-"""The ledger of frozen predictions and the table of lessons."""
+"""The stored predictions, with their scores, and the table of lessons."""
 
 import time
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ Status = Literal["verified", "uncorroborated", "corroborated", "retired", "lapse
 LEDGER_VERSION = 1
 MOST_LESSONS = 100  # of each kind for each key; the stalest make room
 _LIVE = "status NOT IN ('retired', 'lapsed')"
-_CALLS = (
+_PREDICTIONS = (
     "SELECT seq, job_id, key_name, title, frozen_at, mode, verdict, note, repaired, model_note, outcome, exit_code,"
     " scored_at, correct FROM opinions JOIN jobs USING (seq)"
 )
@@ -30,6 +30,7 @@ class Lesson(NamedTuple):
 
 
 def freeze(db: Database, seq: int, mode: str, verdict: str, note: str, repaired: bool) -> None:
+    """Store a job's prediction. A later one for the same job is ignored."""
     values = (seq, time.time(), mode, verdict, note, repaired)
     db.execute("INSERT OR IGNORE INTO opinions VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)", values)
 
@@ -52,42 +53,47 @@ def tally(db: Database) -> dict[str, int]:
 
 
 def misses(db: Database, limit: int) -> list[dict[str, Any]]:
-    return [_call(row) for row in db.rows(f"{_CALLS} WHERE NOT correct ORDER BY seq DESC LIMIT ?", (limit,))]
+    return [
+        _prediction(row) for row in db.rows(f"{_PREDICTIONS} WHERE NOT correct ORDER BY seq DESC LIMIT ?", (limit,))
+    ]
 
 
 def calls(db: Database) -> Iterator[dict[str, Any]]:
     """The whole ledger, oldest first, a page at a time."""
     after = 0
-    while page := db.rows(f"{_CALLS} WHERE seq > ? ORDER BY seq LIMIT 1000", (after,)):
-        yield from map(_call, page)
+    while page := db.rows(f"{_PREDICTIONS} WHERE seq > ? ORDER BY seq LIMIT 1000", (after,)):
+        yield from map(_prediction, page)
         after = page[-1]["seq"]
 
 
-def _call(row: Any) -> dict[str, Any]:
+def _prediction(row: Any) -> dict[str, Any]:
     flags = {name: None if row[name] is None else bool(row[name]) for name in ("repaired", "correct")}
     return {"v": LEDGER_VERSION} | dict(row) | flags
 
 
 def lessons(db: Database) -> list[dict[str, Any]]:
-    """For the owner, newest first, with those that have lapsed or retired."""
+    """Every lesson, newest first, including those that have lapsed or retired."""
     sql = "SELECT key, kind, subject, status, text, confirmations, job_id, updated_at FROM lessons"
     return [dict(row) for row in db.rows(f"{sql} ORDER BY updated_at DESC")]
 
 
 def lesson_counts(db: Database) -> dict[str, int]:
-    """By status."""
+    """The number of lessons that have each status."""
     return {row[0]: row[1] for row in db.rows("SELECT status, count(*) FROM lessons GROUP BY status")}
 
 
 def lessons_about(db: Database, key: str, digest: str) -> list[Lesson]:
-    """The key's live lessons, but for those about other jobs than the one with this digest."""
+    """The key's live lessons, except for failures of jobs with a different digest."""
     sql = f"SELECT {', '.join(Lesson._fields)} FROM lessons WHERE key = :key AND {_LIVE} AND"
     both = f"{sql} kind IN ('absent_tool', 'candidate') UNION ALL {sql} kind = 'failed_before' AND subject = :digest"
     return [Lesson(*row) for row in db.rows(both, {"key": key, "digest": digest})]
 
 
 def learn(db: Database, lesson: Lesson) -> None:
-    """A fact seen again counts once more. A candidate that is proposed again stays as it is, retired or not."""
+    """Store a lesson.
+
+    A fact seen again counts once more. A candidate that is proposed again stays as it is, retired or not.
+    """
     with db.transaction(synced=False):
         db.execute(
             "INSERT INTO lessons VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET"

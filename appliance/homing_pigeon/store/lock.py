@@ -1,4 +1,4 @@
-"""One runner to a state folder. The kernel drops the lock however its holder dies."""
+"""The lock that allows only one runner on a state folder. The kernel drops it however its holder dies."""
 
 import fcntl
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from homing_pigeon.errors import Unavailable
 
 _NAME = "runner.lock"
-_PATIENCE_SEC = 0.5  # `runner_is_running` holds the lock for an instant
+_WAIT_SEC = 0.5  # `runner_is_running` holds the lock for an instant
 _held: set[Path] = set()  # by this process
 
 
@@ -25,10 +25,10 @@ def sole_runner(base_dir: Path) -> Iterator[None]:
             " Make it writable by this user, or change base_dir."
         ) from None
     try:
-        patience = time.monotonic() + _PATIENCE_SEC
+        deadline = time.monotonic() + _WAIT_SEC
         while not _take(descriptor, fcntl.LOCK_EX):
             time.sleep(0.02)
-            if time.monotonic() > patience:
+            if time.monotonic() > deadline:
                 raise Unavailable(f"Another runner is already running on {base_dir}. Stop it, or use another base_dir.")
         _held.add(base_dir.resolve())
         try:

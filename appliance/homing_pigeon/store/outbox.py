@@ -53,12 +53,12 @@ class Outbox:
             self._db.execute("DELETE FROM outbox WHERE id = ?", (reply.id,))
 
     def postpone(self, reply: QueuedReply, error: str, due_at: float | None) -> None:
-        """With no `due_at` it is given up, and waits for the owner."""
+        """Record a failed attempt, and when to try again. With no `due_at` it is given up, and waits for the owner."""
         sql = "UPDATE outbox SET attempts = attempts + 1, last_error = ?, due_at = ? WHERE id = ?"
         self._db.execute(sql, (error, due_at, reply.id))
 
     def shorten(self, reply: QueuedReply, why: str) -> None:
-        """From now on it is sent without its bulky members."""
+        """Mark a reply to be sent without its bulky members from now on."""
         self._db.execute("UPDATE outbox SET last_error = ?, shortened = 1 WHERE id = ?", (why, reply.id))
 
     def forget_given_up(self, before: float) -> None:
@@ -69,7 +69,7 @@ class Outbox:
         self._db.execute("UPDATE outbox SET due_at = 0 WHERE transport = ? AND due_at > 0", (transport,))
 
     def retry(self, ident: str | None) -> int:
-        """Start afresh with one job's replies, or all, given up or not."""
+        """Reset the attempts of one job's replies, or of all, given up or not. Return how many there were."""
         sql = "UPDATE outbox SET due_at = 0, attempts = 0, queued_at = :now WHERE :ident IS NULL OR ident = :ident"
         return self._db.execute(sql, {"now": time.time(), "ident": ident})
 

@@ -26,7 +26,7 @@ class Principals:
         self._cached: tuple[Keyring | None, list[Principal]] = (None, [])
 
     def all(self) -> list[Principal]:
-        """One for each key in the config, revoked or not."""
+        """A principal for each key in the config, revoked or not."""
         keyring, (cached_for, principals) = self._current_keyring(), self._cached
         if cached_for is not keyring:
             with self._db.transaction():
@@ -35,11 +35,11 @@ class Principals:
         return principals
 
     def find(self, principal_id: str) -> Principal | None:
-        """None if its key has been removed or revoked."""
+        """The principal with this id, or None if its key has been removed or revoked."""
         return self._active(lambda principal: principal.id == principal_id)
 
     def holding(self, key: Key) -> Principal | None:
-        """None if the key has been removed or revoked."""
+        """The principal that holds this key, or None if the key has been removed or revoked."""
         return self._active(lambda principal: principal.key == key)
 
     def _active(self, matches: Callable[[Principal], bool]) -> Principal | None:

@@ -1,4 +1,4 @@
-"""Keys that are no longer heard. Kept here as well as out of the config, so that no restart is needed."""
+"""Revoked keys. They are recorded here as well as removed from the config, so that no restart is needed."""
 
 import time
 
@@ -25,5 +25,5 @@ def is_revoked(db: Database, key: Key) -> bool:
 
 
 def revoked_keys(db: Database) -> dict[str, str]:
-    """Their names, by fingerprint."""
+    """The names of the revoked keys, by fingerprint."""
     return {row["key"]: row["name"] for row in db.rows("SELECT key, name FROM revoked_keys")}

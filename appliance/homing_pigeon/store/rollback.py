@@ -1,4 +1,4 @@
-"""The time before which the ledger may have forgotten a job. Nothing issued by then can run.
+"""Detect a ledger that has lost jobs, and refuse every job that it may have forgotten.
 
 How many jobs have started, and the newest `issued_at` among them, is kept twice: in the database and in a file beside
 it. If the file is ahead, the database was deleted, rebuilt or restored from a backup, and cannot say what has run.
@@ -25,6 +25,8 @@ _LAYOUT = struct.Struct("!BQd")  # the version and a Tally; their CRC-32 follows
 
 
 class Tally(NamedTuple):
+    """How many jobs have started, and the newest `issued_at` among them."""
+
     starts: int = 0
     newest: float = 0
 
@@ -34,7 +36,7 @@ class Tally(NamedTuple):
 
 
 def read_tally(base_dir: Path) -> Tally | None:
-    """None if there is no file. Raises StoreError if it is damaged."""
+    """Read the tally beside the database, or None if there is no file. Raises StoreError if it is damaged."""
     file = base_dir / FILE_NAME
     try:
         content = file.read_bytes()
@@ -54,7 +56,7 @@ class RollbackGuard:
         self._written = read_tally(db.path.parent) or Tally()
 
     def check_ledger(self) -> None:
-        """At each start, before any job is taken up again."""
+        """Compare the ledger with the file. Call it at each start, before any job is taken up again."""
         recorded = self._recorded()
         if self._written.starts > recorded.starts:
             log.warning("the ledger has lost jobs; none issued up to %s will run", format_time(self._written.newest))
@@ -63,6 +65,7 @@ class RollbackGuard:
             self._write(recorded)
 
     def distrust_ledger(self, tally: Tally) -> None:
+        """Treat every job issued up to the tally's time as one that may have run."""
         with self._db.transaction():
             # A waiting job may have run since its row was written. Calling it interrupted is safe; running it is not.
             self._db.execute(
@@ -73,13 +76,14 @@ class RollbackGuard:
             self._kv.set("tally", tally)
 
     def hides(self, issued_at: float) -> bool:
+        """Whether a job issued at this time may have run and been forgotten."""
         return bool(issued_at <= self._kv.get("horizon", 0))
 
     def forget_until(self, issued_at: float) -> None:
         self._kv.set("horizon", max(issued_at, self._kv.get("horizon", 0)))
 
     def note_start(self, issued_at: float) -> None:
-        """Call in the transaction that marks the job as started."""
+        """Count a job's start. Call it in the transaction that marks the job as started."""
         with self._db.transaction():
             before = self._recorded()
             tally = Tally(before.starts + 1, max(before.newest, issued_at))
@@ -90,7 +94,10 @@ class RollbackGuard:
         return Tally(*self._kv.get("tally", ()))
 
     def _write(self, tally: Tally) -> None:
-        """In place, which needs no room on the disk. Only a newer time is synced, so that a burst shares one sync."""
+        """Write the tally in place, which needs no room on the disk.
+
+        Only a newer time is synced, so that a burst shares one sync.
+        """
         with self._lock:
             if tally <= self._written:
                 return

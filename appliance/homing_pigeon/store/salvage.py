@@ -30,7 +30,10 @@ class Salvage(NamedTuple):
 
 
 def check_readable(db: Database) -> None:
-    """At each start: SQLite keeps no checksums, so a row that the runner needs can be in its place and garbled."""
+    """Raise StoreError if a row that the runner needs at its start is garbled.
+
+    SQLite keeps no checksums, so it would not notice.
+    """
     needed = {"jobs": "state != 'finished'", "outbox": "TRUE", "marks": "TRUE", "pending_queries": "TRUE"}
     needed["requests"] = "seq IN (SELECT seq FROM jobs WHERE state != 'finished')"
     if any(db.row(f"SELECT 1 FROM {table} WHERE {rows} AND {_garbled(table)}") for table, rows in needed.items()):
@@ -38,7 +41,7 @@ def check_readable(db: Database) -> None:
 
 
 def salvage(base_dir: Path) -> Salvage:
-    """Call it while holding the runner's lock."""
+    """Move the damaged database aside, and copy what can be read into a new one. Hold the runner's lock."""
     tally = _tally_or_worst_case(base_dir)
     aside = base_dir / f"damaged-{time.time_ns()}"
     aside.mkdir(mode=0o700)
@@ -77,7 +80,7 @@ def _copy_table(table: str, damaged: sqlite3.Connection, db: Database) -> None:
 
 
 def _readable_rows(damaged: sqlite3.Connection, select: str) -> Iterator[tuple[Any, ...]]:
-    """From the front up to the damage, then from the back. The caller ignores the rows that come twice."""
+    """Yield rows from the front up to the damage, then from the back. The caller ignores those that come twice."""
     for order in (" NOT INDEXED", " NOT INDEXED ORDER BY rowid DESC"):
         with suppress(sqlite3.DatabaseError):
             yield from damaged.execute(select + order)
