@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.support.file_tools import plant
 from tests.support.runners import PIGEON
-from tests.system.test_transport_contract import Loft
+from tests.system.test_transport_contract import Deployment
 
 
 def timed(runner, *words):
@@ -30,7 +30,7 @@ def peak_megabytes(process):
 
 
 def main(megabytes=200, *transports):
-    with tempfile.TemporaryDirectory() as name, Loft() as loft:
+    with tempfile.TemporaryDirectory() as name, Deployment() as deployment:
         folder, dice = Path(name), random.Random(1)
         source = folder / "source"
         for n in range(2000):
@@ -39,8 +39,8 @@ def main(megabytes=200, *transports):
         with (source / "big.bin").open("wb") as big:
             for _ in range(int(megabytes) - 10):
                 big.write(dice.randbytes(10**6))
-        loft.open(folder)
-        runner = loft.runner
+        deployment.open(folder)
+        runner = deployment.runner
         for transport in transports or ["file"]:
             push = ("push", source, "--workspace", transport, "--transport", transport)
             first, again = timed(runner, *push), timed(runner, *push)
@@ -50,7 +50,9 @@ def main(megabytes=200, *transports):
             print(f"{transport}: push {first}, again {again}, pull {back}; the runner's peak {peak} MB", flush=True)
         for view in ("full", "redacted"):
             asked = {"glob": "*.py", "result_policy": {"view": view}}
-            results = [loft.pipe("file").client.search_files(transport, r"b \* 1999$", **asked) for _ in range(5)]
+            results = [
+                deployment.route("file").client.search_files(transport, r"b \* 1999$", **asked) for _ in range(5)
+            ]
             assert len(results[0].members["matches"]) == 100
             print(f"search, {view}: {statistics.median(each.members['duration_sec'] for each in results)} s")
 

@@ -17,7 +17,7 @@ from homing_pigeon.protocol.framing import Subject, is_id, parse_subject, split_
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.protocol.sealing import open_message, seal
-from homing_pigeon.transports.dtls.chunks import Broken, Chunks
+from homing_pigeon.transports.dtls.chunks import Chunks, SessionError
 from homing_pigeon.transports.email.bodies import MAX_BODIES, candidate_bodies
 from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of, thread_of
 from homing_pigeon.transports.email.trust import is_from_a_person, is_machine_reply
@@ -28,7 +28,7 @@ KEYS = Keyring([Key("default", SECRET)])
 JOB = {"v": 1, "type": "job", "job_id": "a", "issued_at": "2026-01-01T00:00:00Z", "kind": "exec", "script": "echo é"}
 SEALED = seal(JOB, SECRET, "a", nonce=b"twelve bytes")
 NOW = 1_767_225_600
-SCENE = sandbox_environment(staged={"data.txt": b"one\ntwo\n"})
+ENVIRONMENT = sandbox_environment(staged={"data.txt": b"one\ntwo\n"})
 
 
 def subject(data):
@@ -72,7 +72,7 @@ def dtls_chunks(data):
     """The input is a series of records, each behind its length, for an end that has a message on its way."""
     end, now = Chunks(300, 0), 0
     total = end.send(bytes(5000))
-    with suppress(Broken):
+    with suppress(SessionError):
         while data:
             record, data, now = data[1 : 1 + data[0]], data[1 + data[0] :], now + 0.3
             list(end.records_due(now))
@@ -103,9 +103,9 @@ def manifest(data):
 def _analyse(script, *interpreters):
     for interpreter in interpreters:
         program = Program((interpreter,), script, ("first", "two words"))
-        assert all(isinstance(objection, str) for objection in judge(program, SCENE))
-        assert len(form_opinion([program], SCENE).note) <= 500
-    if repaired := repair(Program((f"/absent/{interpreters[0]}",), script, ()), SCENE):
+        assert all(isinstance(objection, str) for objection in judge(program, ENVIRONMENT))
+        assert len(form_opinion([program], ENVIRONMENT).note) <= 500
+    if repaired := repair(Program((f"/absent/{interpreters[0]}",), script, ()), ENVIRONMENT):
         assert repaired.program.script == script
 
 

@@ -1,4 +1,4 @@
-"""Many messages at once, which share commits and spare sandboxes, get what each would have got alone."""
+"""Many messages at once, which share commits and pooled sandboxes, get what each would have got alone."""
 
 import signal
 from collections import Counter
@@ -102,7 +102,7 @@ def sandboxes(runner):
 
 
 @pytest.mark.needs("bwrap")
-def test_each_job_has_a_new_sandbox_and_one_spare_is_left_at_rest(make_runner):
+def test_each_job_has_a_new_sandbox_and_one_pooled_is_left_at_rest(make_runner):
     runner = make_runner(workers=2, security=SANDBOX)
     with all_at_once(runner):
         posted = [wire.post(runner, wire.job(f"ls -A . /tmp; touch a /tmp/a; echo {n}")) for n in range(24)]
@@ -113,6 +113,6 @@ def test_each_job_has_a_new_sandbox_and_one_spare_is_left_at_rest(make_runner):
     with all_at_once(runner):
         for _ in range(8):
             wire.post(runner, wire.job("sleep 60"))
-    wait_for(lambda: len(sandboxes(runner)) > 2, "more spares")
-    wait_for(lambda: len(sandboxes(runner)) == 2, "the running job's sandbox and one spare")
+    wait_for(lambda: len(sandboxes(runner)) > 2, "more pooled sandboxes")
+    wait_for(lambda: len(sandboxes(runner)) == 2, "the running job's sandbox and one pooled")
     runner.kill()

@@ -13,7 +13,7 @@ def box(tmp_path):
 
 
 def faults(box):
-    return {name: pulse.fault(box.settings, time.time()) for name, pulse in saved_statuses(box.db).items()}
+    return {name: status.fault(box.settings, time.time()) for name, status in saved_statuses(box.db).items()}
 
 
 def test_each_change_is_saved_at_once(box):
@@ -56,10 +56,10 @@ def test_a_ledger_that_cannot_be_written_ends_no_transport_and_is_caught_up(box)
 
 
 def test_long_silence_is_a_fault_unless_polls_are_that_rare(box):
-    pulse = TransportStatus(alive_at=0)
-    assert pulse.fault(box.settings, 600) is None
-    assert pulse.fault(box.settings, 1200) == "has been silent for 20 minutes"
-    assert pulse.fault(box.settings.replacing({"poll_interval_sec": 3600}), 4000) is None
+    status = TransportStatus(alive_at=0)
+    assert status.fault(box.settings, 600) is None
+    assert status.fault(box.settings, 1200) == "has been silent for 20 minutes"
+    assert status.fault(box.settings.replacing({"poll_interval_sec": 3600}), 4000) is None
 
 
 def test_the_command_follows_a_runner_from_before_its_start_to_its_crash(make_runner):

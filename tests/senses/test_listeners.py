@@ -20,7 +20,7 @@ def drop(watch, content, name="alert.json"):
 
 
 def tell(port, content):
-    """Returns what came back before the door closed the connection."""
+    """Returns what came back before the listener closed the connection."""
     with socket.create_connection(("127.0.0.1", port), timeout=30) as line:
         line.sendall(content)
         line.shutdown(socket.SHUT_WR)
@@ -68,7 +68,7 @@ def test_the_socket_records_an_alert_before_it_hangs_up_and_says_nothing(make_wa
     assert watch.titles == ["Warm"]
 
 
-def test_what_a_local_door_refuses(make_watch):
+def test_what_a_local_listener_refuses(make_watch):
     watch = make_watch(local_signal_port=(port := free_port()))
     owner = watch.box.settings.shared_secret.get_secret_value()
     revoke(watch.box.db, watch.box.settings.keyring.find("oven-key"))

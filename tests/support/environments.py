@@ -1,4 +1,4 @@
-"""A scene like the sandbox's, and a way to really run a script in it, so that predictions can be checked."""
+"""A job environment like the sandbox's, and a way to really run a script in it, so that predictions can be checked."""
 
 import subprocess
 from pathlib import Path
@@ -22,7 +22,7 @@ def sandbox_environment(work=None, env=None, staged=None, network="none", allowe
 
 
 def really_run(job, environment):
-    """The scene's working folder must have a source, which receives the script and the staged files."""
+    """The environment's working folder must have a source, which receives the script and the staged files."""
     work = environment.host_path(environment.cwd)
     for name, content in {**environment.staged, job.file_name: job.script}.items():
         (work / name).parent.mkdir(parents=True, exist_ok=True)

@@ -11,13 +11,13 @@ def reference_config(folder, **settings):
     """Its fastest polling, in a config that our runner loads too."""
     for name in ("in", "out"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    pipes = {"inbox_dir": str(folder / "in"), "outbox_dir": str(folder / "out"), "extension_poll_interval_sec": 0.2}
+    folders = {"inbox_dir": str(folder / "in"), "outbox_dir": str(folder / "out"), "extension_poll_interval_sec": 0.2}
     return {
         "base_dir": str(folder / "state"),
         "shared_secret": new_secret(),
         "poll_interval_sec": 1,
         "transports": ["file"],
-        "transport_file": pipes,
+        "transport_file": folders,
         "oracle_mode": "deterministic",
         "extension_sources": False,
         "local_signal_port": 0,

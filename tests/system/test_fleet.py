@@ -193,8 +193,8 @@ def test_a_dry_run_and_a_single_pass_with_only_the_documented_permissions(tmp_pa
     with NatsServer(tmp_path / "broker", config, jetstream=True) as broker:
         runner = make_runner(False, runner_id="a", **broker.settings(fleet="home", token="", user="me", password=TOKEN))
         jobs = [runner.client.submit(f"echo ran >> {tmp_path}/runs", **members) for members in ({}, {"aud": "a"})]
-        rehearsal = runner.owner("run", "--dry-run")
-        assert all(job_id in rehearsal.stdout + rehearsal.stderr for job_id in jobs)
+        dry_run = runner.owner("run", "--dry-run")
+        assert all(job_id in dry_run.stdout + dry_run.stderr for job_id in jobs)
         assert not (tmp_path / "runs").exists()
         assert runner.owner("run", "--once").returncode == 0
         assert [runner.client.wait(job_id, 30).exit_code for job_id in jobs] == [0, 0]

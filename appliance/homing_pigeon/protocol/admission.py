@@ -28,7 +28,7 @@ class Rules:
 
 
 def check_answerable(opened: Opened, subject: Subject, rules: Rules, now: float) -> None:
-    """Raise Unverified for what an eavesdropper could have made from a real message."""
+    """Raise Unverified for a message that an eavesdropper could have made from a real one."""
     declared = opened.payload.get("type")
     if declared != subject.verb and declared in _OUR_TYPES:
         raise Unverified("relabelled", f"it is a {declared} under the subject of a {subject.verb}")

@@ -26,18 +26,18 @@ def _read_time(value: object) -> float:
 
 
 def _shortened(title: str) -> str:
-    """Between words, so that no secret is cut into a half that redaction would miss."""
+    """Cut a long title between words, so that no secret is cut into a half that redaction would miss."""
     return title if len(title) <= MAX_TITLE_CHARS else textwrap.shorten(title, MAX_TITLE_CHARS, break_on_hyphens=False)
 
 
-def _answerable(value: Any, depth: int = 0) -> Any:
-    """A detail is repeated inside results, which senders must still be able to read."""
+def _json_safe(value: Any, depth: int = 0) -> Any:
+    """Limit a detail's depth and spell out NaN, since it is repeated in results that senders must be able to read."""
     if depth > MAX_DETAIL_DEPTH:
         raise ValueError(f"it nests more than {MAX_DETAIL_DEPTH} deep")
     if isinstance(value, dict):
-        return {name: _answerable(item, depth + 1) for name, item in value.items()}
+        return {name: _json_safe(item, depth + 1) for name, item in value.items()}
     if isinstance(value, list):
-        return [_answerable(item, depth + 1) for item in value]
+        return [_json_safe(item, depth + 1) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -51,7 +51,7 @@ class Alert(Message):
     title: Annotated[str, Field(min_length=1), AfterValidator(_shortened)]
     observed_at: Moment
     signal: Annotated[Label | None, BlankIsAbsent] = None
-    detail: Annotated[dict[str, Any], AfterValidator(_answerable)] = Field({})
+    detail: Annotated[dict[str, Any], AfterValidator(_json_safe)] = Field({})
     job_id_hint: Annotated[Label | None, BlankIsAbsent] = None
 
 

@@ -1,4 +1,4 @@
-"""The two ways in which the other side can be wrong. They differ in whether it earns an answer."""
+"""The two ways in which a message can be wrong. They differ in whether it gets an answer."""
 
 from typing import Literal
 

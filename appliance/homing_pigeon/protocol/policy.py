@@ -25,7 +25,10 @@ _SPECIAL = re.compile(r"(?<![^/ ])-.*|[^\w./-]")
 
 
 def matches_whole(pattern: str, text: str) -> bool:
-    """The pattern is the owner's but the text is a sender's, so the match takes linear time."""
+    """Whether a pattern matches all of a text.
+
+    The pattern is the owner's but the text is a sender's, so the match takes linear time.
+    """
     import re2
 
     options = re2.Options()
@@ -96,7 +99,10 @@ class KeyPolicy(BaseModel):
         return policy
 
     def allows_kind(self, kind: object) -> bool:
-        """A key that is held to certain programs gets the file jobs only if `allowed_kinds` names them."""
+        """Whether the key may send this kind of job.
+
+        A key that is held to certain programs gets the file jobs only if `allowed_kinds` names them.
+        """
         if kind == "box_info" and self.allows_kind("ping"):
             return True
         if self.allowed_kinds is not None:
@@ -134,7 +140,7 @@ class KeyPolicy(BaseModel):
         _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
 
     def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
-        """Everything that can be told before a download."""
+        """Raise Rejection unless the key may send this job, as far as that can be told before any download."""
         self.check_kind(job.kind)
         if job.kind in ("ping", "box_info"):
             return
@@ -167,7 +173,7 @@ class KeyPolicy(BaseModel):
             _require(digest in (self.allowed_script_sha384 or ()), "run this script (allowed_script_sha384)")
 
     def _or_pinned(self, allowed: list[str] | None) -> list[str] | None:
-        """A key that is held to certain scripts gets nothing else unless it is listed."""
+        """An allow-list, or an empty one if it is unset and the key is held to certain scripts."""
         return [] if allowed is None and self.allowed_script_sha384 is not None else allowed
 
     def _or_nothing_if_restricted(self, allowed: list[str] | None) -> list[str] | None:
@@ -196,7 +202,7 @@ class KeyPolicy(BaseModel):
 
 
 def _script_may_name_interpreter(job: Job) -> bool:
-    """If so, the interpreter is checked once the script's `#!` line has been read."""
+    """Whether the script may have a `#!` line. If so, the interpreter is checked once that has been read."""
     return job.kind == "exec" and not job.interpreter and bool(job.script_url or "#!" in (job.script or "")[:3])
 
 
@@ -219,6 +225,6 @@ def wildcard_hint(name: str) -> str:
     return "; a wildcard there stands for no space, punctuation or leading -" if _SPECIAL.search(name) else ""
 
 
-def _require(allowed: bool, deed: str) -> None:
+def _require(allowed: bool, action: str) -> None:
     if not allowed:
-        raise Rejection(f"this key may not {deed}", "policy")
+        raise Rejection(f"this key may not {action}", "policy")

@@ -64,7 +64,7 @@ class Reply(TypedDict, total=False):
 
 
 class JobResult(Reply, StreamsReport, total=False):
-    """A kind of job that has members of its own declares them in a subclass."""
+    """The reply to a job. A kind of job that has members of its own declares them in a subclass."""
 
     kind: str
     completed_at: str
@@ -95,7 +95,7 @@ class JobResult(Reply, StreamsReport, total=False):
 
 
 class QuestionReply(Reply, total=False):
-    """A query, a status or a cancel that is refused gets these members."""
+    """The members that a query, a status or a cancel gets when it is refused."""
 
     rejected: str
     reason: str

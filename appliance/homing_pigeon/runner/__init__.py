@@ -1,1 +1,1 @@
-"""The path of a job, wired together."""
+"""The runner: it builds the box's parts, takes messages in and sends replies out."""

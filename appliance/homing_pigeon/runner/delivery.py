@@ -26,7 +26,7 @@ class Delivery:
         self._sent: QueuedReply | None = None  # but still in the outbox, as on a full disk
 
     def work(self, stop: threading.Event) -> None:
-        """Until `stop` is set and `wake` is called; it then sends what is due one last time."""
+        """Send replies as they fall due. Once `stop` is set and `wake` is called, send what is due one last time."""
         self._remove_sent()
         offset = math.inf
         while True:

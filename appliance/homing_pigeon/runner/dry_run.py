@@ -36,12 +36,12 @@ class _DryRunIntake:
     def accept(self, message: Incoming) -> Receipt:
         try:
             request = open_request(self.context, self.transport, message, allow_cleartext=self.allow_cleartext)
-            log.info("%s %s %s", request.subject.verb, request.subject.ident, self._fate(request))
+            log.info("%s %s %s", request.subject.verb, request.subject.ident, self._would_happen(request))
         except Unverified as error:
             self.refuse(error.reason, str(error))
         return Receipt.NOT_OURS
 
-    def _fate(self, request: VerifiedRequest) -> str:
+    def _would_happen(self, request: VerifiedRequest) -> str:
         try:
             if request.subject.verb != "job" or request.opened.payload.get("kind") == "sensor_alert":
                 request.check_header()

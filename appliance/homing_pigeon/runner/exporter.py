@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def start_exporter(context: AppContext, health: Health) -> None:
-    """Call it before the first event is published: counters start here, at zero."""
+    """Serve the metrics. Call it before the first event is published: counters start here, at zero."""
     metrics = context.settings.metrics
     try:
         server = _Server(context, health)
@@ -48,7 +48,10 @@ class _Server(socketserver.ThreadingTCPServer):
         super().__init__((settings.metrics.bind, settings.metrics.port or 0), handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        """The sandbox's own network keeps jobs away. This turns away those that the owner gave the machine's."""
+        """Refuse a connection that comes from a job.
+
+        The sandbox's own network keeps most jobs away; this is for those to which the owner gave the machine's network.
+        """
         import psutil
 
         runner = psutil.Process()  # which makes connections for jobs: downloads, and the proxy

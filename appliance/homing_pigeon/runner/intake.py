@@ -22,7 +22,7 @@ from homing_pigeon.transports.interface import Incoming, Preview, Receipt
 
 
 def open_request(context: AppContext, transport: str, message: Incoming, *, allow_cleartext: bool) -> VerifiedRequest:
-    """Raises Unverified."""
+    """Verify and decrypt a message, and find its principal. Raises Unverified if it must not be answered."""
     settings = context.settings
     if (subject := parse_subject(message.subject)) is None or not subject.is_request:
         raise Unverified("bad_subject", "its subject is not `[HOMING-PIGEON] job <id>` or another request")

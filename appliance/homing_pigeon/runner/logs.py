@@ -1,4 +1,4 @@
-"""One line for each event, whatever a sender put in it."""
+"""The runner's log: one line for each event, whatever a sender put in it."""
 
 import logging
 import sys
@@ -9,7 +9,7 @@ from homing_pigeon.text import one_line, printable
 _SHORTEST_SECRET = 6
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__(datefmt="%Y-%m-%d %H:%M:%S")
         self._secrets: list[str] = []
@@ -26,22 +26,22 @@ class _Lines(logging.Formatter):
         return line
 
     def _hide(self, text: str) -> str:
-        """Our own messages hold no secret; this is for what a server or a library echoes."""
+        """Replace known secrets. Our own messages hold none; this is for what a server or a library echoes."""
         for secret in self._secrets:
             text = text.replace(secret, "[secret]")
         return text
 
 
 def start_logging(secrets: Collection[str]) -> Callable[[Collection[str]], None]:
-    """Returns a function that adds to the secrets that are kept out of the log."""
+    """Send the log to stderr. Return a function that adds to the secrets that are kept out of it."""
     logging.logProcesses = logging.logThreads = logging.logMultiprocessing = False  # not in our lines, and not free
     logging._srcfile = None  # nor is the caller; the logging manual gives this as the switch
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(lines := _Lines())
-    lines.add_secrets(secrets)
+    handler.setFormatter(formatter := _LineFormatter())
+    formatter.add_secrets(secrets)
     ours = logging.getLogger("homing_pigeon")
     ours.addHandler(handler)
     ours.setLevel(logging.INFO)
     ours.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # libraries log URLs, and URLs hold tokens
-    return lines.add_secrets
+    return formatter.add_secrets

@@ -37,20 +37,23 @@ class Sweeper:
     ) -> None:
         self._context, self._rollback_guard, self._others = context, rollback_guard, others
         self._ledger = Ledger(context.db)
-        self._crowded = threading.Event()
+        self._sweep_due = threading.Event()
         self._grown_bytes = 0
         context.events.subscribe(JobFinished, self._note_growth)
 
     def keep_sweeping(self) -> None:
-        """Hourly, and whenever jobs have added a tenth of the cap."""
+        """Sweep hourly, and whenever jobs have added a tenth of the cap."""
         while True:
-            self._crowded.clear()
+            self._sweep_due.clear()
             self._grown_bytes = 0
             self.sweep(self.believed_time())
-            self._crowded.wait(_EVERY_SEC)
+            self._sweep_due.wait(_EVERY_SEC)
 
     def believed_time(self) -> float:
-        """A clock that leaps ahead must hold for a day before anything is deleted on its word."""
+        """The time to sweep by.
+
+        A clock that leaps ahead must hold for a day before anything is deleted because of it.
+        """
         kv, now = KeyValueStore(self._context.db, "sweep."), time.time()
         believed, leapt_to = kv.get("clock", (now, None))
         if now - believed <= DAY_SEC or (leapt_to is not None and now - leapt_to >= DAY_SEC):
@@ -67,7 +70,7 @@ class Sweeper:
     def _note_growth(self, finished: JobFinished) -> None:
         self._grown_bytes += _OVERHEAD_BYTES + finished.stored_bytes
         if self._grown_bytes > self._context.settings.max_state_bytes / 10:
-            self._crowded.set()
+            self._sweep_due.set()
 
     def sweep(self, now: float) -> None:
         db = self._context.db
@@ -84,7 +87,7 @@ class Sweeper:
         db.rows("PRAGMA incremental_vacuum")
 
     def _sweep_jobs(self, now: float) -> None:
-        """Oldest first: all that are past their time, and then as many as the cap asks for."""
+        """Drop jobs' contents, oldest first: all that are past their time, and then as many as the cap asks for."""
         settings = self._context.settings
         excess = self._ledger.stored_bytes(_OVERHEAD_BYTES) - settings.max_state_bytes * _JOBS_SHARE
         cutoff, count = now - settings.output_retention_days * DAY_SEC, 0
@@ -109,7 +112,10 @@ class Sweeper:
                 self._ledger.drop_contents(record)
 
     def _forget_ids(self, now: float) -> None:
-        """An id goes only once its message is too old to pass, and the horizon keeps it so if the clock goes back."""
+        """Forget the ids whose messages are too old to pass.
+
+        The rollback guard keeps refusing those messages if the clock goes back.
+        """
         cutoff = now - max(ANSWER_WITHIN_SEC, self._context.settings.max_job_age_sec)
         with self._context.db.transaction():
             if newest := self._ledger.forget_issued_before(cutoff):

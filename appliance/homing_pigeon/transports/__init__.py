@@ -1,1 +1,1 @@
-"""Pipes that carry text in and out. None of them sees a signing key."""
+"""Transports, which carry messages in and out as text. None of them sees a signing key."""

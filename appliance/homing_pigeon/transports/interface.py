@@ -16,7 +16,7 @@ from homing_pigeon.store.kv import KeyValueStore
 
 
 class TransportError(Unavailable):
-    """The pipe is down for now. The work is tried again."""
+    """The transport is down for now. The work is tried again."""
 
 
 class Undeliverable(TransportError):
@@ -39,7 +39,7 @@ class Incoming:
     subject: str
     bodies: tuple[str, ...]  # the places where the signed text may be, likeliest first
     route: Mapping[str, str] = field(default_factory=dict)  # stored, and handed back with the reply
-    claim: Claim | None = None  # set when other runners share this pipe
+    claim: Claim | None = None  # set when other runners share this transport
 
     @classmethod
     def from_text(
@@ -70,7 +70,10 @@ class Intake(Protocol):
     """The runner, as one transport sees it."""
 
     def accept(self, message: Incoming) -> Receipt:
-        """If this raises, nothing was recorded: do not acknowledge the message, and let the error through."""
+        """Verify and record a message.
+
+        If this raises, nothing was recorded: do not acknowledge the message, and let the error through.
+        """
 
     def preview(self, message: Incoming) -> Preview | None:
         """Open a request and record nothing. None if `accept` would refuse it."""
@@ -82,7 +85,7 @@ class Intake(Protocol):
         """Log and count a message that the transport itself turned away."""
 
     def alive(self) -> None:
-        """Say that the pipe works: after connecting, and after each poll or renewal."""
+        """Say that the transport works: after connecting, and after each poll or renewal."""
 
     def wait_for_worker(self, timeout: float) -> bool:
         """Whether a job accepted now would start at once."""
@@ -93,7 +96,10 @@ class BulkIntake(Protocol):
     """An intake that can record several messages with one write to the disk."""
 
     def accept_all(self, messages: Sequence[Incoming]) -> None:
-        """In order. If this raises, acknowledge none: those that were recorded are known when they come again."""
+        """Accept messages in order.
+
+        If this raises, acknowledge none: those that were recorded are known when they come again.
+        """
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,10 @@ class TransportContext:
 
 
 class Transport(ABC):
-    """Building one checks its settings (ConfigError) and touches no network. One thread receives, another sends."""
+    """The runner's end of a transport.
+
+    Building one checks its settings (ConfigError) and touches no network. One thread receives, and another sends.
+    """
 
     @abstractmethod
     def receive(self, intake: Intake, stop: threading.Event) -> None:
@@ -122,17 +131,17 @@ class Transport(ABC):
 
     @abstractmethod
     def send(self, message: Outgoing) -> None:
-        """Return only once the other side has the message. Raises TransportError or Undeliverable."""
+        """Send a reply, and return only once the other side has it. Raises TransportError or Undeliverable."""
 
     @abstractmethod
     def check(self) -> str:
         """For `pigeon doctor`, perhaps beside a running runner: say what works, or raise with the fix."""
 
     def wake(self) -> None:  # noqa: B027 - needed only where `receive` blocks on something other than `stop`
-        """Called from another thread after `stop` is set, to make `receive` return."""
+        """Make `receive` return. It is called from another thread, after `stop` is set."""
 
     def close(self) -> None:  # noqa: B027 - needed only where something stays open
-        """Called after the last `send`."""
+        """Release connections. It is called after the last `send`."""
 
 
 class Channel(ABC):

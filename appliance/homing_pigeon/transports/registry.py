@@ -31,7 +31,10 @@ def open_transport(
     config_files: Sequence[Path] = (),
     keys: Callable[[], Keyring] | None = None,
 ) -> Transport:
-    """`keys` gives the keys of the moment, if they may differ from those in `settings`."""
+    """Build the runner's end of a transport.
+
+    `keys` gives the current keys, if they may differ from those in `settings`.
+    """
 
     def derive(purpose: str) -> list[bytes]:
         return [_derived(key, purpose) for key in (keys() if keys else settings.keyring) if not is_revoked(db, key)]
@@ -44,10 +47,10 @@ def open_transport(
     return transport
 
 
-def open_box_transport(name: str, box: AppContext) -> Transport:
+def open_box_transport(name: str, app: AppContext) -> Transport:
     """A transport that follows the box's keys as they are added, rotated and removed."""
-    files = box.config.loaded.files
-    return open_transport(name, box.settings, box.db, box.events, files, lambda: box.settings.keyring)
+    files = app.config.loaded.files
+    return open_transport(name, app.settings, app.db, app.events, files, lambda: app.settings.keyring)
 
 
 def open_channel(name: str, settings: Settings, key: Key) -> Channel:

@@ -15,7 +15,7 @@ LOOK_AGAIN_SEC = 1
 
 
 class ReplyBuffer:
-    """Keeps only what is expected. Past its limits it forgets the oldest subjects."""
+    """Holds the replies that a sender expects. Past its limits it forgets the oldest subjects."""
 
     def __init__(self) -> None:
         self._bodies: dict[Subject, list[str]] = {}
@@ -35,12 +35,14 @@ class ReplyBuffer:
             if bodies is None or body in bodies:
                 return
             bodies.append(body)
-            self._chars += len(body) - (len(bodies.pop(0)) if len(bodies) > MAX_BODIES else 0)
+            self._chars += len(body)
+            if len(bodies) > MAX_BODIES:
+                self._chars -= len(bodies.pop(0))
             self._trim()
             self._arrived.notify_all()
 
     def follow(self, subject: Subject, timeout: float, listen: Callable[[], object]) -> Iterator[str]:
-        """Yield each body once. `listen` is called before each wait, to mend a lost connection."""
+        """Yield each body once. `listen` is called before each wait, to restore a lost connection."""
         deadline, seen = time.monotonic() + timeout, set[str]()
         self.expect(subject)
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from homing_pigeon.transports.dtls.chunks import CHUNK_BYTES, SILENCE_SEC, WINDOW, Broken, Chunks, TooLarge
+from homing_pigeon.transports.dtls.chunks import CHUNK_BYTES, SILENCE_SEC, WINDOW, Chunks, SessionError, TooLarge
 
 
 def carry(messages, seed, loss):
@@ -76,7 +76,7 @@ def test_a_peer_that_talks_but_confirms_nothing_is_given_up():
     chunks.send(b"a reply")
     list(chunks.records_due(0))
     chunks.receive(struct.pack("!BQQ", 3, 0, 0), SILENCE_SEC)
-    with pytest.raises(Broken):
+    with pytest.raises(SessionError):
         list(chunks.records_due(SILENCE_SEC + 1))
 
 
@@ -88,6 +88,6 @@ def test_any_records_either_break_the_session_or_confirm_only_what_was_sent(reco
     try:
         for record in records:
             chunks.receive(record, 0)
-    except Broken:
+    except SessionError:
         return
     assert chunks.confirmed <= sent

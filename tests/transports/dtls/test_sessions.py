@@ -133,14 +133,14 @@ def test_a_sender_with_another_secret_is_told_so(ends):
 @pytest.mark.parametrize("wrong", ["sender", "runner"])
 def test_knowing_the_name_is_not_enough_for_either_end(ends, monkeypatch, wrong):
     """One end presents a key that is not derived from the secret, while it still trusts the other."""
-    assume = identity.assume
+    set_identity = identity.set_identity
 
     def with_another_key(tls, seed, role):
-        assume(tls, bytes(32) if role == wrong else seed, role)
+        set_identity(tls, bytes(32) if role == wrong else seed, role)
         if role == wrong:
             tls.set_verify(SSL.VERIFY_PEER, lambda *_: True)
 
-    monkeypatch.setattr(identity, "assume", with_another_key)
+    monkeypatch.setattr(identity, "set_identity", with_another_key)
     with pytest.raises(TransportError, match="do not share a key"):
         ends.channel().post(JOB, "text")
     assert not ends.accepted

@@ -1,1 +1,1 @@
-"""Reading an extension before it runs, and holding it to its manifest."""
+"""Read an extension's code before it runs, and check it against its manifest."""

@@ -31,7 +31,7 @@ _RUNNER_STATE = (
 def review_folder(
     folder: Path, manifest: Manifest, base_dir: Path, config_files: Sequence[Path], which: Callable[[str], str | None]
 ) -> list[str]:
-    """What is wrong, as `file:line: what`. Nothing means that it passes. `which` finds the syntax checkers."""
+    """List what is wrong, each as `file:line: what`. An empty list is a pass. `which` finds the syntax checkers."""
     if folder.is_symlink():
         return ["its folder is a symlink; copy it here"]
     try:
@@ -45,7 +45,7 @@ def review_folder(
 
 
 def files_of(folder: Path) -> Iterator[Path]:
-    """All but folders, git's history and Python's cache, which is cleared before each start."""
+    """A folder's files, without git's history and Python's cache, which is cleared before each start."""
     waiting = [folder]
     while waiting:
         for path in sorted(waiting.pop().iterdir()):

@@ -100,7 +100,10 @@ class _Names:
             self.imported.append((node.lineno, dotted))
 
     def _bind(self, alias: str, dotted: str) -> None:
-        """Scopes are not followed, so a name that ever means a powerful module always does."""
+        """Record what a name stands for.
+
+        Scopes are not followed, so a name that ever means a powerful module always does.
+        """
         if self._aliases.get(alias) not in _POWERFUL:
             self._aliases[alias] = dotted
 
@@ -137,7 +140,7 @@ def _uses_of(line: int, dotted: str) -> Iterator[Use]:
 
 
 def _texts(tree: ast.Module) -> Iterator[tuple[int, str]]:
-    """Its strings, less docstrings."""
+    """The file's string constants, without its docstrings."""
     prose = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and id(node) not in prose:

@@ -23,11 +23,11 @@ class DtlsChannel(Channel):
         self._settings, self._seed = settings.transport_dtls, seed
         self._replies = ReplyBuffer()
         self._dialer: Dialer | None = None
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def post(self, subject: Subject, body: str) -> None:
         self._replies.expect(subject.reply)
-        with self._turn:
+        with self._lock:
             earlier, dialer = self._dialer, self._dial()
             try:
                 dialer.request(subject, body)
@@ -46,13 +46,13 @@ class DtlsChannel(Channel):
         return self._replies.follow(subject, timeout, listen)
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._dialer:
                 self._dialer.close()
             self._dialer = None
 
     def _dial(self) -> Dialer:
-        with self._turn:
+        with self._lock:
             if self._dialer is None or self._dialer.session.ended:
                 self.close()
                 self._dialer = Dialer(self._settings, self._seed, self._replies.put)

@@ -17,11 +17,11 @@ _CHUNK = struct.Struct("!BQ")  # MORE or LAST, and its number
 _ACK = struct.Struct("!BQQ")  # ACK, the first number that is missing, and a bit for each from there on
 
 
-class Broken(Exception):
+class SessionError(Exception):
     """The session cannot go on."""
 
 
-class TooLarge(Broken):
+class TooLarge(SessionError):
     pass
 
 
@@ -38,7 +38,7 @@ class Chunks:
         self._max_message_bytes = max_message_bytes
         self._unsent: deque[bytes] = deque()
         self._unconfirmed: dict[int, _Unconfirmed] = {}
-        self._queued = self._launched = self._expected = 0
+        self._queued = self._sent = self._expected = 0
         self._early: dict[int, tuple[int, bytes]] = {}
         self._message = bytearray()
         self._ack_at = now + KEEPALIVE_SEC
@@ -48,14 +48,14 @@ class Chunks:
     @property
     def confirmed(self) -> int:
         """How many chunks the other end has, with no gap."""
-        return next(iter(self._unconfirmed), self._launched)
+        return next(iter(self._unconfirmed), self._sent)
 
     @property
     def due_at(self) -> float:
         return min([self._ack_at, *(chunk.retry_at for chunk in self._unconfirmed.values())])
 
     def send(self, message: bytes) -> int:
-        """Returns what `confirmed` will be once the message has arrived."""
+        """Queue a message, and return what `confirmed` will be once it has arrived."""
         for start in range(0, len(message) or 1, CHUNK_BYTES):
             kind = LAST if start + CHUNK_BYTES >= len(message) else MORE
             self._unsent.append(_CHUNK.pack(kind, self._queued) + message[start : start + CHUNK_BYTES])
@@ -66,29 +66,29 @@ class Chunks:
         if not self._unconfirmed:
             self._progress_at = now
         if now - min(self._heard_at, self._progress_at) > SILENCE_SEC:
-            raise Broken(f"the other end has not answered for {SILENCE_SEC} s")
+            raise SessionError(f"the other end has not answered for {SILENCE_SEC} s")
         if now >= self._ack_at:
             self._ack_at = now + KEEPALIVE_SEC
             yield _ACK.pack(ACK, self._expected, sum(1 << (number - self._expected) for number in self._early))
-        while self._unsent and self._launched < self.confirmed + WINDOW:
-            self._unconfirmed[self._launched] = _Unconfirmed(self._unsent.popleft())
-            self._launched += 1
-        patience = 0.5 if self._round_trip is None else max(2 * self._round_trip, SHORTEST_RETRY_SEC)
+        while self._unsent and self._sent < self.confirmed + WINDOW:
+            self._unconfirmed[self._sent] = _Unconfirmed(self._unsent.popleft())
+            self._sent += 1
+        retry_sec = 0.5 if self._round_trip is None else max(2 * self._round_trip, SHORTEST_RETRY_SEC)
         for chunk in self._unconfirmed.values():
             if now >= chunk.retry_at:
-                chunk.sent_at, chunk.retry_at = now, now + min(patience * 2**chunk.tries, LONGEST_RETRY_SEC)
+                chunk.sent_at, chunk.retry_at = now, now + min(retry_sec * 2**chunk.tries, LONGEST_RETRY_SEC)
                 chunk.tries += 1
                 yield chunk.record
 
     def receive(self, record: bytes, now: float) -> list[bytes]:
-        """Returns the messages that this record completes."""
+        """Take one record, and return the messages that it completes."""
         self._heard_at = now
         if len(record) == _ACK.size and record[0] == ACK:
             _, missing, bits = _ACK.unpack(record)
             self._confirm(missing, bits, now)
             return []
         if not (_CHUNK.size <= len(record) <= _CHUNK.size + CHUNK_BYTES and record[0] in (MORE, LAST)):
-            raise Broken("it sent a record that is neither a chunk nor an acknowledgement")
+            raise SessionError("it sent a record that is neither a chunk nor an acknowledgement")
         kind, number = _CHUNK.unpack_from(record)
         self._ack_at = now
         if self._expected <= number < self._expected + WINDOW:

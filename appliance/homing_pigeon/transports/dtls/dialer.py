@@ -10,7 +10,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from homing_pigeon.config.sections import DtlsSettings
 from homing_pigeon.protocol.framing import Subject, join_text
 from homing_pigeon.transports.dtls import identity
-from homing_pigeon.transports.dtls.chunks import Broken
+from homing_pigeon.transports.dtls.chunks import SessionError
 from homing_pigeon.transports.dtls.endpoint import Endpoint
 from homing_pigeon.transports.dtls.session import GREETING, RECEIPT, TEXT, WANT, DtlsSession
 from homing_pigeon.transports.interface import TransportError, Undeliverable
@@ -28,11 +28,11 @@ class Greeting(BaseModel):
 
 
 class Dialer(Endpoint[DtlsSession]):
-    """Connects when it is built. Raises TransportError."""
+    """A sender's session with a runner. It connects when it is built, or raises TransportError."""
 
     def __init__(self, settings: DtlsSettings, seed: bytes, on_reply: Callable[[bytes], object]) -> None:
         host = settings.host or _LOOPBACK.get(settings.bind, settings.bind)
-        self._place, self._on_reply = f"{host} port {settings.port}", on_reply
+        self._where, self._on_reply = f"{host} port {settings.port}", on_reply
         self._greeting: Greeting | None = None
         self._receipts = 0
         self._wanted: set[Subject] = set()
@@ -42,7 +42,7 @@ class Dialer(Endpoint[DtlsSession]):
             raise self._failure(error) from None
         super().__init__(udp)
         tls = SSL.Connection(identity.new_context())
-        identity.assume(tls, seed, "sender")
+        identity.set_identity(tls, seed, "sender")
         tls.set_tlsext_host_name(identity.server_name(seed))
         tls.set_ciphertext_mtu(identity.MTU)
         tls.set_connect_state()
@@ -50,7 +50,7 @@ class Dialer(Endpoint[DtlsSession]):
         with self.changed:
             self.sessions[udp.getpeername()] = self.session
             self.feed(b"", udp.getpeername())
-            self.nudge()
+            self.wake()
             self.changed.wait_for(lambda: self._greeting or self.session.ended, ANSWER_SEC)
         if self._greeting is None:
             failure = self._failure(self.session.ended or "it sent no greeting")
@@ -59,7 +59,10 @@ class Dialer(Endpoint[DtlsSession]):
         self.greeting: Greeting = self._greeting
 
     def request(self, subject: Subject, body: str) -> None:
-        """Returns once the runner has recorded or refused it. One thread at a time."""
+        """Send a request, and return once the runner has recorded or refused it.
+
+        Only one thread may call it at a time.
+        """
         if len(body) > self.greeting.max_job_bytes:
             raise Undeliverable(f"the message is larger than the runner's max_job_bytes, {self.greeting.max_job_bytes}")
         with self.changed:
@@ -85,11 +88,11 @@ class Dialer(Endpoint[DtlsSession]):
             try:
                 self._greeting = Greeting.model_validate_json(message[1:])
             except ValidationError:
-                raise Broken("its greeting cannot be read") from None
+                raise SessionError("its greeting cannot be read") from None
 
     def _failure(self, cause: object) -> TransportError:
         return TransportError(
-            f"No DTLS session with {self._place}: {cause}. Check that the runner is up with `dtls` in its transports,"
+            f"No DTLS session with {self._where}: {cause}. Check that the runner is up with `dtls` in its transports,"
             " that it has this key, and that UDP reaches it."
         )
 

@@ -23,16 +23,17 @@ def new_context() -> SSL.Context:
     context.set_cipher_list(b"ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-ECDSA-CHACHA20-POLY1305")
     context.set_options(SSL.OP_NO_QUERY_MTU | SSL.OP_NO_TICKET | SSL.OP_NO_RENEGOTIATION)
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
-    context.set_verify(SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT)  # trusts nobody until `assume`
+    context.set_verify(SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT)  # trusts nobody until `set_identity`
     return context
 
 
 def server_name(seed: bytes) -> bytes:
-    """Sent in clear, to tell the runner which of its keys is meant."""
+    """The TLS server name for a key. It is sent in clear, to tell the runner which of its keys is meant."""
     return hmac.digest(seed, b"name", "sha256")[:16].hex().encode() + b".v1.homing-pigeon.invalid"
 
 
-def assume(connection: SSL.Connection, seed: bytes, role: Role) -> None:
+def set_identity(connection: SSL.Connection, seed: bytes, role: Role) -> None:
+    """Give a connection the certificate of this role, and make it accept only the other role's."""
     own, other = _key(seed, role), _key(seed, "sender" if role == "runner" else "runner").public_key()
 
     def is_the_other_end(_tls: SSL.Connection, presented: crypto.X509, _error: int, depth: int, _ok: int) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from OpenSSL import SSL
 
-from homing_pigeon.transports.dtls.chunks import Broken, Chunks
+from homing_pigeon.transports.dtls.chunks import Chunks, SessionError
 
 HANDSHAKE_SEC = 20
 MAX_HANDSHAKE_BYTES = 16 * 1024
@@ -20,7 +20,7 @@ class DtlsSession:
         self.tls = tls
         self.chunks = Chunks(max_message_bytes, now)
         self.established = False
-        self.ended: Broken | None = None
+        self.ended: SessionError | None = None
         self._began_at = now
         self._handshake_bytes = 0
 
@@ -28,7 +28,7 @@ class DtlsSession:
         if not self.established:
             self._handshake_bytes += len(datagram)
             if self._handshake_bytes > MAX_HANDSHAKE_BYTES:
-                raise Broken("its handshake is too long")
+                raise SessionError("its handshake is too long")
         messages = []
         try:
             if datagram:
@@ -41,26 +41,26 @@ class DtlsSession:
         except SSL.WantReadError:
             return messages
         except SSL.Error:
-            raise Broken("it was closed" if self.established else "the two ends do not share a key") from None
+            raise SessionError("it was closed" if self.established else "the two ends do not share a key") from None
 
     def datagrams_due(self, now: float) -> Iterator[bytes]:
         try:
             if not self.established:
                 if now - self._began_at > HANDSHAKE_SEC:
-                    raise Broken(f"the handshake took over {HANDSHAKE_SEC} s")
+                    raise SessionError(f"the handshake took over {HANDSHAKE_SEC} s")
                 self.tls.DTLSv1_handle_timeout()
             yield from written(self.tls)
             for record in self.chunks.records_due(now) if self.established else ():
                 self.tls.send(record)
                 yield from written(self.tls)
         except SSL.Error:
-            raise Broken("it was closed") from None
+            raise SessionError("it was closed") from None
 
     def due_in(self, now: float) -> float:
         return self.chunks.due_at - now if self.established else min(self.tls.DTLSv1_get_timeout() or 0.5, 1)
 
-    def farewell(self) -> Iterator[bytes]:
-        """The alert that spares the other end a wait."""
+    def close_notify(self) -> Iterator[bytes]:
+        """Shut the session down, and return the alert that saves the other end a wait."""
         with suppress(SSL.Error):
             self.tls.shutdown()
         return written(self.tls)

@@ -12,11 +12,11 @@ from homing_pigeon.errors import ConfigError
 from homing_pigeon.protocol.framing import join_text
 from homing_pigeon.transports.dtls import identity
 from homing_pigeon.transports.dtls.dialer import Dialer, Greeting
-from homing_pigeon.transports.dtls.listener import Errand, Listener
+from homing_pigeon.transports.dtls.listener import IntakeTask, Listener
 from homing_pigeon.transports.dtls.session import TEXT
 from homing_pigeon.transports.interface import Intake, Outgoing, Transport, TransportContext, TransportError
 
-SIGN_OF_LIFE_SEC = 20
+HEARTBEAT_SEC = 20
 
 
 class PortTaken(TransportError):
@@ -34,21 +34,21 @@ class DtlsTransport(Transport):
             raise ConfigError("transport_dtls.port cannot be 0, since senders must know it. The default is 20220.")
         self._place = f"UDP port {self._where.port} of {self._where.bind}"
         self._seeds = partial(context.derive, identity.PURPOSE)
-        self._errands: SimpleQueue[Errand] = SimpleQueue()
+        self._tasks: SimpleQueue[IntakeTask] = SimpleQueue()
         self._listener: Listener | None = None
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         if self._listener is None:  # it outlives this call, to carry the last replies during a shutdown
             limit, card = self._settings.max_job_bytes, platform_card(self._settings.dtls_greeting, self._settings)
             greeting = Greeting(v=1, max_job_bytes=limit, platform=card).model_dump_json().encode()
-            self._listener = Listener(self._bind(), self._seeds, greeting, limit, self._errands)
+            self._listener = Listener(self._bind(), self._seeds, greeting, limit, self._tasks)
         while not stop.is_set():
             intake.alive()
             with suppress(Empty):
-                self._errands.get(timeout=SIGN_OF_LIFE_SEC)(intake)
+                self._tasks.get(timeout=HEARTBEAT_SEC)(intake)
 
     def drain(self, intake: Intake, *, consume: bool) -> None:
-        """Nothing waits: a sender needs the runner to be up."""
+        """Do nothing: DTLS stores no messages, since a sender needs the runner to be up."""
 
     def send(self, message: Outgoing) -> None:
         listener, text = self._listener, TEXT + join_text(message.subject, message.body).encode()
@@ -66,7 +66,7 @@ class DtlsTransport(Transport):
             return f"the runner answers on {self._place}"
 
     def wake(self) -> None:
-        self._errands.put(lambda _intake: None)
+        self._tasks.put(lambda _intake: None)
 
     def close(self) -> None:
         if self._listener:

@@ -41,7 +41,8 @@ class ExtensionChannel(Channel):
                         if path.name not in seen:
                             line, body = split_text(path.read_text(encoding="utf-8", errors="replace"))
                             seen.add(path.name)
-                            yield from [body] if parse_subject(line) == subject else []
+                            if parse_subject(line) == subject:
+                                yield body
             if (waited := time.monotonic() - began) >= timeout:
                 return
             time.sleep(min(0.005 + waited / 20, 0.25))

@@ -17,7 +17,7 @@ from homing_pigeon.transports.folder.transport import FolderTransport
 from homing_pigeon.transports.interface import Incoming, Intake, Outgoing, Transport, TransportContext, TransportError
 
 STOP_WAIT_SEC = 10
-FORGET_EVERY_SEC = 3600
+PRUNE_EVERY_SEC = 3600
 
 
 def open_transport(name: str, context: TransportContext) -> Transport:
@@ -33,12 +33,12 @@ class ExtensionTransport(FolderTransport):
         self._config_files = context.config_files
         self._closing = threading.Event()  # not the runner's `stop`, since replies still leave after that
         self._program: Thread | None = None
-        self._forget_at = 0.0
+        self._prune_at = 0.0
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         if self._program is None:
             extension = self._admitted()
-            placeholders = self._furnish(extension)
+            placeholders = self._set_up_channel(extension)
             self._program = start_thread(
                 f"extension {self._name}",
                 lambda: run_extension(extension, placeholders, self._closing),
@@ -51,7 +51,7 @@ class ExtensionTransport(FolderTransport):
         super().drain(intake, consume=consume)
 
     def send(self, message: Outgoing) -> None:
-        self._forget_carried()
+        self._prune_sent_replies()
         stem = message.route.get("name") or message.subject.ident
         content = join_text(message.subject, message.body).encode()
         for name in itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2))):
@@ -72,18 +72,18 @@ class ExtensionTransport(FolderTransport):
             self._program.join(STOP_WAIT_SEC)
 
     def _read(self, path: Path, intake: Intake) -> Incoming | None:
-        """Notes the file's name, which the reply will get."""
+        """Read a request, and note the file's name, which the reply will get."""
         dropped_as = path.name.split("-", 2)[-1]  # it has been renamed to `.taken-<random>-<name>`
         message = super()._read(path, intake)
         return message and replace(message, route={"name": dropped_as.removesuffix(REQUEST_SUFFIX)})
 
-    def _forget_carried(self) -> None:
-        carried = self._outbox / "done"
-        if time.monotonic() < self._forget_at or carried.is_symlink():
+    def _prune_sent_replies(self) -> None:
+        sent = self._outbox / "done"
+        if time.monotonic() < self._prune_at or sent.is_symlink():
             return
-        self._forget_at = time.monotonic() + FORGET_EVERY_SEC
+        self._prune_at = time.monotonic() + PRUNE_EVERY_SEC
         cutoff = time.time() - max(self._settings.output_retention_days, 1) * 86_400
-        for reply in carried.glob(f"*{REPLY_SUFFIX}"):
+        for reply in sent.glob(f"*{REPLY_SUFFIX}"):
             with suppress(OSError):  # the extension may be tidying too
                 if reply.lstat().st_mtime < cutoff:
                     reply.unlink()
@@ -97,7 +97,7 @@ class ExtensionTransport(FolderTransport):
             raise TransportError(f"the extension {self._name} has no entry; add one to its manifest")
         return extension
 
-    def _furnish(self, extension: Extension) -> dict[str, str]:
+    def _set_up_channel(self, extension: Extension) -> dict[str, str]:
         """Make the channel, and return what is filled into the entry."""
         self._prepare()
         for folder in (self._outbox / "done", self._channel / "data"):

@@ -72,7 +72,10 @@ class FolderTransport(Transport):
         watch = FolderWatch(self._inbox)
         try:
             for paths in _batches(watch.ready(0)):
-                (self._take if consume else self._hand_over)(paths, intake)
+                if consume:
+                    self._take(paths, intake)
+                else:
+                    self._hand_over(paths, intake)
             if consume:
                 self._prune_now_and_then()
         finally:
@@ -169,7 +172,7 @@ class FolderTransport(Transport):
 
 
 def _batches(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Small files go together, and a large one alone."""
+    """Group files into batches: small ones together, and a large one alone."""
     batch: list[Path] = []
     room = _BATCH_BYTES
     for path in paths:

@@ -43,15 +43,18 @@ class Broker:
         self._client: Client | None = None
         self._subscriptions: dict[str, Subscription] = {}
         self._connecting = threading.RLock()
-        self._connected, self._stirred = threading.Event(), threading.Event()
-        self._trouble: Exception | None = None
+        self._connected, self._activity = threading.Event(), threading.Event()
+        self._last_error: Exception | None = None
 
     def reply_subject(self, ident: str) -> str:
         # NATS has no empty tokens, so it cannot spell an id such as `a..b`.
         return f"{self.settings.result_subject_prefix}.{ident if all(ident.split('.')) else ident.replace('.', '~')}"
 
-    def client(self, patience: float = 0) -> Client:
-        """Connects if need be. Once connected, nats-py reconnects by itself, and `patience` waits for that."""
+    def client(self, wait_sec: float = 0) -> Client:
+        """Return the client, connecting if need be.
+
+        Once connected, nats-py reconnects by itself, and this waits up to `wait_sec` for that.
+        """
         with self._connecting:
             if self._thread is None:
                 self._thread = start_thread("nats-io", self._loop.run_forever)
@@ -59,16 +62,16 @@ class Broker:
                 self._subscriptions.clear()
                 self._client = self.call(self._connect())
             client = self._client
-        self._connected.wait(patience)
+        self._connected.wait(wait_sec)
         if not client.is_connected:
-            raise self._explained(self._trouble or errors.UnexpectedEOF())
+            raise self._explained(self._last_error or errors.UnexpectedEOF())
         return client
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         return self._outcome(asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, CALL_TIMEOUT_SEC), self._loop))
 
     def subscribe(self, subject: str, listener: Callable[[Msg], Awaitable[None]] | None = None) -> Subscription:
-        """Once for each connection, however often it is called."""
+        """Subscribe to a subject, once for each connection however often this is called."""
         with self._connecting:
             client = self.client()
             if subject not in self._subscriptions:
@@ -80,24 +83,28 @@ class Broker:
         """Return once the broker has read a command that it does not acknowledge, and has not objected."""
 
         async def round_trip(client: Client) -> T:
-            before, outcome = self._trouble, await command
+            before, outcome = self._last_error, await command
             await client.flush()
             await client.flush()  # the first ping can overtake what nats-py has buffered
-            if self._trouble and self._trouble is not before and f'"{subject.lower()}"' in str(self._trouble).lower():
-                raise self._trouble
+            if (
+                self._last_error
+                and self._last_error is not before
+                and f'"{subject.lower()}"' in str(self._last_error).lower()
+            ):
+                raise self._last_error
             return outcome
 
         assert self._client is not None, "the command came from it"
         return self.call(round_trip(self._client))
 
     def listen(
-        self, lanes: Mapping[Fetch, Callable[[Msg], object]], alive: Callable[[], object], stop: threading.Event
+        self, handlers: Mapping[Fetch, Callable[[Msg], object]], alive: Callable[[], object], stop: threading.Event
     ) -> None:
-        """Keep every lane fetching, and handle what comes in this thread, until `stop` or a lost connection."""
-        client, fetching = self.client(), {fetch: self._start(fetch) for fetch in lanes}
+        """Keep each fetch running, and call its handler in this thread, until `stop` or a lost connection."""
+        client, fetching = self.client(), {fetch: self._start(fetch) for fetch in handlers}
         try:
             while not stop.is_set():
-                for fetch, handle in lanes.items():
+                for fetch, handle in handlers.items():
                     if fetching[fetch].done():
                         if message := self._outcome(fetching[fetch]):
                             handle(message)
@@ -105,15 +112,15 @@ class Broker:
                 if not client.is_connected:
                     raise self._explained(errors.UnexpectedEOF())
                 alive()
-                self._stirred.wait(QUIET_SEC)
-                self._stirred.clear()
+                self._activity.wait(QUIET_SEC)
+                self._activity.clear()
         finally:
             for future in fetching.values():
                 future.cancel()
 
     def wake(self) -> None:
         self._connected.set()
-        self._stirred.set()
+        self._activity.set()
 
     def close(self) -> None:
         if self._thread and self._thread.is_alive():
@@ -133,7 +140,7 @@ class Broker:
 
     def _start(self, fetch: Fetch) -> Future[Msg | None]:
         future = asyncio.run_coroutine_threadsafe(fetch(), self._loop)
-        future.add_done_callback(lambda _: self._stirred.set())
+        future.add_done_callback(lambda _: self._activity.set())
         return future
 
     def _outcome(self, future: Future[T]) -> T:
@@ -163,20 +170,20 @@ class Broker:
                 **self._credentials,
             )
         except errors.NoServersError as error:
-            raise self._trouble or error from None
+            raise self._last_error or error from None
         # Only now, so that a first attempt fails quickly and says why.
         client.options.update(allow_reconnect=True, max_reconnect_attempts=-1, reconnect_time_wait=1)
         self._connected.set()
         return client
 
     async def _on_error(self, error: Exception) -> None:
-        self._trouble = error
+        self._last_error = error
         if isinstance(error, errors.SlowConsumerError):
             log.warning("nats: a message was dropped, because they arrive faster than they can be read")
 
     async def _on_disconnect(self) -> None:
         self._connected.clear()
-        self._stirred.set()
+        self._activity.set()
 
     async def _on_reconnect(self) -> None:
         self._connected.set()

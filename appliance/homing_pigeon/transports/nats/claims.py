@@ -32,7 +32,7 @@ class Claims:
         return self._broker.call(self._read(job_id))
 
     def change(self, job_id: str, record: ClaimRecord, **changes: Any) -> None:
-        """Raises TryLater if another runner has written since `record` was read."""
+        """Write changes to a claim. Raises TryLater if another runner has written since `record` was read."""
         self._broker.call(self._write(job_id, record.model_copy(update=changes)))
 
     async def _read(self, job_id: str) -> ClaimRecord:

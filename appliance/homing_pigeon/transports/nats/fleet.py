@@ -32,14 +32,14 @@ class FleetTransport(Transport):
         self._joined = False
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
-        self._broker.client(patience=3 * QUIET_SEC)
+        self._broker.client(wait_sec=3 * QUIET_SEC)
         with self._membership(intake, partial(intake.wait_for_worker, 0)) as (router, (arrivals, own, shared)):
 
             async def job_for_a_free_worker() -> Msg | None:
                 return await _fetch(shared) if await asyncio.to_thread(intake.wait_for_worker, 1) else None
 
-            lanes = (partial(_fetch, arrivals), partial(_fetch, own), job_for_a_free_worker)
-            self._broker.listen(dict.fromkeys(lanes, router.handle), intake.alive, stop)
+            fetchers = (partial(_fetch, arrivals), partial(_fetch, own), job_for_a_free_worker)
+            self._broker.listen(dict.fromkeys(fetchers, router.handle), intake.alive, stop)
 
     def drain(self, intake: Intake, *, consume: bool) -> None:
         js = self._broker.client().jetstream()

@@ -24,7 +24,7 @@ WATCHED = {"fleet": "watched"}  # the route of a job whose message stays in the 
 
 
 async def probe(client: Client, subject: str, job_id: str) -> bytes | None:
-    """`yes` or `no`: whether that runner is at work on the job. None if it is silent."""
+    """Ask a runner whether it is at work on a job. The answer is `yes` or `no`, or None if it is silent."""
     try:
         return (await client.request(subject, job_id.encode(), PROBE_TIMEOUT_SEC)).data
     except (errors.NoRespondersError, errors.TimeoutError):
@@ -33,7 +33,10 @@ async def probe(client: Client, subject: str, job_id: str) -> bytes | None:
 
 @dataclass(frozen=True)
 class Router:
-    """Each step returns whether the message is finished with, and so can be acknowledged."""
+    """Routes a fleet's messages for one runner.
+
+    Each step returns whether the message is finished with, and so can be acknowledged.
+    """
 
     me: str
     broker: Broker
@@ -85,7 +88,10 @@ class Router:
         return True
 
     def _take(self, incoming: Incoming, job_id: str, record: ClaimRecord, watch: int) -> bool:
-        """Returns whether this made the claim. A repeat of one of our own jobs makes none."""
+        """Hand a job to the intake, and return whether that made the claim.
+
+        A repeat of one of our own jobs makes none.
+        """
         claimed = False
 
         def claim(_job_id: str, _digest: str) -> Literal["ours", "taken", "abandoned"]:

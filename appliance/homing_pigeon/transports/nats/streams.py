@@ -16,7 +16,7 @@ REDELIVER_SEC = 5
 
 
 def token(name: str) -> str:
-    """Any runner's name or job's id, in characters that subjects, consumers and keys all allow."""
+    """Hash a runner's name or a job's id into characters that subjects, consumers and keys all allow."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:32]
 
 
@@ -40,7 +40,7 @@ class Streams:
         return f"{self.arrivals}.v1.probe.{token(runner)}"
 
     async def create(self, js: JetStreamContext) -> None:
-        """What exists is left alone, so that an owner can add replicas or limits."""
+        """Create the missing streams. What exists is left alone, so that an owner can add replicas or limits."""
         queues = [self.arrivals, self.shared, f"{self.arrivals}.v1.to.*"]
         for name, subjects, retention in (
             (self.requests, queues, RetentionPolicy.WORK_QUEUE),

@@ -21,7 +21,7 @@ class CoreTransport(Transport):
         self._subject = context.settings.transport_nats.subject
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
-        self._broker.client(patience=3 * QUIET_SEC)
+        self._broker.client(wait_sec=3 * QUIET_SEC)
         requests = self._broker.subscribe(self._subject)
 
         def take(message: Msg) -> None:

@@ -32,11 +32,11 @@ def open_channel(name: str, settings: Settings, derive: Callable[[str], bytes]) 
 
 
 class QueueChannel(Channel):
-    def __init__(self, service: QueueApi) -> None:
-        self._service = service
+    def __init__(self, api: QueueApi) -> None:
+        self._api = api
 
     def post(self, subject: Subject, body: str) -> None:
-        self._service.post("/jobs", join_text(subject, body))
+        self._api.post("/jobs", join_text(subject, body))
 
     def replies(self, subject: Subject, timeout: float) -> Iterator[str]:
         deadline, pause, seen = time.monotonic() + timeout, FIRST_PAUSE_SEC, set[str]()
@@ -61,7 +61,7 @@ class QueueChannel(Channel):
                     found = self._fetch(subject)
 
     def close(self) -> None:
-        self._service.close()
+        self._api.close()
 
     def _fetch(self, subject: Subject, **long_poll: str) -> _Results:
-        return self._service.get("/results", {"id": subject.ident, **long_poll}, _Results, MAX_ANSWER_BYTES)
+        return self._api.get("/results", {"id": subject.ident, **long_poll}, _Results, MAX_ANSWER_BYTES)

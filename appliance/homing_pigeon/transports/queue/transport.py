@@ -18,13 +18,13 @@ from homing_pigeon.transports.queue.service import QueueApi, offered_wait
 _SHORTEST_ROUND_SEC = 1
 
 
-class _Entry(BaseModel):
+class _QueuedJob(BaseModel):
     id: str | int
     envelope: JsonValue = None
 
 
 class _Batch(BaseModel):
-    jobs: list[_Entry]
+    jobs: list[_QueuedJob]
     max_wait: JsonValue = None  # a number, from a queue that can hold a request until a job comes
 
 
@@ -35,9 +35,9 @@ def open_transport(name: str, context: TransportContext) -> Transport:
 class QueueTransport(Transport):
     def __init__(self, context: TransportContext) -> None:
         self._settings = context.settings
-        self._service = QueueApi(context.settings.transport_queues)
+        self._api = QueueApi(context.settings.transport_queues)
         self._wait_sec = 0.0  # what the next long poll asks for; 0 until the queue has offered one
-        self._answers: SimpleQueue[list[_Entry] | Exception] = SimpleQueue()
+        self._answers: SimpleQueue[list[_QueuedJob] | Exception] = SimpleQueue()
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         self._take_all(self._fetch(), intake, stop, consume=True)
@@ -58,16 +58,16 @@ class QueueTransport(Transport):
         self._take_all(self._fetch(), intake, threading.Event(), consume=consume)
 
     def send(self, message: Outgoing) -> None:
-        self._service.post("/results", join_text(message.subject, message.body))
+        self._api.post("/results", join_text(message.subject, message.body))
 
     def check(self) -> str:
         self._fetch(0)  # none, so that a queue which leases what it hands out hides no job from the runner
-        return f"{self._service.url} accepts the token"
+        return f"{self._api.url} accepts the token"
 
     def close(self) -> None:
-        self._service.close()
+        self._api.close()
 
-    def _take_all(self, entries: list[_Entry], intake: Intake, stop: threading.Event, *, consume: bool) -> bool:
+    def _take_all(self, entries: list[_QueuedJob], intake: Intake, stop: threading.Event, *, consume: bool) -> bool:
         """Take these entries and any behind them. Returns whether there were some, and the queue is now empty."""
         last_ids: set[str | int] = set()
         while not stop.is_set():
@@ -80,15 +80,15 @@ class QueueTransport(Transport):
             last_ids, entries = {entry.id for entry in entries}, self._fetch()
         return bool(last_ids) and not entries
 
-    def _take(self, entry: _Entry, intake: Intake, *, consume: bool) -> None:
+    def _take(self, entry: _QueuedJob, intake: Intake, *, consume: bool) -> None:
         if isinstance(entry.envelope, str):
             intake.accept(Incoming.from_text(entry.envelope.encode()))
         else:
             intake.refuse("unreadable", "a queue entry has no text in `envelope`")
         if consume:
-            self._service.post(f"/jobs/{quote(str(entry.id), safe='')}/ack", may_be_gone=True)
+            self._api.post(f"/jobs/{quote(str(entry.id), safe='')}/ack", may_be_gone=True)
 
-    def _long_poll(self, stop: threading.Event) -> list[_Entry]:
+    def _long_poll(self, stop: threading.Event) -> list[_QueuedJob]:
         """Wait for jobs, or for `wake`. The request has its own thread, because one in flight cannot be interrupted."""
         answers = self._answers = SimpleQueue()
         if stop.is_set():  # `wake` may have come just before this queue was made
@@ -105,10 +105,10 @@ class QueueTransport(Transport):
             raise answer
         return answer
 
-    def _fetch(self, count: int | None = None, wait_sec: float = 0) -> list[_Entry]:
+    def _fetch(self, count: int | None = None, wait_sec: float = 0) -> list[_QueuedJob]:
         most = self._settings.transport_queues.max_jobs
         query = {"max": str(most if count is None else count)} | ({"wait": f"{wait_sec:g}"} if wait_sec else {})
         # Twice the size, because JSON escapes quotes and line ends.
-        batch = self._service.get("/jobs", query, _Batch, 2 * self._settings.max_job_bytes * most + 64 * 1024)
+        batch = self._api.get("/jobs", query, _Batch, 2 * self._settings.max_job_bytes * most + 64 * 1024)
         self._wait_sec = offered_wait(batch.max_wait)
         return batch.jobs
