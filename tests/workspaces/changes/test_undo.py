@@ -130,15 +130,12 @@ def test_a_file_that_a_job_could_not_read_is_not_copied(make_bench):
     assert bench.tracker.kept_content(change.before) is None
 
 
-def test_another_keys_job_and_an_old_one_are_unknown(make_bench):
-    bench = make_bench(retention_sec=100)
+def test_another_keys_job_is_unknown(make_bench):
+    bench = make_bench()
     with bench.job("mine") as job:
         (bench.work / "a").write_text("x")
     with pytest.raises(ChangesError, match="No changes are kept"):
         bench.undo(job, "other")
-    bench.tracker.sweep(time.time() + 101)
-    with pytest.raises(ChangesError, match="output_retention_days"):
-        bench.undo(job, "mine")
 
 
 def test_pruning_keeps_the_copies_that_recent_jobs_need(make_bench, monkeypatch):

@@ -68,6 +68,7 @@ class History:
             sql = "INSERT INTO jobs (job_id, key, began) VALUES (?, ?, ?)"
             number = self._db.execute(sql, job_id, key, time.time()).lastrowid or 0
             self._db.set_fact("open job", number)
+            self._db.set_fact("last job at", time.time())
         return number
 
     def unfinished(self) -> int | None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from homing_pigeon.workspaces.changes import limits
-from homing_pigeon.workspaces.changes.database import TrackingDatabase
+from homing_pigeon.workspaces.changes.database import FILE_NAME, TrackingDatabase
 from homing_pigeon.workspaces.changes.history import ChangeSummary, History, RecordedJob
 from homing_pigeon.workspaces.changes.index import TreeIndex
 from homing_pigeon.workspaces.changes.layer import Proposal, ReviewLayer
@@ -59,7 +59,7 @@ class Tracker:
     def __init__(self, tree: TrackedTree) -> None:
         self.tree = tree
         self._lock = threading.RLock()
-        self._db = db = TrackingDatabase(tree.store / "changes.db")
+        self._db = db = TrackingDatabase(tree.store / FILE_NAME)
         self._index = TreeIndex(db, "work", tree.root, keeps_copies=True)
         self._history = history = History(db)
         self._undoing = Journal(db, "undo", TreeWriter(tree.root, lambda step: history.open_copy(step.after)))
@@ -204,10 +204,10 @@ class Tracker:
             if self._job is None:
                 self._catch_up()
 
-    def sweep(self, now: float) -> None:
+    def has_pending(self) -> bool:
+        """Tell, without looking at any file, whether something may wait for review."""
         with self._working():
-            if self._history.has_jobs_from_before(now - self.tree.retention_sec):
-                self._prune(now)
+            return self._review_layer().has_pending()
 
     def is_usable(self) -> bool:
         return self._db.is_in_place()
@@ -298,8 +298,8 @@ class Tracker:
     def _summary(self, job: int) -> ChangeSummary:
         return replace(self._history.summary(job, HiddenPaths(self.tree.hidden)), under_review=bool(self._layer))
 
-    def _prune(self, now: float | None = None) -> None:
-        self._history.prune((now or time.time()) - self.tree.retention_sec)
+    def _prune(self) -> None:
+        self._history.prune(time.time() - self.tree.retention_sec)
         self._db.set_fact("pruned at", self._index.totals.released)
 
 
