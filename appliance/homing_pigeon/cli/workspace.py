@@ -1,5 +1,11 @@
-"""`pigeon workspace`."""
+"""`pigeon workspace`: list and remove workspaces, and review or undo what jobs changed."""
 
+import json
+from dataclasses import asdict
+from homing_pigeon.cli.asking import at_a_terminal, confirm
+from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.operations import changes
+from homing_pigeon.text import printable
 from typing import Annotated
 
 import typer
@@ -13,7 +19,10 @@ from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.workspaces.catalog import Workspace, list_workspaces
 from homing_pigeon.workspaces.trees import remove_tree
 
-app = typer.Typer(help="List and remove the folders that last between a key's jobs.")
+app = typer.Typer(help="List and remove workspaces, and review or undo what jobs changed in them.")
+
+FolderArgument = Annotated[str, typer.Argument(metavar="NAME", help="A folder that has `review` set.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")]
 
 
 @app.command("list")
@@ -55,6 +64,92 @@ def remove(
         removed = found[0].set_aside()
     remove_tree(removed)
     print(f"Removed {name}.")
+
+
+@app.command()
+def diff(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A folder that has `review` set.")] = None,
+    job: Annotated[str | None, typer.Option("--job", metavar="ID", help="Show this job's changes instead.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the changes that wait for review in a folder, or those of one job in any workspace."""
+    if not (name or job):
+        raise UsageError("Name a folder that is under review, or give a job with --job.")
+    client = ControlClient(config)
+    shown = client.call(changes.job_changes, job) if job else client.call(changes.diff, name or "")
+    if as_json:
+        print(json.dumps(asdict(shown), indent=2))
+    elif isinstance(shown, changes.FolderReview):
+        _print_review(shown)
+    else:
+        print(printable(shown.report.diff()), end="")
+        _print_reasons("Not tracked", shown.untracked)
+        print(f"Job {shown.job_id} in {shown.workspace}: {shown.report.counts()}")
+        if shown.note:
+            print(f"Note: {shown.note}.")
+
+
+@app.command()
+def apply(name: FolderArgument, yes: YesOption = False, config: ConfigOption = None) -> None:
+    """Show the changes that wait, and write them to your folder: all of them, or none if you changed one of the files."""
+    client = ControlClient(config)
+    review = client.call(changes.diff, name)
+    _print_review(review)
+    if review.report.is_empty:
+        return
+    if any(file.conflict for file in review.report.files):
+        advice = f"Drop those changes with `pigeon workspace discard {name} PATH...`, and apply again"
+        raise PigeonError(f"Nothing was applied, because of the paths under `Cannot be applied`. {advice}.")
+    _require_consent(f"Apply this to {review.path}?", yes=yes)
+    print(f"Applied to {review.path}: {client.call(changes.apply, name, review.digest):,} changed paths.")
+
+
+@app.command()
+def discard(
+    name: FolderArgument,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files or folders.")] = None,
+    yes: YesOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Drop the changes that wait for review. Your folder is not touched."""
+    client, digest = ControlClient(config), None
+    if not yes:
+        review = client.call(changes.diff, name)
+        digest, what = review.digest, ", ".join(paths) if paths else f"all that waits ({review.report.counts()[:-1]})"
+        if not review.report.is_empty:
+            _require_consent(printable(f"In {name}, discard {what}?"), yes=False)
+    client.call(changes.discard, name, paths, digest)
+    print(f"Discarded. Jobs in {name} see {'those paths' if paths else 'the folder'} as you have it.")
+
+
+@app.command()
+def undo(job_id: Annotated[str, typer.Argument(metavar="ID")], config: ConfigOption = None) -> None:
+    """Take back what a job changed in its workspace, unless one of those files has changed since."""
+    undone = ControlClient(config).call(changes.undo, job_id)
+    print(f"Undid {undone.job_id} in {undone.workspace}: {sum(undone.counts.values()):,} paths are as they were.")
+    _print_reasons("Left as it is", undone.left)
+    print(f"To have its changes again: pigeon workspace undo {undone.undo_id}")
+
+
+def _print_review(review: changes.FolderReview) -> None:
+    """The overview comes last, where it is still on the screen after a long diff."""
+    if review.report.is_empty:
+        print(f"No changes wait for review in {review.folder}.")
+    else:
+        print(printable(f"{review.report.diff()}\nWaiting in {review.folder}: {review.report.overview()}"), flush=True)
+
+
+def _print_reasons(title: str, reasons: dict[str, str]) -> None:
+    for path, why in reasons.items():
+        print(f"{title}: {path} ({why})")
+
+
+def _require_consent(question: str, *, yes: bool) -> None:
+    if not (yes or at_a_terminal()):
+        raise UsageError("Nothing was changed: there is no terminal to ask at. Pass --yes.")
+    if not (yes or confirm(question, default=False)):
+        raise PigeonError("Nothing was changed.")
 
 
 def _owner(workspace: Workspace, settings: Settings) -> str:

@@ -127,7 +127,7 @@ def test_a_file_that_a_job_could_not_read_is_not_copied(make_bench):
     with bench.job() as job:
         (bench.work / "theirs").unlink()
     (change,), _ = bench.tracker.job_changes(job, "k")
-    assert bench.tracker.kept_content(change.before) is None
+    assert bench.tracker.kept_contents(change) == (None, b"")
 
 
 def test_another_keys_job_is_unknown(make_bench):
@@ -146,7 +146,7 @@ def test_pruning_keeps_the_copies_that_recent_jobs_need(make_bench, monkeypatch)
         with bench.job() as job:
             (bench.work / "a").write_text(str(number) * 1000)
         jobs.append(job)
-    assert [bench.tracker.summary_of(job) is not None for job in jobs] == [False] * 4 + [True] * 2
+    assert bench.tracker.latest_jobs("k") == [jobs[5], jobs[4]]
     bench.undo(jobs[-1])
     assert (bench.work / "a").read_text() == "4" * 1000
 

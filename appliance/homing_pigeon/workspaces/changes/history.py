@@ -57,6 +57,10 @@ class ChangeSummary:
     note: str | None = None
     under_review: bool = False
 
+    @property
+    def is_empty(self) -> bool:
+        return not (any(self.counts.values()) or self.untracked or self.note)
+
 
 class History:
     def __init__(self, db: TrackingDatabase) -> None:
@@ -159,7 +163,10 @@ class History:
         staying = occupied_folders(root, steps)
         if blocking := [step.path for step in steps if step.path in staying and step.after]:
             raise _refusal(job, f"the folder {name_some(blocking)} holds files that it did not put there")
-        return [step for step in steps if step.path not in staying], sorted(staying)
+        steps = [step for step in steps if step.path not in staying]
+        if steps and all(same(look(root, step.path, limits.MAX_COPY_BYTES), step.after) for step in steps):
+            raise ChangesError(f"Job {job.job_id} is undone already: its files are as they were before it.")
+        return steps, sorted(staying)
 
     def prune(self, began_before: float) -> None:
         """Forget old jobs, and the oldest of those that take too much room. Then drop the copies that nothing needs."""

@@ -38,9 +38,12 @@ class ChangeReport:
         counted = (f"# {folder}: {count:,} changes inside, not shown\n" for folder, count in self.unlisted.items())
         return "".join((*(file.diff for file in self.files), *counted))
 
+    def counts(self) -> str:
+        counts = Counter(file.status for file in self.files)
+        return ", ".join(f"{counts[status]:,} {status}" for status in ("added", "changed", "removed")) + "."
+
     def overview(self) -> str:
         """Return the counts, and all that the owner should know before applying."""
-        counts = Counter(file.status for file in self.files)
         unseen = [f"{file.path}: {file.omitted}" for file in self.files if file.omitted]
         unseen += [f"{folder}: {count:,} changes in packages or git's data" for folder, count in self.unlisted.items()]
         sections = {
@@ -50,7 +53,7 @@ class ChangeReport:
             ],
             "Not shown in the diff": unseen,
         }
-        lines = [", ".join(f"{counts[status]:,} {status}" for status in ("added", "changed", "removed")) + "."]
+        lines = [self.counts()]
         for title, entries in sections.items():
             lines += [f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
         return "\n".join(lines)
@@ -82,4 +85,5 @@ def build_report(
         path = shown(shown_name(change.path)) + ("/" if is_folder(change.after or change.before) else "")
         why = callout(change)
         report.files.append(FileReport(path, change.status, diff.text, diff.omitted, why and shown(why), conflict))
+    report.files.sort(key=lambda file: file.path)  # the order of the real names would tell a secret in one
     return report

@@ -1,5 +1,6 @@
 """Track one workspace: record each job's changes, undo them, and apply or discard what waits for review."""
 
+from itertools import islice
 import hashlib
 import logging
 import math
@@ -31,6 +32,7 @@ from homing_pigeon.workspaces.changes.writer import Journal, TreeWriter
 
 log = logging.getLogger(__name__)
 
+_MOST_WRITTEN = 50_000
 _PRUNE_AFTER_BYTES = 64 * limits.MIB
 _INTERRUPTED = "the box stopped during this job, so its changes were worked out afterwards"
 
@@ -81,22 +83,22 @@ class Tracker:
         self._heartbeat.touch()
         os.utime(self._heartbeat, (until, until))
 
-    def sample(self, *, final: bool = False) -> None:
+    def sample(self) -> None:
         """Bring the running job's changes up to date."""
         with self._working():
-            self._refresh(final=final)
+            self._refresh(final=False)
 
     def size(self) -> int | None:
         """Return the tree's bytes on disk as last seen, or None if some folder could not be looked into."""
         with self._working():
             return self._index.totals.bytes if self._index.is_complete() else None
 
-    def written_files(self, most: int) -> list[str]:
-        """Return the files and links that the running job has added or changed, as last seen."""
+    def written_files(self) -> list[str]:
+        """Return the first files and links that the running job has added or changed, as last seen."""
         with self._working():
             changes = self._history.changes(self._job or 0)
             written = (change.path for change in changes if change.after and change.after.kind != "folder")
-            return [path for path, _ in zip(written, range(most), strict=False)]
+            return list(islice(written, _MOST_WRITTEN))
 
     def end(self) -> ChangeSummary:
         with self._working():
@@ -123,23 +125,13 @@ class Tracker:
             changes = [change for change in self._history.changes(job.number) if change.path not in hidden]
             return changes, self._summary(job.number)
 
-    def summary_of(self, job_id: str) -> ChangeSummary | None:
-        with self._working():
-            self._recover()
-            job = self._history.find(job_id)
-            return self._summary(job.number) if job else None
-
     def latest_jobs(self, key: str | None) -> list[str]:
         with self._working():
             return self._history.latest(key)
 
-    def kept_content(self, version: Version | None) -> bytes | None:
-        """Return the content that a version of a job's change had, or None if no copy is kept."""
-        if version is None or version.kind != "file":
-            return _link_target(version)
-        with self._working(), suppress(FileNotFoundError):
-            return self._history.open_copy(version).read()
-        return None
+    def kept_contents(self, change: Change) -> tuple[bytes | None, bytes | None]:
+        """Return both contents of a job's change. One of which no copy is kept is None."""
+        return self._kept(change.before), self._kept(change.after)
 
     def undo(self, job_id: str, key: str | None) -> dict[str, str]:
         """Take back a job's changes, as part of the running job. Return what stays as it is, and why."""
@@ -152,6 +144,20 @@ class Tracker:
             untracked, written = self._summary(job.number).untracked, {step.path for step in steps}
             left = {path: why for path, why in untracked.items() if path not in written}
             return left | dict.fromkeys(staying, "a folder that holds other files")
+
+    def undo_between_jobs(self, job_id: str, own_id: str) -> tuple[ChangeSummary, dict[str, str]]:
+        """Undo any key's job for the owner, recorded as `own_id`. Return what that changed, and what stays."""
+        with self._working():
+            self._require_idle()
+            self._catch_up()
+            if not self._history.plan_undo(self._find(job_id, None), self.tree.root, self._index.hidden)[0]:
+                raise ChangesError(f"Job {job_id} changed nothing that can be undone.")
+            self.begin(own_id, "owner")
+            try:
+                left = self.undo(job_id, None)
+            finally:
+                summary = self.end()
+            return summary, left
 
     def proposal(self) -> Proposal:
         with self._working():
@@ -294,6 +300,13 @@ class Tracker:
                 f" past the limits: output_retention_days, and {limits.MAX_HISTORY_BYTES // limits.MIB} MiB of changes."
             )
         return job
+
+    def _kept(self, version: Version | None) -> bytes | None:
+        if version is None or version.kind != "file":
+            return _link_target(version)
+        with self._working(), suppress(FileNotFoundError):
+            return self._history.open_copy(version).read()
+        return None
 
     def _summary(self, job: int) -> ChangeSummary:
         return replace(self._history.summary(job, HiddenPaths(self.tree.hidden)), under_review=bool(self._layer))

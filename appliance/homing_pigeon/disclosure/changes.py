@@ -1,0 +1,40 @@
+"""Render what a job changed in its workspace, as far as a view allows."""
+
+from typing import Any
+
+from homing_pigeon.disclosure.views import ViewFilter
+from homing_pigeon.workspaces.changes.history import ChangeSummary
+from homing_pigeon.workspaces.changes.versions import shown_name
+
+_NAME_CHARS = 4000  # for each list, so that long names cannot crowd out a job's output
+
+
+def changes_member(summary: ChangeSummary, view_filter: ViewFilter) -> dict[str, Any]:
+    """Return the result's `changes`: paths where the view shows text, counts under `summary`, and otherwise nothing."""
+    if summary.is_empty or view_filter.view == "attested":
+        return {}
+    counts = dict(summary.counts)
+    changes: dict[str, Any] = {"counts": counts}
+    if view_filter.shows_text:
+        changes |= {status: _first_names(paths, view_filter) for status, paths in summary.paths.items()}
+        names = _first_names(list(summary.untracked), view_filter, sort=False)
+        if untracked := sorted(zip(names, summary.untracked.values(), strict=False)):
+            changes["untracked"] = [{"path": path, "why": why} for path, why in untracked]
+    elif summary.untracked:
+        counts["untracked"] = len(summary.untracked)
+    if summary.note:
+        changes["note"] = summary.note
+    if summary.under_review:
+        changes["under_review"] = True
+    return {"changes": changes}
+
+
+def _first_names(paths: list[str], view_filter: ViewFilter, *, sort: bool = True) -> list[str]:
+    """Sort the names as they are shown. The order of the real ones would tell a secret in one, letter by letter."""
+    names, room = [], _NAME_CHARS
+    for path in paths:
+        name = view_filter.text(shown_name(path))
+        if (room := room - len(name)) < 0:
+            break
+        names.append(name)
+    return sorted(names) if sort else names

@@ -1,0 +1,123 @@
+"""Record what a job changes in its workspace, and tell the quota and the watch, so that neither walks the tree."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.context import AppContext
+from homing_pigeon.disclosure.changes import changes_member
+from homing_pigeon.disclosure.views import ViewFilter
+from homing_pigeon.events import ChangesWaiting
+from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.workspaces.catalog import choose_workdir
+from homing_pigeon.workspaces.changes.history import ChangeSummary
+from homing_pigeon.workspaces.changes.tracker import Tracker
+from homing_pigeon.workspaces.changes.versions import ChangesError
+from homing_pigeon.workspaces.exposure import private_paths
+from homing_pigeon.workspaces.trees import tree_bytes
+from homing_pigeon.workspaces.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+class JobTracking:
+    """One job's view of the tracker. If there is none, or it fails, the job runs all the same and the tree is walked."""
+
+    def __init__(self, workdir: Workdir, tracker: Tracker | None = None) -> None:
+        self._workdir, self.tracker = workdir, tracker
+        self.summary = ChangeSummary()
+
+    def note_alive(self, for_sec: float) -> None:
+        if self.tracker:
+            with suppress(OSError):
+                self.tracker.note_alive(for_sec)
+
+    def size(self) -> int:
+        """Return the workspace's bytes on disk."""
+        size = None
+        if self.tracker:
+            with suppress(ChangesError):
+                self.tracker.sample()
+                size = self.tracker.size()
+        return tree_bytes(self._workdir.path) if size is None else size
+
+    def written_files(self) -> Iterator[str] | None:
+        """Return the paths that the job has written so far, or None if they are not known."""
+        if self.tracker:
+            with suppress(ChangesError):
+                self.tracker.sample()
+                return iter(self.tracker.written_files())
+        return None
+
+    def members(self, view_filter: ViewFilter) -> dict[str, Any]:
+        """Return `changes` for the job's result, once the tracking has ended."""
+        return changes_member(self.summary, view_filter)
+
+
+@contextmanager
+def track_job(context: AppContext, record: JobRecord, workdir: Workdir, settings: Settings) -> Iterator[JobTracking]:
+    """Count all that changes in the workspace during this block as the job's."""
+    tracking = JobTracking(workdir)
+    with ExitStack() as stack:
+        try:
+            if workdir.records:
+                tracker = stack.enter_context(context.trackers.use(workdir, settings))
+                tracker.begin(record.job_id, record.key)
+                tracking.tracker = tracker
+        except ChangesError as error:
+            if workdir.reviewed:
+                raise _cannot_review(error) from None
+            tracking.summary = ChangeSummary(note=f"changes were not tracked: {error}")
+        try:
+            tracking.note_alive(2 * settings.remediation_sample_sec)
+            yield tracking
+        finally:
+            try:
+                if tracking.tracker:
+                    tracking.summary = tracking.tracker.end()
+            except ChangesError as error:
+                log.warning("the changes of job %s were not recorded: %s", record.job_id, error)
+                tracking.summary = ChangeSummary(note=f"changes were not tracked: {error}")
+            if workdir.reviewed and not tracking.summary.is_empty:
+                context.events.publish(ChangesWaiting(record.workspace or ""))
+
+
+def update_private_copy(context: AppContext, workdir: Workdir, settings: Settings) -> None:
+    """For a folder under review, make the copy or bring the owner's changes into it. Raises Rejection."""
+    if workdir.reviewed:
+        try:
+            with context.trackers.use(workdir, settings) as tracker:
+                tracker.catch_up()
+        except ChangesError as error:
+            raise _cannot_review(error) from None
+
+
+def workdir_for_owner(context: AppContext, workspace: str, key: str = "") -> Workdir:
+    """Return a workspace as its jobs get it, with the same paths hidden. Raises Rejection."""
+    settings = context.settings
+    private = private_paths(context.config.loaded) if settings.sandboxed else []
+    return choose_workdir(Path(), key, workspace, settings, lambda _folder: private)
+
+
+def recover_offered_folders(context: AppContext) -> None:
+    """Finish any apply or undo in the owner's folders that a crash cut short."""
+    settings = context.settings
+    for name in settings.folders:
+        with suppress(Rejection):  # its jobs will be told why
+            workdir = workdir_for_owner(context, name)
+            try:
+                if workdir.records and workdir.records.exists():
+                    with context.trackers.use(workdir, settings) as tracker:
+                        tracker.recover()
+                        if workdir.reviewed and tracker.has_pending():
+                            context.events.publish(ChangesWaiting(name))
+            except ChangesError as error:
+                log.warning("folder %s: %s", name, error)
+
+
+def _cannot_review(error: ChangesError) -> Rejection:
+    return Rejection(f"the folder is under review, and its private copy cannot be made ready: {error}")
