@@ -31,6 +31,10 @@ class JobHeld(NamedTuple):
     job_id: str
 
 
+class ChangesWaiting(NamedTuple):
+    folder: str  # one that is under review
+
+
 class JobFinished(NamedTuple):
     job_id: str
     kind: str

@@ -254,7 +254,7 @@ def test_the_runners_own_code_is_read_only(tmp_path, app, monkeypatch):
         mv .venv b; cat .venv/lib/*.py"""
     assert sandbox.run(script) == "a\noriginal\n"
     with pytest.raises(Rejection, match="no writing"):
-        place_inputs([FetchedFile(".venv/lib/planted.pth", b"")], sandbox.workdir())
+        place_inputs([FetchedFile(".venv/lib/planted.pth", b"")], sandbox.workdir(), lambda: 0)
     with pytest.raises(FileError, match="read-only"):
         WorkspaceFiles(sandbox.workdir()).check_writable(".venv/lib/planted.pth")
     monkeypatch.setattr(sys, "path", [*sys.path, str(app)])

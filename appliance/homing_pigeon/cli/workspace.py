@@ -2,20 +2,20 @@
 
 import json
 from dataclasses import asdict
-from homing_pigeon.cli.asking import at_a_terminal, confirm
-from homing_pigeon.control.client import ControlClient
-from homing_pigeon.control.operations import changes
-from homing_pigeon.text import printable
 from typing import Annotated
 
 import typer
 
+from homing_pigeon.cli.asking import at_a_terminal, confirm
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_context
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.operations import changes
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.store.jobs import Ledger
+from homing_pigeon.text import printable
 from homing_pigeon.workspaces.catalog import Workspace, list_workspaces
 from homing_pigeon.workspaces.trees import remove_tree
 
@@ -92,7 +92,7 @@ def diff(
 
 @app.command()
 def apply(name: FolderArgument, yes: YesOption = False, config: ConfigOption = None) -> None:
-    """Show the changes that wait, and write them to your folder: all of them, or none if you changed one of the files."""
+    """Show the changes that wait, and write them to your folder, unless you have changed one of the files."""
     client = ControlClient(config)
     review = client.call(changes.diff, name)
     _print_review(review)

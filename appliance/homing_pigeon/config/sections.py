@@ -142,6 +142,7 @@ class OfferedFolder(Section):
     path: AbsolutePath = Field(description="A folder of yours that jobs can use as a workspace.")
     writable: bool = Field(False, description="Whether jobs may change it.")
     hidden: list[FileName] = Field([], description="Paths in it that jobs cannot read or change, such as `.env`.")
+    review: bool = Field(False, description="Jobs change a private copy, and the folder only when you apply that.")
     keys: list[str] | None = Field(None, description="Only these keys may use it. Unset: all whose policy allows it.")
 
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.disclosure.views import ViewFilter
+from homing_pigeon.workspaces.changes.diff import Redact
 from homing_pigeon.workspaces.changes.history import ChangeSummary
 from homing_pigeon.workspaces.changes.versions import shown_name
 
@@ -27,6 +29,11 @@ def changes_member(summary: ChangeSummary, view_filter: ViewFilter) -> dict[str,
     if summary.under_review:
         changes["under_review"] = True
     return {"changes": changes}
+
+
+def file_redaction(redactor: Redactor) -> Redact:
+    """Return a function that redacts a whole file for a diff, with its lines in place."""
+    return lambda content: b"".join(redactor.stream([content], set(), keep_lines=True))
 
 
 def _first_names(paths: list[str], view_filter: ViewFilter, *, sort: bool = True) -> list[str]:

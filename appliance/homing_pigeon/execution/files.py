@@ -3,13 +3,12 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.workspaces.catalog import lasting_bytes
 from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -30,14 +29,14 @@ class FetchedFile:
             return hashlib.file_digest(content, "sha384").hexdigest()
 
 
-def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir) -> None:
+def place_inputs(inputs: Sequence[FetchedFile], workdir: Workdir, lasting_bytes: Callable[[], int]) -> None:
     """Write the sent files into the working folder. Raises Rejection, before any is written if a rule forbids one."""
     for file in inputs:
         if not workdir.writable or _is_among(workdir.path / file.name, (*workdir.hidden, *workdir.read_only)):
             raise Rejection(f"file {file.name} would go where the owner allows no writing", "policy")
-    if inputs and workdir.max_bytes is not None and not workdir.offered:
+    if inputs and workdir.max_bytes is not None and (workdir.reviewed or not workdir.offered):
         growth = sum(_growth(file, workdir.path) for file in inputs)
-        if growth > 0 and lasting_bytes(workdir) + growth > workdir.max_bytes:
+        if growth > 0 and lasting_bytes() + growth > workdir.max_bytes:
             limit = f"max_workspace_bytes ({workdir.max_bytes})"
             raise Rejection(f"these files would take the workspace over {limit}; delete files from it", "quota")
     for file in inputs:

@@ -1,12 +1,12 @@
 """Keep a job within its disk limits. They are measured while it runs and when it ends, so it can overshoot a little."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Run
-from homing_pigeon.workspaces.catalog import lasting_bytes
 from homing_pigeon.workspaces.trees import disk_is_full, tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -14,12 +14,15 @@ _REST_FACTOR = 20  # measuring a large tree takes at most a twentieth of the tim
 
 
 class Quota:
-    """The disk limits of one job."""
+    """The disk limits of one job. `lasting_bytes` measures what counts towards `workdir.max_bytes`."""
 
-    def __init__(self, workdir: Workdir, settings: Settings, cancel_token: CancelToken) -> None:
+    def __init__(
+        self, workdir: Workdir, settings: Settings, cancel_token: CancelToken, lasting_bytes: Callable[[], int]
+    ) -> None:
+        self._lasting_bytes = lasting_bytes
         self._workdir, self._settings, self._cancel_token = workdir, settings, cancel_token
         # A workspace that is already over may shrink, or no job could ever clean it.
-        self._most = None if workdir.max_bytes is None else max(workdir.max_bytes, lasting_bytes(workdir))
+        self._most = None if workdir.max_bytes is None else max(workdir.max_bytes, lasting_bytes())
         # A quick job can overshoot before it is measured. Without this, each could add to what the last one left.
         self.files_may_grow = self._most is None or self._most <= 2 * (workdir.max_bytes or 0)
         self._rest_until = 0.0
@@ -45,7 +48,7 @@ class Quota:
     def _excess(self) -> str | None:
         """Which limit is passed, in words for the sender."""
         workdir, max_tmp_bytes = self._workdir, self._settings.security.confinement.max_tmp_bytes
-        if self._most is not None and lasting_bytes(workdir) > self._most:
+        if self._most is not None and self._lasting_bytes() > self._most:
             return f"{_counted(workdir)} over max_workspace_bytes ({workdir.max_bytes}); delete files from there"
         for target, folder in workdir.scratch.items():
             if folder != workdir.home and tree_bytes(folder) > max_tmp_bytes:
@@ -54,6 +57,6 @@ class Quota:
 
 
 def _counted(workdir: Workdir) -> str:
-    if workdir.offered:
+    if workdir.offered and not workdir.reviewed:
         return "$HOME is"
     return "the workspace and its $HOME are" if workdir.home else "the workspace is"

@@ -78,6 +78,8 @@ def _describe(value: object) -> str:
             return _describe_file(value) + ", executable" * value.executable
         case Step():  # its scripts are among the programs
             return value.name + (f" (at most {value.timeout_sec:g} s)" if value.timeout_sec else "")
+        case OfferedFolder(review=True, writable=True):
+            return f"{value.path}, in a private copy that you review"
         case OfferedFolder():
             return f"{value.path}, which it may {'CHANGE' if value.writable else 'read'}"
         case BaseModel():

@@ -7,6 +7,7 @@ from homing_pigeon.jobs.file_job import require_text_view, run_operation
 from homing_pigeon.jobs.kinds import Completion, JobKind, StartedJob
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.file_jobs import FileJob
+from homing_pigeon.workspaces.changes.registry import trackers
 from homing_pigeon.workspaces.changes.tracker import Tracker
 from homing_pigeon.workspaces.changes.versions import ChangesError
 from homing_pigeon.workspaces.files import FileError
@@ -38,7 +39,7 @@ class ChangeJobKind(JobKind):
             try:
                 if job.workdir.records is None:
                     raise ChangesError("It is offered read-only, so no job has changed it.")
-                with job.context.trackers.use(job.workdir, job.spec.settings) as tracker:
+                with trackers.use(job.workdir, job.spec.settings) as tracker:
                     return self._operation(job, tracker, access)
             except ChangesError as error:
                 raise FileError(job.spec.workspace or "", str(error)) from None

@@ -21,7 +21,7 @@ from homing_pigeon.protocol.file_jobs import FileJob
 from homing_pigeon.protocol.policy import is_listed
 from homing_pigeon.workspaces.exposure import is_within
 from homing_pigeon.workspaces.files import FileError, WorkspaceFiles
-from homing_pigeon.workspaces.trees import disk_is_full, tree_bytes
+from homing_pigeon.workspaces.trees import disk_is_full
 
 Request = TypeVar("Request", bound=FileJob)
 
@@ -43,14 +43,13 @@ class FileJobKind(JobKind, Generic[Request]):
         operation: Callable[[FileAccess, Request], ToolAnswer],
         *,
         makes_workspace: bool = False,
+        changes_workspace: bool = False,
     ) -> None:
         self.model, self._operation, self.makes_workspace = model, operation, makes_workspace
+        self.changes_workspace = changes_workspace
 
     def resolve(self, spec: JobSpec) -> JobSpec:
-        if spec.view not in ("full", "redacted"):
-            by_choice = spec.view != spec.settings.view_ceiling(spec.principal.key)
-            fix = "ask for another in result_policy" if by_choice else "the owner could widen max_result_view"
-            raise Rejection(f"the {spec.view} view forbids {spec.kind}; {fix}", "policy")
+        require_text_view(spec)
         return spec
 
     def title(self, spec: JobSpec) -> str:
@@ -59,6 +58,13 @@ class FileJobKind(JobKind, Generic[Request]):
 
     def run(self, job: StartedJob) -> Completion:
         return run_operation(job, lambda access: self._operation(access, cast(Request, job.spec.job)))
+
+
+def require_text_view(spec: JobSpec) -> None:
+    if spec.view not in ("full", "redacted"):
+        by_choice = spec.view != spec.settings.view_ceiling(spec.principal.key)
+        fix = "ask for another in result_policy" if by_choice else "the owner could widen max_result_view"
+        raise Rejection(f"the {spec.view} view forbids {spec.kind}; {fix}", "policy")
 
 
 def run_operation(job: StartedJob, operation: Callable[[FileAccess], ToolAnswer]) -> Completion:
@@ -163,7 +169,7 @@ class _FileLimits:
 
     @cached_property
     def _used(self) -> int:
-        return tree_bytes(self.job.workdir.path)
+        return self.job.tracking.lasting_bytes()
 
     @cached_property
     def _protected(self) -> list[Path]:

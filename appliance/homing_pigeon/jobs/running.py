@@ -13,6 +13,7 @@ from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.quota import Quota
 from homing_pigeon.jobs.kinds import Completion, kind_named
 from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.jobs.tracking import JobTracking, update_private_copy
 from homing_pigeon.jobs.workspace_use import job_outputs, require_workspace, starting_in
 from homing_pigeon.oracle.watch import Watch
 from homing_pigeon.protocol.errors import Rejection
@@ -35,7 +36,7 @@ class ProgramRunner:
         self._ledger = Ledger(context.db)
 
     def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
-        """Work out what the job would see. It changes nothing on disk. Raises Rejection."""
+        """Work out what the job would see. It changes no file of a workspace. Raises Rejection."""
         backend, folder, settings = self.backend, self._ledger.folder(record), spec.settings
         if spec.workspace and not (spec.job.make_workspace and kind_named(spec.kind).makes_workspace):
             require_workspace(spec, record.key)
@@ -43,6 +44,7 @@ class ProgramRunner:
             folder, record.key, spec.workspace, settings, backend.private_paths(), keep_home=spec.keeps_home
         )
         workdir = replace(workdir, several_processes=bool(spec.steps))
+        update_private_copy(workdir, settings)
         if not spec.programs:
             return PreparedJob(record, spec, workdir, backend.environment(workdir, settings))
         first, env = spec.programs[0], dict(spec.env)
@@ -62,10 +64,16 @@ class ProgramRunner:
         return PreparedJob(record, spec, workdir, environment)
 
     def run(
-        self, job: PreparedJob, inputs: Sequence[FetchedFile], timeout_sec: float, cancel_token: CancelToken
+        self,
+        job: PreparedJob,
+        inputs: Sequence[FetchedFile],
+        timeout_sec: float,
+        cancel_token: CancelToken,
+        tracking: JobTracking,
     ) -> Completion:
         spec, workdir, environment, settings = job.spec, job.workdir, job.environment, job.spec.settings
-        quota, retained_bytes = Quota(workdir, settings, cancel_token), settings.max_retained_bytes
+        quota = Quota(workdir, settings, cancel_token, tracking.lasting_bytes)
+        retained_bytes = settings.max_retained_bytes
         if not quota.files_may_grow:
             environment = replace(environment, files_may_grow=False)
         plan = ExecutionPlan(spec.programs, spec.steps, workdir, environment, self.backend, timeout_sec, retained_bytes)
@@ -75,9 +83,10 @@ class ProgramRunner:
 
             own_ports = (settings.metrics.port, settings.local_signal_port)
             proxy = JobProxy(job.record.job_id, environment.allowed_hosts, own_ports)
-        with self._watch.over(job.record, plan, inputs, spec.env, cancel_token) as monitor:
+        with self._watch.over(job.record, plan, inputs, spec.env, cancel_token, tracking.written_files) as monitor:
 
             def look(tree: ProcessTree) -> None:
+                tracking.note_alive()
                 monitor.look(tree)
                 quota.look()
 

@@ -15,6 +15,7 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.workspaces.catalog import choose_workdir
 from homing_pigeon.workspaces.changes.history import ChangeSummary
+from homing_pigeon.workspaces.changes.registry import trackers
 from homing_pigeon.workspaces.changes.tracker import Tracker
 from homing_pigeon.workspaces.changes.versions import ChangesError
 from homing_pigeon.workspaces.exposure import private_paths
@@ -25,32 +26,34 @@ log = logging.getLogger(__name__)
 
 
 class JobTracking:
-    """One job's view of the tracker. If there is none, or it fails, the job runs all the same and the tree is walked."""
+    """One job's use of the tracker. If there is none, or it fails, the job still runs and the tree is walked."""
 
-    def __init__(self, workdir: Workdir, tracker: Tracker | None = None) -> None:
-        self._workdir, self.tracker = workdir, tracker
+    def __init__(self, workdir: Workdir, settings: Settings) -> None:
+        self._workdir, self._settings = workdir, settings
+        self.tracker: Tracker | None = None
         self.summary = ChangeSummary()
 
-    def note_alive(self, for_sec: float) -> None:
+    def note_alive(self) -> None:
         if self.tracker:
             with suppress(OSError):
-                self.tracker.note_alive(for_sec)
+                self.tracker.note_alive(2 * self._settings.remediation_sample_sec)
 
-    def size(self) -> int:
-        """Return the workspace's bytes on disk."""
-        size = None
+    def lasting_bytes(self) -> int:
+        """Return what counts towards the workdir's `max_bytes`: its $HOME, and any files of its own."""
+        workdir, size = self._workdir, None
+        home = trackers.measure(workdir.home) if workdir.home else 0
+        if workdir.offered and not workdir.reviewed:
+            return home
         if self.tracker:
             with suppress(ChangesError):
-                self.tracker.sample()
                 size = self.tracker.size()
-        return tree_bytes(self._workdir.path) if size is None else size
+        return home + (tree_bytes(workdir.path) if size is None else size)
 
-    def written_files(self) -> Iterator[str] | None:
+    def written_files(self) -> list[str] | None:
         """Return the paths that the job has written so far, or None if they are not known."""
         if self.tracker:
             with suppress(ChangesError):
-                self.tracker.sample()
-                return iter(self.tracker.written_files())
+                return self.tracker.written_files()
         return None
 
     def members(self, view_filter: ViewFilter) -> dict[str, Any]:
@@ -59,13 +62,15 @@ class JobTracking:
 
 
 @contextmanager
-def track_job(context: AppContext, record: JobRecord, workdir: Workdir, settings: Settings) -> Iterator[JobTracking]:
+def track_job(
+    context: AppContext, record: JobRecord, workdir: Workdir, settings: Settings, may_change: bool
+) -> Iterator[JobTracking]:
     """Count all that changes in the workspace during this block as the job's."""
-    tracking = JobTracking(workdir)
+    tracking = JobTracking(workdir, settings)
     with ExitStack() as stack:
         try:
-            if workdir.records:
-                tracker = stack.enter_context(context.trackers.use(workdir, settings))
+            if workdir.records and may_change:
+                tracker = stack.enter_context(trackers.use(workdir, settings))
                 tracker.begin(record.job_id, record.key)
                 tracking.tracker = tracker
         except ChangesError as error:
@@ -73,7 +78,7 @@ def track_job(context: AppContext, record: JobRecord, workdir: Workdir, settings
                 raise _cannot_review(error) from None
             tracking.summary = ChangeSummary(note=f"changes were not tracked: {error}")
         try:
-            tracking.note_alive(2 * settings.remediation_sample_sec)
+            tracking.note_alive()
             yield tracking
         finally:
             try:
@@ -86,11 +91,11 @@ def track_job(context: AppContext, record: JobRecord, workdir: Workdir, settings
                 context.events.publish(ChangesWaiting(record.workspace or ""))
 
 
-def update_private_copy(context: AppContext, workdir: Workdir, settings: Settings) -> None:
+def update_private_copy(workdir: Workdir, settings: Settings) -> None:
     """For a folder under review, make the copy or bring the owner's changes into it. Raises Rejection."""
     if workdir.reviewed:
         try:
-            with context.trackers.use(workdir, settings) as tracker:
+            with trackers.use(workdir, settings) as tracker:
                 tracker.catch_up()
         except ChangesError as error:
             raise _cannot_review(error) from None
@@ -100,7 +105,7 @@ def workdir_for_owner(context: AppContext, workspace: str, key: str = "") -> Wor
     """Return a workspace as its jobs get it, with the same paths hidden. Raises Rejection."""
     settings = context.settings
     private = private_paths(context.config.loaded) if settings.sandboxed else []
-    return choose_workdir(Path(), key, workspace, settings, lambda _folder: private)
+    return choose_workdir(Path(), key, workspace, settings, private)
 
 
 def recover_offered_folders(context: AppContext) -> None:
@@ -111,7 +116,7 @@ def recover_offered_folders(context: AppContext) -> None:
             workdir = workdir_for_owner(context, name)
             try:
                 if workdir.records and workdir.records.exists():
-                    with context.trackers.use(workdir, settings) as tracker:
+                    with trackers.use(workdir, settings) as tracker:
                         tracker.recover()
                         if workdir.reviewed and tracker.has_pending():
                             context.events.publish(ChangesWaiting(name))

@@ -16,6 +16,7 @@ from homing_pigeon.jobs.kinds import StartedJob, kind_named
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.jobs.results import Results, until_stored
 from homing_pigeon.jobs.running import PreparedJob, ProgramRunner
+from homing_pigeon.jobs.tracking import track_job
 from homing_pigeon.jobs.workspace_use import check_before_start, is_new_workspace
 from homing_pigeon.oracle.review import Review, Reviewer
 from homing_pigeon.protocol.errors import Rejection
@@ -79,12 +80,15 @@ class Worker:
         check_before_start(job.spec, job.workdir, inputs)
         created = is_new_workspace(job.workdir)
         prepare_workdir(job.workdir)
-        place_inputs(inputs, job.workdir)
-        if not self._start(job, review):
-            return
-        run_programs = partial(self._programs.run, job, inputs, fetcher.seconds_left, cancel_token)
-        started = StartedJob(self._context, record, job.spec, job.workdir, cancel_token, run_programs)
-        completion = kind_named(spec.kind).run(started)
+        kind = kind_named(spec.kind)
+        with track_job(self._context, record, job.workdir, spec.settings, kind.changes_workspace) as tracking:
+            place_inputs(inputs, job.workdir, tracking.lasting_bytes)
+            if not self._start(job, review):
+                return
+            run_programs = partial(self._programs.run, job, inputs, fetcher.seconds_left, cancel_token, tracking)
+            started = StartedJob(self._context, record, job.spec, job.workdir, cancel_token, tracking, run_programs)
+            completion = kind.run(started)
+        completion = replace(completion, extras=(*completion.extras, tracking.members))
         if created:
             completion = replace(completion, extras=(*completion.extras, lambda _view: {"workspace_created": True}))
         if disk_is_full(spec.settings.base_dir):

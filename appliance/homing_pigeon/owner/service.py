@@ -9,7 +9,7 @@ from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.sections import Paging
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
-from homing_pigeon.events import JobHeld
+from homing_pigeon.events import ChangesWaiting, JobHeld
 from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import channels, conversation, memory, notifications
@@ -52,6 +52,7 @@ class OwnerService:
         self._triggers = PageTriggers(settings.dri.triggers, self._report)
         self._triggers.watch(context.events)
         context.events.subscribe(JobHeld, self._ask_for_approval)
+        context.events.subscribe(ChangesWaiting, self._ask_for_review)
         context.config.on_reload(self._on_reload)
         self._notices = Notices(context, mail.send_notice) if mail else None
         if settings.chat.by_mail and mail:
@@ -114,6 +115,10 @@ class OwnerService:
             if self._paging:
                 self._paging.pager.wake()
 
+    def _ask_for_review(self, waiting: ChangesWaiting) -> None:
+        if self._paging and self._paging.telegram:
+            self._paging.telegram.review_cards.note_changes(waiting.folder)
+
     def _ask_for_approval(self, _held: JobHeld) -> None:
         if self._paging:
             self._paging.ask_for_approvals()
@@ -158,7 +163,7 @@ class _PagingChannels:
     def stop_listening(self) -> list[PeriodicTask]:
         """Returns the tasks, which the caller then ends."""
         self._stop.set()
-        return self._tasks
+        return [self.telegram.review_cards, *self._tasks] if self.telegram else self._tasks
 
 
 def _channel_settings(settings: Settings) -> tuple[object, ...]:

@@ -15,6 +15,7 @@ from homing_pigeon.owner.bot import Bot, fits
 from homing_pigeon.owner.channels import TELEGRAM
 from homing_pigeon.owner.conversation import Question
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery, Obsolete
+from homing_pigeon.owner.review_cards import VERBS, ReviewCards
 from homing_pigeon.owner.wording import shareable
 from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.transports.interface import TransportError
@@ -38,6 +39,7 @@ class TelegramChat:
         if settings.chat.telegram and not self.listens:
             log.warning("Telegram is not a private chat, so nobody is heard there until dri.telegram_user_id is set")
         self.delivery = NotificationDelivery(context, TELEGRAM, self._send)
+        self.review_cards = ReviewCards(context, bot, self.delivery.wake, listens=self.listens)
 
     def queue_cards(self) -> None:
         now = time.time()
@@ -75,12 +77,12 @@ class TelegramChat:
 
     def _pressed(self, press_id: str, message_id: int, data: str) -> None:
         verb, _, token = data.partition(":")
-        if (decision := _DECISIONS.get(verb)) is None:
+        if verb in VERBS:
+            notice = self.review_cards.decide(verb, token)
+        elif verb in _DECISIONS:
+            notice = self._decide(token, _DECISIONS[verb])
+        else:
             return
-        try:
-            notice = f"Job {approvals.decide(Control(self._context, TELEGRAM), token, decision).job_id} is {decision}."
-        except NotWaiting as error:
-            notice = str(error)
         notice, now = shareable(self._context.settings, notice), time.time()
         notifications.queue(self._context.db, TELEGRAM, Notification("answer", notice, {}), now, now + DAY_SEC)
         self.delivery.wake()
@@ -89,7 +91,16 @@ class TelegramChat:
         except TransportError as error:  # a tap made while the runner was down is too old to answer
             log.info("could not take the buttons off a card: %s", error)
 
+    def _decide(self, token: str, decision: Decision) -> str:
+        try:
+            return f"Job {approvals.decide(Control(self._context, TELEGRAM), token, decision).job_id} is {decision}."
+        except NotWaiting as error:
+            return str(error)
+
     def _send(self, notification: Notification) -> None:
+        if folder := notification.route.get("folder"):
+            self.review_cards.send(folder)
+            return
         if notification.kind != "card":
             self._bot.say(notification.text)
             return

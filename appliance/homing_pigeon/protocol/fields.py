@@ -14,7 +14,7 @@ Latitude = Literal["off", "diagnose", "advise", "repair"]
 # The kinds that work on a workspace's files and run no program.
 FileKind = Literal[
     "read_file", "write_file", "edit_file", "list_files", "search_files", "delete_workspace",
-    "list_tree", "get_files", "put_files",
+    "list_tree", "get_files", "put_files", "show_changes", "undo",
 ]  # fmt: skip
 Kind = Literal["exec", "ping", "runbook", "recipe", "sensor_alert", "box_info", FileKind]
 

@@ -114,3 +114,13 @@ class SentEntry(TreeEntry):
 
 class PutFiles(FileJob):
     entries: list[SentEntry] = Field(max_length=MAX_BATCH)
+
+
+class ShowChanges(FileJob):
+    target_job_id: Id | None = None
+    path: RelativePath = ""
+    max_chars: Ordinal | None = None
+
+
+class Undo(FileJob):
+    target_job_id: Id

@@ -24,6 +24,7 @@ from homing_pigeon.handlers.request import Services
 from homing_pigeon.jobs.results import Results
 from homing_pigeon.jobs.running import ProgramRunner
 from homing_pigeon.jobs.service import Jobs
+from homing_pigeon.jobs.tracking import recover_offered_folders
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.oracle.watch import Watch
@@ -40,6 +41,7 @@ from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.store.salvage import check_readable
 from homing_pigeon.threads import Thread, start_thread
 from homing_pigeon.transports.registry import open_box_transport
+from homing_pigeon.workspaces.changes.registry import trackers
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +74,7 @@ class Runner:
             for name, transport in self._transports.items()
         }
         swept = (disclosure, reviewer, watch, self._senses, self._jobs.approvals, self._owner)
-        self._sweeper = Sweeper(context, rollback_guard, [part.sweep for part in swept])
+        self._sweeper = Sweeper(context, rollback_guard, [*(part.sweep for part in swept), self._sweep_changes])
         self._wakeup = WakeupPipe()
         self._sent_all = threading.Event()
         self._sending: list[Thread] = []
@@ -111,6 +113,9 @@ class Runner:
             self._results.slow_queries.wait_until_idle(None)
             self._end(patient=not self._context.stopping.is_set())
 
+    def _sweep_changes(self, now: float) -> None:
+        trackers.sweep(self._context.settings, now)
+
     def _begin(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
@@ -118,6 +123,7 @@ class Runner:
         self._context.events.subscribe(JobHeld, lambda _held: self._wakeup.wake())
         self._context.config.on_reload(lambda _settings, _loaded: self._wakeup.wake())
         self._owner.start()
+        recover_offered_folders(self._context)
         self._jobs.recover()
         query.resume(self._services)
         self._context.events.subscribe(OwnerDecided, lambda _event: self._act_on_decisions())

@@ -54,6 +54,16 @@ class FileCalls(ABC):
         """Remove one of this key's workspaces for good. An offered folder is never removed."""
         return self.run(kind="delete_workspace", workspace=workspace, **members)
 
+    def show_changes(
+        self, workspace: str, target_job_id: str | None = None, *, path: str | None = None, **members: Any
+    ) -> Result:
+        """A unified diff in `stdout`: of one of this key's jobs, or without one of all that waits for review."""
+        return self.run(kind="show_changes", workspace=workspace, target_job_id=target_job_id, path=path, **members)
+
+    def undo(self, workspace: str, target_job_id: str, **members: Any) -> Result:
+        """Take back what one of this key's jobs changed. If one of its files has changed since, nothing is undone."""
+        return self.run(kind="undo", workspace=workspace, target_job_id=target_job_id, **members)
+
     def push(
         self,
         folder: str | PathLike[str],

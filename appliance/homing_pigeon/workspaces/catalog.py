@@ -1,9 +1,10 @@
 """List and choose the folders that last between one key's jobs, and the owner's own folders offered by name."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
@@ -13,6 +14,8 @@ from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
 _HOMES = "homes-"
+_OFFERED = "offered"
+_RECORDS = "changes"
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,9 @@ def list_homes(settings: Settings) -> list[Workspace]:
     return [Workspace(path.parent.name.removeprefix(_HOMES), path.name, path) for path in paths]
 
 
-def lasting_bytes(workdir: Workdir) -> int:
-    """The disk space that counts towards `workdir.max_bytes`."""
-    return sum(map(tree_bytes, _lasting_folders(workdir)))
+def record_folders(settings: Settings) -> list[Path]:
+    """Every folder in which the changes of a workspace or an offered folder are recorded."""
+    return [*_root(settings).glob(f"k-*/*/{_RECORDS}"), *_root(settings).glob(f"{_OFFERED}/*")]
 
 
 def lane(key: str, workspace: str | None, settings: Settings) -> str | None:
@@ -82,7 +85,7 @@ def choose_workdir(
             raise Rejection(f"{what} is not there now; ask the owner")
         hidden = [root / name for name in offer.hidden]
         protection = protect(root, settings, what, writable=offer.writable, hidden=hidden, private=private)
-        return Workdir(
+        workdir = Workdir(
             job_folder,
             root,
             lasting=True,
@@ -91,15 +94,50 @@ def choose_workdir(
             own_path=root,
             home=_root(settings) / f"{_HOMES}{key}" / workspace / "home" if keep_home else None,
             max_bytes=most if keep_home else None,
+            records=_offered_records(settings, workspace, root, review=offer.review) if offer.writable else None,
             **vars(protection),
         )
+        return _under_review(workdir, settings, what) if offer.review and offer.writable else workdir
     path = _root(settings) / key / workspace
     if not path.exists() and len(others := sorted(path.parent.glob("*"))) >= settings.max_workspaces:
         names = ", ".join(other.name for other in others)
         raise Rejection(
             f"this key already has max_workspaces ({settings.max_workspaces}); reuse one of: {names}", "quota"
         )
-    return Workdir(job_folder, path / "files", lasting=True, home=path / "home" if keep_home else None, max_bytes=most)
+    home = path / "home" if keep_home else None
+    return Workdir(job_folder, path / "files", lasting=True, home=home, max_bytes=most, records=path / _RECORDS)
+
+
+def _offered_records(settings: Settings, name: str, root: Path, *, review: bool) -> Path:
+    """A name that is pointed at another folder gets new records, so nothing is undone or applied in the wrong one."""
+    place = hashlib.sha256(bytes(root)).hexdigest()[:12]
+    return _root(settings) / _OFFERED / f"{name}-{place}{'-review' if review else ''}"
+
+
+def _under_review(workdir: Workdir, settings: Settings, what: str) -> Workdir:
+    """The same folder's private copy, protected in the same way. Raises Rejection if a job could get past the copy."""
+    if not settings.sandboxed:
+        fix = "the owner must set security.modes.confinement to enforce, or turn its `review` off"
+        raise Rejection(f"{what} is under review, which needs the sandbox; {fix}")
+    real = workdir.path
+    for source, _ in settings.security.confinement.extra_rw_binds:
+        if real.is_relative_to(bound := source.resolve()) or bound.is_relative_to(real):
+            raise Rejection(f"{what} is under review, but extra_rw_binds lets jobs write there; ask the owner")
+    assert workdir.records
+    copy = workdir.records / "copy"
+
+    def in_copy(paths: Sequence[Path]) -> tuple[Path, ...]:
+        return tuple(copy / path.relative_to(real) for path in paths if path.is_relative_to(real))
+
+    return replace(
+        workdir,
+        path=copy,
+        reviewed=real,
+        max_bytes=settings.max_workspace_bytes,
+        hidden=(*workdir.hidden, *in_copy(workdir.hidden)),
+        read_only=in_copy(workdir.read_only),
+        pinned=in_copy(workdir.pinned),
+    )
 
 
 def prepare_workdir(workdir: Workdir) -> None:

@@ -28,6 +28,8 @@ class Workdir(Protection):
     own_path: Path | None = None  # where the owner has an offered folder, and so where the job finds it
     home: Path | None = None  # the job's $HOME, if that lasts
     max_bytes: int | None = None  # for a workspace's files and the lasting home together
+    records: Path | None = None  # where its changes are recorded, if it lasts and jobs may change it
+    reviewed: Path | None = None  # the owner's folder, if `path` is the private copy of one that is under review
     several_processes: bool = False  # a runbook, whose steps share /tmp and their home
 
     @property

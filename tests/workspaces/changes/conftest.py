@@ -35,7 +35,7 @@ class Bench:
 
     def undo(self, job_id, key="k"):
         with self.job(key) as own_id:
-            self.left = self.tracker.undo(job_id, key)
+            _, self.left = self.tracker.undo(job_id, key)
         return own_id
 
 

@@ -31,7 +31,7 @@ def test_random_jobs_reach_the_real_folder_only_on_apply(make_bench, monkeypatch
                 with bench.job():
                     assert not first or contents(bench.work) == before, seed
                     scramble(dice, bench.work, 8)
-                    bench.tracker.sample()
+                    bench.tracker.size()
             after = contents(bench.work)
             assert contents(bench.real) == before, seed
             if dice.random() < 0.3:

@@ -20,7 +20,7 @@ def test_random_jobs_are_undone_and_redone_exactly(make_bench):
             before = contents(bench.work)
             with bench.job() as job_id:
                 scramble(dice, bench.work, 6)
-                bench.tracker.sample()
+                bench.tracker.size()
                 scramble(dice, bench.work, 6)
             after = contents(bench.work)
             listed = {path.rstrip("/") for paths in bench.summary.paths.values() for path in paths}

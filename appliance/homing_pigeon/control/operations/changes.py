@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from homing_pigeon.control.ids import find_job
 from homing_pigeon.control.registry import Control, operation
+from homing_pigeon.disclosure.changes import file_redaction
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.jobs.tracking import workdir_for_owner
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.text import one_line
+from homing_pigeon.workspaces.changes.registry import trackers
 from homing_pigeon.workspaces.changes.report import ChangeReport, build_report
 from homing_pigeon.workspaces.changes.tracker import Tracker
 from homing_pigeon.workspaces.changes.versions import shown_name
@@ -55,8 +57,7 @@ def folders_under_review(control: Control) -> list[str]:
 @operation
 def diff(control: Control, folder: str, redacted: bool = False) -> FolderReview:
     """Describe all that waits, file by file. Ask for it `redacted` if it is to leave the box."""
-    redactor = redactor_for(control.settings)
-    redact = (lambda content: b"".join(redactor.stream([content], set()))) if redacted else None
+    redact = file_redaction(redactor_for(control.settings)) if redacted else None
     with _review_tracker(control, folder) as tracker:
         proposal = tracker.proposal()
         report = build_report(proposal.changes, tracker.proposed_content, _MAX_DIFF_CHARS, redact, proposal.conflicts)
@@ -126,7 +127,7 @@ def _tracker(control: Control, workspace: str, key: str = "") -> Iterator[Tracke
         raise PigeonError(f"{workspace} cannot be used: {rejection}.") from None
     if not (workdir.records and (workdir.reviewed or workdir.records.exists())):
         raise UsageError(f"No changes are kept for {workspace}: it is read-only, or it was removed.")
-    with control.context.trackers.use(workdir, control.settings) as tracker:
+    with trackers.use(workdir, control.settings) as tracker:
         yield tracker
 
 

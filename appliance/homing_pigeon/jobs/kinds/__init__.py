@@ -13,6 +13,7 @@ from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Run
 from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.jobs.tracking import JobTracking
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import Kind
 from homing_pigeon.protocol.messages import Job
@@ -38,6 +39,7 @@ class StartedJob:
     spec: JobSpec
     workdir: Workdir
     cancel_token: CancelToken
+    tracking: JobTracking
     run_programs: Callable[[], Completion]  # runs `spec.programs` under the watch
 
 
@@ -46,6 +48,7 @@ class JobKind:
 
     model: type[Job] = Job
     makes_workspace = True  # if not, a workspace that does not exist is an error
+    changes_workspace = True  # if so, what changes there while it runs is recorded as its work
 
     def resolve(self, spec: JobSpec) -> JobSpec:
         """Add what this kind will do to the members that all jobs have. Raises Rejection."""

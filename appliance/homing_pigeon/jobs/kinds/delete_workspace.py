@@ -12,7 +12,7 @@ from homing_pigeon.workspaces.trees import remove_tree
 
 class DeleteWorkspaceKind(JobKind):
     model = FileJob
-    makes_workspace = False
+    makes_workspace = changes_workspace = False
 
     def resolve(self, spec: JobSpec) -> JobSpec:
         if spec.workspace in spec.settings.folders:

@@ -5,7 +5,7 @@ It errs towards silence. Prose, installed packages, a repository's own files and
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -64,14 +64,16 @@ class CredentialScan:
         self._indexes: dict[str, bytes | None] = {}
         self._declared: dict[bytes, bool] = {}
 
-    def finds(self, skip: str) -> list[Find]:
-        """`skip` is the name of the job's script file."""
+    def finds(self, skip: str, written: Iterable[str] | None = None) -> list[Find]:
+        """`skip` is the name of the job's script file. Without the paths that the job has `written`, all are tried."""
         self._indexes.clear()
-        return list(islice(self._finds(skip), MAX_FINDS))
+        return list(
+            islice(self._finds(skip, self._files() if written is None else self._own_files(written)), MAX_FINDS)
+        )
 
-    def _finds(self, skip: str) -> Iterator[Find]:
+    def _finds(self, skip: str, files: Iterable[tuple[str, os.stat_result]]) -> Iterator[Find]:
         room = MAX_SCAN_BYTES
-        for name, status in self._files():
+        for name, status in files:
             if status.st_ctime_ns < self._began_ns or name == skip or room <= 0:
                 continue
             content = self._read(name)
@@ -120,6 +122,17 @@ class CredentialScan:
                 if not entry.is_dir(follow_symlinks=False):
                     yield entry.path[start:], entry.stat(follow_symlinks=False)
 
+    def _own_files(self, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+        """Those of the named files that a walk would reach."""
+
+        @cache
+        def is_entered(folder: Path) -> bool:
+            return all(_is_own_work(self._workdir / step) for step in (folder, *folder.parents)[:-1])
+
+        for name in islice((name for name in names if is_entered(Path(name).parent)), MAX_ENTRIES):
+            with suppress(OSError):
+                yield name, (self._workdir / name).lstat()
+
     def _read(self, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
         with suppress(OSError), open_nofollow(self._workdir, name) as file:
             return file.read(limit)
@@ -148,8 +161,8 @@ class CredentialScan:
         return self._read(f"{folder}.git/index", _MAX_INDEX_BYTES) + listed.replace(b",", b"\0")
 
 
-def _is_own_work(folder: os.DirEntry[str]) -> bool:
-    return folder.name not in _PACKAGE_FOLDERS and not os.path.lexists(f"{folder.path}/pyvenv.cfg")
+def _is_own_work(folder: os.DirEntry[str] | Path) -> bool:
+    return folder.name not in _PACKAGE_FOLDERS and not os.path.lexists(f"{os.fspath(folder)}/pyvenv.cfg")
 
 
 def _is_prose(line: bytes) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 _REST_FACTOR = 20  # looking at files takes at most a twentieth of a job's time
 _COMMANDS_NOTED = 20
 
+WrittenFiles = Callable[[], Sequence[str] | None]  # the paths that a job has written so far, if they are known
+
 
 @dataclass(frozen=True)
 class Trip:
@@ -60,13 +62,14 @@ class Watch:
         inputs: Sequence[FetchedFile],
         env: Mapping[str, str],
         cancel_token: CancelToken,
+        written_files: WrittenFiles = lambda: None,
     ) -> Iterator["JobMonitor"]:
         """A monitor for one job, which counts as running during the block."""
         words = (*plan.programs[0].interpreter, *plan.programs[0].args, *env.values())
         running_job = RunningJob([*(program.script for program in plan.programs), " ".join(words).encode()])
         self.attribution.enter(running_job)
         try:
-            yield JobMonitor(self, record, plan, inputs, cancel_token, running_job)
+            yield JobMonitor(self, record, plan, inputs, cancel_token, running_job, written_files)
         finally:
             self.attribution.leave(running_job)
 
@@ -87,7 +90,9 @@ class JobMonitor:
         inputs: Sequence[FetchedFile],
         cancel_token: CancelToken,
         running_job: RunningJob,
+        written_files: WrittenFiles,
     ) -> None:
+        self._written_files = written_files
         self._watch, self._record, self._plan = watch, record, plan
         self._cancel_token, self._running_job = cancel_token, running_job
         self._settings = settings = watch.context.settings
@@ -201,7 +206,8 @@ class JobMonitor:
         workdir = self._plan.workdir
         if not workdir.writable:
             return []
-        return self._credentials.finds(skip="" if workdir.lasting else self._plan.programs[0].file_name)
+        script = "" if workdir.lasting else self._plan.programs[0].file_name
+        return self._credentials.finds(script, self._written_files())
 
     def _escapes(self) -> tuple[list[Change], list[Change]]:
         """The changes that are this job's, and those that could be another's as well."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from homing_pigeon.workspaces.changes.versions import Change, Version, same_content, shown_name
+from homing_pigeon.workspaces.plain_text import is_text
 
 _CONTEXT = 3
 _MOST_PAIRS = 40_000  # difflib's time can grow with the cube of its input, so it gets only small stretches
@@ -38,8 +39,8 @@ def diff_file(change: Change, old: bytes | None, new: bytes | None, redact: Reda
     if same_content(before, after) and (before != after or old is not None):
         return FileDiff(head)
     if old is None or new is None:
-        return _without_content(head, name, "too large, or no copy of it is kept")
-    if b"\0" in old or b"\0" in new:
+        return _without_content(head, name, "too large, not kept, or not for this key")
+    if not (is_text(old) and is_text(new)):
         return _without_content(head, name, f"binary, {len(old):,} bytes before and {len(new):,} after")
     shown_old, shown_new = (redact(old), redact(new)) if redact else (old, new)
     hides = shown_new != new and not set(new.split(b"\n")) - set(shown_new.split(b"\n")) <= set(old.split(b"\n"))

@@ -6,23 +6,25 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.workspaces.catalog import record_folders
 from homing_pigeon.workspaces.changes.database import FILE_NAME, TrackingDatabase
 from homing_pigeon.workspaces.changes.history import History
+from homing_pigeon.workspaces.changes.index import SMALL_TREE
 from homing_pigeon.workspaces.changes.tracker import TrackedTree, Tracker
 from homing_pigeon.workspaces.changes.versions import ChangesError
-from homing_pigeon.workspaces.trees import remove_tree
+from homing_pigeon.workspaces.trees import remove_tree, tree_bytes, walk
 from homing_pigeon.workspaces.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 _DAY_SEC = 86_400
-_MOST_OPEN = 16
+_MOST_OPEN = 32
 
 
 @dataclass
@@ -38,12 +40,23 @@ class Trackers:
         self._lock = threading.Lock()
         self._slots: dict[Path, _Slot] = {}  # least recently used first
 
-    @contextmanager
-    def use(self, workdir: Workdir, settings: Settings) -> Iterator[Tracker]:
+    def use(self, workdir: Workdir, settings: Settings) -> AbstractContextManager[Tracker]:
         """Give the workspace's tracker. Threads share it, and another process waits until they are all done."""
-        tree = _tracked_tree(workdir, settings)
+        return self._use(_tracked_tree(workdir, settings))
+
+    def measure(self, folder: Path) -> int:
+        """Return the bytes on disk of a job's $HOME. A large one gets an index beside it, so it is walked only once."""
+        if next(islice(walk(folder), SMALL_TREE, None), None):
+            tree = TrackedTree(folder, folder.with_name(f"{folder.name}-index"), keeps_copies=False)
+            with suppress(ChangesError), self._use(tree) as tracker:
+                if (size := tracker.size()) is not None:
+                    return size
+        return tree_bytes(folder)
+
+    @contextmanager
+    def _use(self, tree: TrackedTree) -> Iterator[Tracker]:
         with self._lock:
-            slot = self._slots[tree.store] = self._slots.pop(tree.store, None) or _Slot()
+            slot = self._slots[tree.store] = self._slots.pop(tree.store, _Slot())
             slot.users += 1
             self._close_surplus()
         try:
@@ -76,6 +89,9 @@ class Trackers:
                 del self._slots[store]
                 if slot.tracker:
                     slot.tracker.close()
+
+
+trackers = Trackers()  # one for the process, since inotify instances are few and the folder locks would clash
 
 
 def _tracked_tree(workdir: Workdir, settings: Settings) -> TrackedTree:

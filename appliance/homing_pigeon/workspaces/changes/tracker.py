@@ -1,16 +1,17 @@
 """Track one workspace: record each job's changes, undo them, and apply or discard what waits for review."""
 
-from itertools import islice
 import hashlib
 import logging
 import math
 import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from homing_pigeon.workspaces.changes import limits
@@ -32,6 +33,7 @@ from homing_pigeon.workspaces.changes.writer import Journal, TreeWriter
 
 log = logging.getLogger(__name__)
 
+_UNEXPLAINED_BYTES = 256 * limits.MIB
 _MOST_WRITTEN = 50_000
 _PRUNE_AFTER_BYTES = 64 * limits.MIB
 _INTERRUPTED = "the box stopped during this job, so its changes were worked out afterwards"
@@ -53,6 +55,7 @@ class TrackedTree:
     real: Path | None = None
     most_bytes: int = 2**62
     retention_sec: float = math.inf
+    keeps_copies: bool = True
 
 
 class Tracker:
@@ -62,11 +65,12 @@ class Tracker:
         self.tree = tree
         self._lock = threading.RLock()
         self._db = db = TrackingDatabase(tree.store / FILE_NAME)
-        self._index = TreeIndex(db, "work", tree.root, keeps_copies=True)
+        self._index = TreeIndex(db, "work", tree.root, keeps_copies=tree.keeps_copies)
         self._history = history = History(db)
         self._undoing = Journal(db, "undo", TreeWriter(tree.root, lambda step: history.open_copy(step.after)))
         self._layer = ReviewLayer(db, tree.real, tree.root) if tree.real else None
         self._job: int | None = None
+        self._most_room = 0  # the largest sum of free disk and the tree's size since it was last looked at whole
         self._heartbeat = tree.store / "heartbeat"
 
     def begin(self, job_id: str, key: str) -> None:
@@ -83,19 +87,21 @@ class Tracker:
         self._heartbeat.touch()
         os.utime(self._heartbeat, (until, until))
 
-    def sample(self) -> None:
-        """Bring the running job's changes up to date."""
-        with self._working():
-            self._refresh(final=False)
-
     def size(self) -> int | None:
-        """Return the tree's bytes on disk as last seen, or None if some folder could not be looked into."""
+        """Return the tree's bytes on disk, or None if some folder could not be looked into."""
         with self._working():
-            return self._index.totals.bytes if self._index.is_complete() else None
+            # A write through a hard link that is removed again raises no event for the file, but the disk shows it.
+            free = shutil.disk_usage(self.tree.root).free
+            unexplained = self._most_room - (free + self._index.totals.bytes) > _UNEXPLAINED_BYTES
+            self._refresh(final=False, thorough=unexplained)
+            self._most_room = max(0 if unexplained else self._most_room, free + self._index.totals.bytes)
+            size = self._index.totals.bytes + self.tree.root.lstat().st_blocks * 512
+            return size if self._index.is_complete() else None
 
     def written_files(self) -> list[str]:
-        """Return the first files and links that the running job has added or changed, as last seen."""
+        """Return the first files and links that the running job has added or changed so far."""
         with self._working():
+            self._refresh(final=False)
             changes = self._history.changes(self._job or 0)
             written = (change.path for change in changes if change.after and change.after.kind != "folder")
             return list(islice(written, _MOST_WRITTEN))
@@ -133,17 +139,24 @@ class Tracker:
         """Return both contents of a job's change. One of which no copy is kept is None."""
         return self._kept(change.before), self._kept(change.after)
 
-    def undo(self, job_id: str, key: str | None) -> dict[str, str]:
-        """Take back a job's changes, as part of the running job. Return what stays as it is, and why."""
+    def undo(
+        self, job_id: str, key: str | None, check: Callable[[str], None] = lambda _path: None
+    ) -> tuple[int, dict[str, str]]:
+        """Take back a job's changes, as part of the running job. `check` sees each path first, and may raise.
+
+        Return how many paths were restored, and what stays as it is with the reason.
+        """
         with self._working():
             assert self._job is not None
             job = self._find(job_id, key)
             steps, staying = self._history.plan_undo(job, self.tree.root, self._index.hidden)
+            for step in steps:
+                check(step.path)
             if failed := self._undoing.write(steps):
                 raise ChangesError(f"Job {job_id} was undone only in part. {_failures(failed)}")
             untracked, written = self._summary(job.number).untracked, {step.path for step in steps}
             left = {path: why for path, why in untracked.items() if path not in written}
-            return left | dict.fromkeys(staying, "a folder that holds other files")
+            return len(steps), left | dict.fromkeys(staying, "a folder that holds other files")
 
     def undo_between_jobs(self, job_id: str, own_id: str) -> tuple[ChangeSummary, dict[str, str]]:
         """Undo any key's job for the owner, recorded as `own_id`. Return what that changed, and what stays."""
@@ -154,7 +167,7 @@ class Tracker:
                 raise ChangesError(f"Job {job_id} changed nothing that can be undone.")
             self.begin(own_id, "owner")
             try:
-                left = self.undo(job_id, None)
+                _, left = self.undo(job_id, None)
             finally:
                 summary = self.end()
             return summary, left
