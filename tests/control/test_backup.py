@@ -47,13 +47,15 @@ def saved(tmp_path, owner):
 def test_a_running_box_comes_back_and_repeats_no_job(make_runner, owner, tmp_path):
     runner = make_runner()
     runner.run("echo kept > note", workspace="w")
+    spoiler = runner.run("echo spoiled > note", workspace="w")["job_id"]
     owner(runner, "backup", tmp_path / "backup")
     later = runner.run(f"echo ran >> {tmp_path}/ran; rm note", workspace="w")["job_id"]
     with pytest.raises(owner.Refused, match="Stop it first"):
         owner(runner, "restore", tmp_path / "backup", "--force")
     runner.stop()
     owner(runner, "restore", tmp_path / "backup", "--force")
-    assert runner.start().run("cat note", workspace="w")["stdout"] == "kept\n"
+    assert runner.start().run(None, kind="undo", workspace="w", target_job_id=spoiler)["exit_code"] == 0
+    assert runner.run("cat note", workspace="w")["stdout"] == "kept\n"
     (message,) = [path for path in runner.state.glob("inbox/*/*") if later in path.read_text()]
     message.rename(runner.state / "inbox/again.txt")
     wait_for(lambda: f"job {later} rejected" in runner.log, "the refusal")

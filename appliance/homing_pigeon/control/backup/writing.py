@@ -21,6 +21,8 @@ from homing_pigeon.config.layers import Layers
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.control.backup.layout import FORMAT, MANIFEST, MAX_DEPTH, STATE, state_entries
 from homing_pigeon.store.database import FILE_NAME, StoreError
+from homing_pigeon.workspaces.catalog import record_folders
+from homing_pigeon.workspaces.changes.database import FILE_NAME as CHANGES_FILE
 from homing_pigeon.workspaces.nofollow import open_folder
 
 _COMPRESSION = 3  # most of what level 9 saves, in a fraction of its time
@@ -34,16 +36,20 @@ class BackupReport:
 
 
 def write_backup(base_dir: Path, loaded: Loaded, destination: IO[bytes]) -> BackupReport:
-    """The database is copied as of one instant. Other files are copied one by one, as they are at the time."""
-    own = os.fstat(destination.fileno())
+    """Each database is copied as of one instant. Other files are copied one by one, as they are at the time."""
+    own, settings = os.fstat(destination.fileno()), loaded.settings.replacing({"base_dir": base_dir})
+    records = (folder.relative_to(base_dir.resolve()).parts for folder in record_folders(settings))
     with (
         gzip.GzipFile("", "wb", _COMPRESSION, destination) as compressed,
         tarfile.open(fileobj=compressed, mode="w|") as archive,
     ):
-        writer = _StateWriter(archive, base_dir.resolve(), (own.st_dev, own.st_ino))
+        writer = _StateWriter(archive, base_dir.resolve(), (own.st_dev, own.st_ino), set(records))
         manifest = json.dumps(_manifest(loaded)).encode()
         writer.add(_member(MANIFEST, tarfile.REGTYPE, 0o600, time.time(), len(manifest)), io.BytesIO(manifest))
-        writer.add_database()
+        try:
+            writer.add_database((FILE_NAME,))
+        except sqlite3.Error as error:
+            raise StoreError(f"Cannot copy {base_dir / FILE_NAME}: {error}. Run `pigeon doctor`.") from None
         writer.add_trees([name for name in state_entries(base_dir, loaded) if not name.startswith(FILE_NAME)])
     return writer.report
 
@@ -58,8 +64,12 @@ def _manifest(loaded: Loaded) -> dict[str, Any]:
 
 
 class _StateWriter:
-    def __init__(self, archive: tarfile.TarFile, root: Path, backup_file: tuple[int, int]) -> None:
+    def __init__(
+        self, archive: tarfile.TarFile, root: Path, backup_file: tuple[int, int], records: Collection[tuple[str, ...]]
+    ) -> None:
+        """`backup_file` is the device and inode to leave out. `records` are the folders with a database of changes."""
         self._archive, self._root, self._backup_file = archive, root, backup_file
+        self._records = records
         self.report = BackupReport()
 
     def add(self, member: tarfile.TarInfo, content: IO[bytes] | None = None) -> None:
@@ -69,18 +79,16 @@ class _StateWriter:
             self.report.files += 1
             self.report.size += member.size
 
-    def add_database(self) -> None:
+    def add_database(self, parts: tuple[str, ...]) -> None:
+        """Add one of the runner's own databases as of one instant. Raises sqlite3.Error if it cannot be read."""
+        address = self._root.joinpath(*parts).as_uri() + "?mode=rw"  # which never creates the file
         with tempfile.TemporaryDirectory(dir=self._root, prefix=".backup-") as folder:
-            copy = Path(folder, FILE_NAME)
-            try:
-                with closing(sqlite3.connect(self._root / FILE_NAME)) as live, closing(sqlite3.connect(copy)) as saved:
-                    live.backup(saved)
-            except sqlite3.Error as error:
-                raise StoreError(f"Cannot copy {self._root / FILE_NAME}: {error}. Run `pigeon doctor`.") from None
+            copy = Path(folder, parts[-1])
+            with closing(sqlite3.connect(address, uri=True)) as live, closing(sqlite3.connect(copy)) as saved:
+                live.backup(saved)
+            member = _member("/".join((STATE, *parts)), tarfile.REGTYPE, 0o600, time.time(), copy.stat().st_size)
             with copy.open("rb") as file:
-                self.add(
-                    _member(f"{STATE}/{FILE_NAME}", tarfile.REGTYPE, 0o600, time.time(), copy.stat().st_size), file
-                )
+                self.add(member, file)
 
     def add_trees(self, names: Collection[str]) -> None:
         pending: list[tuple[str, ...]] = [()]
@@ -107,6 +115,9 @@ class _StateWriter:
 
     def _add_entry(self, folder: int, parts: tuple[str, ...]) -> bool:
         """Returns whether it is a folder. Sockets and pipes hold no data, and are passed over."""
+        if parts[:-1] in self._records and parts[-1].startswith(CHANGES_FILE):
+            self._add_records(parts)
+            return False
         leaf, name, descriptor, link = parts[-1], "/".join((STATE, *parts)), None, ""
         try:
             status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
@@ -127,6 +138,13 @@ class _StateWriter:
             self.add(_member(name, tarfile.DIRTYPE, status.st_mode, status.st_mtime))
             return True
         return False
+
+    def _add_records(self, parts: tuple[str, ...]) -> None:
+        try:
+            if parts[-1] == CHANGES_FILE:  # the copy includes what its log files hold
+                self.add_database(parts)
+        except sqlite3.Error as error:
+            self._skip(parts, str(error))
 
     def _add_file(self, descriptor: int, name: str) -> None:
         try:
