@@ -45,6 +45,12 @@ def test_empty_text_is_kept_where_it_is_required(host):
     assert host.call("run_script", **HERE, script="cat short empty")["stdout"] == "a"
 
 
+def test_script_starts_in_cwd_and_reports_its_changes(host):
+    host.call("write_file", **HERE, path="deep/a", text="a")
+    ran = host.call("run_script", **HERE, cwd="deep", script="mv a b")
+    assert (ran["changes"]["added"], ran["changes"]["removed"]) == (["deep/b"], ["deep/a"])
+
+
 def test_long_file_is_read_whole_by_following_the_offsets(host):
     host.call("run_script", **HERE, script="seq 20000 > long")
     lines, offset = [], 1

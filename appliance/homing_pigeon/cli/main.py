@@ -31,6 +31,7 @@ GROUPS = {
     "Set up": {
         "demo": ("demo:demo", "Send a job through a private mail server, showing each hop."),
         "init": ("init:init", "Set up this box: mailbox, secret and sandbox."),
+        "connect": ("connect:connect", "Connect Claude, ChatGPT, Codex or Cursor to the running box."),
         "login": ("login:login", "Sign in to Google or Microsoft mail in a browser."),
         "key": ("keys:app", "Add, change, rotate and revoke assistants' keys."),
         "config": ("config:app", "Read, change and check the settings."),

@@ -60,6 +60,18 @@ class FileTools:
         """Find the lines that match an RE2 regular expression, as path:line:text."""
         return await self._read("search_files", max_chars, workspace=workspace, pattern=pattern, path=path, glob=glob)
 
+    @reads
+    async def show_changes(
+        self, workspace: str, job_id: str | None = None, path: Folder = None, max_chars: MaxChars = MAX_CHARS
+    ) -> CallToolResult:
+        """A unified diff of what one job changed. Without `job_id`, of all that waits for the owner's review."""
+        return await self._read("show_changes", max_chars, workspace=workspace, target_job_id=job_id, path=path)
+
+    @changes
+    async def undo(self, workspace: str, job_id: str) -> CallToolResult:
+        """Take back what one job changed, unless those files have changed since. To redo, undo the undo's job."""
+        return await self._run("undo", workspace=workspace, target_job_id=job_id)
+
     @changes
     async def delete_workspace(self, workspace: str) -> CallToolResult:
         """Delete one of your workspaces for good. The owner's folders cannot be deleted."""
@@ -69,5 +81,5 @@ class FileTools:
         """The box is told how much fits, so that it ends on a whole line and says where to go on."""
         return job_result(await self._box.run(kind=kind, max_chars=room_for_text(max_chars), **members), max_chars)
 
-    async def _run(self, kind: str, max_chars: int = MAX_CHARS, **members: Any) -> CallToolResult:
-        return job_result(await self._box.run(kind=kind, **members), max_chars)
+    async def _run(self, kind: str, **members: Any) -> CallToolResult:
+        return job_result(await self._box.run(kind=kind, **members), MAX_CHARS)
