@@ -208,7 +208,7 @@ def _ask_password(known: Provider | None) -> str:
 
 
 def _prove_mailbox(values: dict[str, Any], known: Provider | None) -> None:
-    from homing_pigeon.transports.email.account import SignInRefused
+    from homing_pigeon.transports.email.errors import SignInRefused
 
     while True:
         try:

@@ -16,7 +16,7 @@ from homing_pigeon.jobs.service import JobRequest, Jobs
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.signing import compact, payload_digest
 from homing_pigeon.store.jobs import Ledger, Origin
-from homing_pigeon.transports.email.proposals import PROPOSAL_SUBJECT, Proposal
+from homing_pigeon.transports.email.proposals import PROPOSAL_SUBJECT, ProposedScript
 
 if TYPE_CHECKING:
     from homing_pigeon.transports.email.conversation import OwnerMail
@@ -35,7 +35,7 @@ class Proposals:
         self._context, self._jobs, self._tell = context, jobs, tell
         context.events.subscribe(JobHeld, self._say_that_it_is_held)
 
-    def take(self, mail: "OwnerMail", proposal: Proposal) -> None:
+    def take(self, mail: "OwnerMail", proposal: ProposedScript) -> None:
         """Submit the script under the policy of the key in `chat.proposals`, or answer why not."""
         settings = self._context.settings
         key = settings.keyring.find(settings.chat.proposals) if settings.chat.proposals else None
@@ -59,7 +59,7 @@ class Proposals:
             self._tell(origin.reply_to, origin.route[PROPOSAL_SUBJECT], origin.route, _HELD.format(job_id=held.job_id))
 
 
-def _payload(mail: "OwnerMail", proposal: Proposal) -> dict[str, Any]:
+def _payload(mail: "OwnerMail", proposal: ProposedScript) -> dict[str, Any]:
     """The job, which is the same each time that the same mail is heard, so that it is recorded once."""
     members = {
         "kind": "exec",

@@ -19,6 +19,7 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.control.health import Health
 from homing_pigeon.protocol.errors import Silence
 from homing_pigeon.store.database import StoreError
+from homing_pigeon.store.statistics import statistics
 
 log = logging.getLogger(__name__)
 
@@ -30,24 +31,6 @@ _REFUSALS = (
     *("paused", "quota", "rate_limit", "replay", "reused_id"),
 )
 _CORRECT = {True: "true", False: "false", None: "unscored"}
-_OPEN_JOBS = "SELECT count(*) FROM jobs WHERE state != 'finished' AND state"  # so worded, it uses the partial index
-
-# name: (help, query)
-_STORED = {
-    "paused": ("1 while the owner has paused the box.", "SELECT count(*) FROM marks WHERE name = 'paused_at'"),
-    "jobs_running": ("Jobs running now.", f"{_OPEN_JOBS} = 'started'"),
-    "jobs_queued": ("Jobs waiting for a worker.", f"{_OPEN_JOBS} = 'received'"),
-    "jobs_held": ("Jobs waiting for the owner's approval.", f"{_OPEN_JOBS} = 'held'"),
-    "outbox_waiting": ("Replies waiting to be sent.", "SELECT count(*) FROM outbox WHERE due_at IS NOT NULL"),
-    "outbox_given_up": ("Replies that are no longer retried.", "SELECT count(*) FROM outbox WHERE due_at IS NULL"),
-    "outbox_oldest_age_seconds": (
-        "How long the oldest waiting reply has waited.",
-        "SELECT max(0, :now - min(queued_at)) FROM outbox WHERE due_at IS NOT NULL",
-    ),
-    "quarantine_jobs": ("Jobs in quarantine.", "SELECT count(*) FROM quarantine WHERE state = 'kept'"),
-    "quarantine_bytes": ("Their size.", "SELECT sum(bytes) FROM quarantine WHERE state = 'kept'"),
-    "oracle_lessons": ("Lessons in force.", "SELECT count(*) FROM lessons WHERE status NOT IN ('retired', 'lapsed')"),
-}
 
 
 def build_registry(context: AppContext, health: Health) -> CollectorRegistry:
@@ -64,7 +47,7 @@ def build_registry(context: AppContext, health: Health) -> CollectorRegistry:
 
 
 def _counter(registry: CollectorRegistry, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
-    """Each series starts at zero, since `increase` misses an event that creates its series."""
+    """Make a counter with each series at zero, since `increase` misses an event that creates its series."""
     counter = Counter(f"pigeon_{name}_total", meaning, list(labels), registry=registry)
     for values in itertools.product(*labels.values()) if labels else ():
         counter.labels(*values)
@@ -117,7 +100,8 @@ def _count_oracle(registry: CollectorRegistry, bus: events.Events) -> None:
             repairs.inc()
 
     def judged(job: events.JobJudged) -> None:
-        verdicts.labels("blocked" if job.blocked else "flagged" if job.objections else "pass").inc()
+        verdict = "flagged" if job.objections else "pass"
+        verdicts.labels("blocked" if job.blocked else verdict).inc()
 
     bus.subscribe(events.OpinionScored, scored)
     bus.subscribe(events.JobJudged, judged)
@@ -153,8 +137,8 @@ class _Gauges:
         now = time.time()
         yield from self._transports(now)
         try:
-            for name, (meaning, query) in _STORED.items():
-                yield GaugeMetricFamily(f"pigeon_{name}", meaning, self._context.db.value(query, {"now": now}) or 0)
+            for name, meaning, value in statistics(self._context.db, now):
+                yield GaugeMetricFamily(f"pigeon_{name}", meaning, value)
         except StoreError as error:
             log.warning("some metrics are missing: %s", error)
 

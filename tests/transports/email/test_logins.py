@@ -11,8 +11,8 @@ from homing_pigeon.events import OwnerNeeded
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.sender.sender_config import client_config
-from homing_pigeon.transports.email.account import SignInRefused
 from homing_pigeon.transports.email.channel import EmailChannel
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.interface import Outgoing
 from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, SENDER, SENDER_PASSWORD, dmarc, letter
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from homing_pigeon.transports.email.conversation import read_owner_mail
 from homing_pigeon.transports.email.parsing import parse_mail
-from homing_pigeon.transports.email.proposals import Proposal
+from homing_pigeon.transports.email.proposals import ProposedScript
 from tests.support.mail import OWNER, letter
 
 
@@ -18,18 +18,18 @@ def proposal_in(text, **content):
 @given(st.lists(st.sampled_from(["> out", "-- ", "", "  indented  ", "On Monday I wrote:", "```", "_" * 12, "ž"])))
 def test_a_block_is_taken_exactly_whatever_its_lines_look_like(lines):
     script = "".join(f"{line}\n" for line in ["true", *lines])
-    assert proposal_in(f"Please:\n\n````sh\n{script}````\nThanks") == Proposal(script, "sh")
+    assert proposal_in(f"Please:\n\n````sh\n{script}````\nThanks") == ProposedScript(script, "sh")
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("```\ndate\n```", Proposal("date\n")),
+        ("```\ndate\n```", ProposedScript("date\n")),
         (
             "  ``` Python workspace=App timeout=60 \n  if 1:\n    pass\n  ``` ",
-            Proposal("if 1:\n  pass\n", "python3", "App", 60),
+            ProposedScript("if 1:\n  pass\n", "python3", "App", 60),
         ),
-        ("It said\n```text\nno\n```\nso run\n```bash\ndate\n```", Proposal("date\n", "bash")),
+        ("It said\n```text\nno\n```\nso run\n```bash\ndate\n```", ProposedScript("date\n", "bash")),
         ("What does ```sh``` mean?", None),
         ("Thanks.\n> ```sh\n> date\n> ```", None),
         ("Thanks.\n\nFrom: Me\nSent: Monday\n\n```sh\ndate\n```", None),

@@ -1,12 +1,10 @@
-"""Keep the output and files of jobs that tripped a wire. Past the caps they are compressed, never deleted."""
+"""Keep the output and files of jobs that crossed a tripwire. Past the caps they are compressed, never deleted."""
 
-import json
 import logging
 import os
 import shutil
 import subprocess
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +15,7 @@ from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.output import Output
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.store.quarantine import QuarantineRecords
 from homing_pigeon.workspaces.exposure import JobWritable
 from homing_pigeon.workspaces.nofollow import open_nofollow
 from homing_pigeon.workspaces.trees import make_readable, remove_tree, tree_bytes
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 
 class Quarantine:
     def __init__(self, db: Database) -> None:
-        self._db = db
+        self._records = QuarantineRecords(db)
         self._root = db.path.parent / "quarantine"
         self._archiving = threading.Lock()
 
@@ -54,19 +53,15 @@ class Quarantine:
         return folder
 
     def record(self, record: JobRecord, tripwire: str, details: Mapping[str, Any], folder: Path | None) -> None:
-        state, size = ("kept", tree_bytes(folder)) if folder else ("recorded", 0)
-        values = (record.seq, record.job_id, time.time(), tripwire, state, size, json.dumps(details))
-        self._db.execute("REPLACE INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        self._records.add(record, tripwire, details, tree_bytes(folder) if folder else None)
 
     def entries(self, limit: int, job_id: str | None = None) -> list[dict[str, Any]]:
-        sql = "SELECT * FROM quarantine WHERE :job IS NULL OR job_id = :job ORDER BY seq DESC LIMIT :limit"
-        rows = [dict(row) for row in self._db.rows(sql, {"job": job_id, "limit": limit})]
-        return [{"path": self._place(row)} | json.loads(row.pop("story")) | row for row in rows]
+        return [{"path": self._place(row)} | row for row in self._records.latest(limit, job_id)]
 
     def entry(self, job_id: str) -> dict[str, Any]:
         for entry in self.entries(1, job_id):
             return entry
-        raise UsageError(f"No job {job_id} has tripped a wire. See `pigeon quarantine list`.")
+        raise UsageError(f"No job {job_id} has crossed a tripwire. See `pigeon quarantine list`.")
 
     def release(self, job_id: str, into: Path) -> Path:
         """Move what was quarantined into a folder of the owner's. The sender still gets nothing."""
@@ -78,14 +73,13 @@ class Quarantine:
             raise UsageError(f"{target} exists. Move it, or choose another folder with --to.")
         into.mkdir(parents=True, exist_ok=True)
         shutil.move(source, target)
-        self._db.execute("UPDATE quarantine SET state = 'released', bytes = 0 WHERE seq = ?", (entry["seq"],))
+        self._records.set_state(entry["seq"], "released", 0)
         return target
 
     def archive_past_caps(self, settings: Settings) -> None:
         with self._archiving:
             total = 0
-            kept = self._db.rows("SELECT seq, bytes FROM quarantine WHERE state = 'kept' ORDER BY seq DESC")
-            for count, (seq, size) in enumerate(kept):
+            for count, (seq, size) in enumerate(self._records.kept_sizes()):
                 total += size
                 if (
                     count >= settings.remediation_quarantine_max_jobs
@@ -94,7 +88,7 @@ class Quarantine:
                     self._archive(seq, JobWritable(settings))
 
     def forget_records(self, before: float) -> None:
-        self._db.execute("DELETE FROM quarantine WHERE state IN ('recorded', 'released') AND at < ?", (before,))
+        self._records.forget_before(before)
 
     def _archive(self, seq: int, job_writable: JobWritable) -> None:
         archive, tar = self._root / f"{seq}.tar.gz", job_writable.which("tar")
@@ -108,9 +102,7 @@ class Quarantine:
                 self._root / str(seq),
             )
             return
-        self._db.execute(
-            "UPDATE quarantine SET state = 'archived', bytes = ? WHERE seq = ?", (archive.stat().st_size, seq)
-        )
+        self._records.set_state(seq, "archived", archive.stat().st_size)
         remove_tree(self._root / str(seq))
 
     def _place(self, row: Mapping[str, Any]) -> Path | None:

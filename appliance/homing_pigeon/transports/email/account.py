@@ -13,6 +13,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import Events, OwnerNeeded
 from homing_pigeon.text import one_line
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.providers import provider_for
 from homing_pigeon.transports.interface import TransportError
 
@@ -23,10 +24,6 @@ CONNECT_TIMEOUT_SEC = 15
 
 # How providers show an app password: four groups of four characters.
 _GROUPED = re.compile(r"\w{4}(\s+\w{4}){3}")
-
-
-class SignInRefused(TransportError):
-    """The server answered, and did not accept our password or token."""
 
 
 class Account:

@@ -11,8 +11,9 @@ from contextlib import contextmanager, suppress
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.protocol.framing import Subject, parse_subject
-from homing_pigeon.transports.email.account import Account, SignInRefused
+from homing_pigeon.transports.email.account import Account
 from homing_pigeon.transports.email.bodies import candidate_bodies
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.imap import BATCH, INBOX, Folder, ImapSession, Withheld
 from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of
 from homing_pigeon.transports.email.posting import Post

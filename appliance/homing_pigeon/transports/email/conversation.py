@@ -8,7 +8,7 @@ from email.message import Message
 
 from homing_pigeon.transports.email.bodies import text_of
 from homing_pigeon.transports.email.parsing import decode_words, may_be_broken, message_ids, subject_of, thread_of
-from homing_pigeon.transports.email.proposals import Proposal, find_proposal
+from homing_pigeon.transports.email.proposals import ProposedScript, find_proposal
 
 MAX_TEXT_CHARS = 8000
 MAX_PAGE_CHARS = 200_000
@@ -41,7 +41,7 @@ class OwnerMail:
     message_id: str  # the same if this mail is heard again, as after a crash
     conversation: str  # the same for every mail of one thread
     thread: Mapping[str, str]  # for `answer_owner`
-    proposal: Proposal | None = None
+    proposal: ProposedScript | None = None
 
 
 @may_be_broken()

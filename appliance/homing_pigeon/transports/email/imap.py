@@ -10,7 +10,8 @@ from typing import Any
 
 from imapclient import IMAPClient
 
-from homing_pigeon.transports.email.account import Account, SignInRefused
+from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.imap_wire import READ_TIMEOUT_SEC, Wire
 from homing_pigeon.transports.email.parsing import mail_size_limit
 from homing_pigeon.transports.interface import TransportError

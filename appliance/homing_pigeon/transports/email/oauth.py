@@ -20,7 +20,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import Events, OwnerNeeded
 from homing_pigeon.text import one_line
-from homing_pigeon.transports.email.account import SignInRefused
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.providers import provider_for
 from homing_pigeon.transports.interface import TransportError
 

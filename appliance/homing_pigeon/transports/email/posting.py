@@ -23,7 +23,7 @@ MAX_SUBJECT_CHARS = 200
 _UNFOLDED = compat32.clone(linesep="\r\n", max_line_length=998)
 
 
-class Route(Protocol):
+class MailRoute(Protocol):
     def deliver(self, recipient: str, mail: bytes) -> None: ...
 
     def check(self) -> str: ...
@@ -96,7 +96,7 @@ def compose(sender: str, recipient: str, subject: str, text: str, thread: Mappin
     return mail.as_bytes(policy=_UNFOLDED)
 
 
-def _route_for(account: Account) -> Route:
+def _route_for(account: Account) -> MailRoute:
     if account.settings.mail_send == "append":
         return Append(account)
     if account.tokens and account.settings.mail_send != "smtp":

@@ -15,7 +15,7 @@ _OPTIONS = "workspace=NAME and timeout=SECONDS"
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ProposedScript:
     """A script to run, or with `fault`, the reason that the mail's blocks make none."""
 
     script: str = ""
@@ -25,12 +25,12 @@ class Proposal:
     fault: str | None = None
 
 
-def find_proposal(text: str, end_of_new_text: re.Pattern[str]) -> Proposal | None:
+def find_proposal(text: str, end_of_new_text: re.Pattern[str]) -> ProposedScript | None:
     """None if the text has no block in a language that can run. A block is taken exactly as it is written.
 
     `end_of_new_text` marks where a signature or an earlier mail begins. It has no meaning inside a block.
     """
-    found: list[Proposal] = []
+    found: list[ProposedScript] = []
     prose: list[str] = []
     lines = iter(text.split("\n"))
     for line in lines:
@@ -47,18 +47,18 @@ def find_proposal(text: str, end_of_new_text: re.Pattern[str]) -> Proposal | Non
                 break
             script.append(inner.removeprefix(indent) + "\n")
         if language.lower() in INTERPRETERS:
-            unclosed = Proposal(fault=f"The block has no closing {backticks[:10]} line, or the mail is too long.")
+            unclosed = ProposedScript(fault=f"The block has no closing {backticks[:10]} line, or the mail is too long.")
             found.append(_proposal("".join(script), language.lower(), options) if closed else unclosed)
     if len(found) > 1:
-        return Proposal(fault=f"The mail has {len(found)} blocks of code. Send one script in one block.")
+        return ProposedScript(fault=f"The mail has {len(found)} blocks of code. Send one script in one block.")
     return next(iter(found), None)
 
 
-def _proposal(script: str, language: str, options: list[str]) -> Proposal:
+def _proposal(script: str, language: str, options: list[str]) -> ProposedScript:
     given = {name.lower(): value for name, _, value in (option.partition("=") for option in options)}
     workspace, timeout = given.pop("workspace", None), given.pop("timeout", None)
     if given or workspace == "" or not (timeout is None or re.fullmatch("[0-9]{1,9}", timeout)):
-        return Proposal(fault=f"After its language, a block's first line takes only {_OPTIONS}.")
+        return ProposedScript(fault=f"After its language, a block's first line takes only {_OPTIONS}.")
     if not script.strip():
-        return Proposal(fault="The block is empty.")
-    return Proposal(script, INTERPRETERS[language], workspace, int(timeout) if timeout else None)
+        return ProposedScript(fault="The block is empty.")
+    return ProposedScript(script, INTERPRETERS[language], workspace, int(timeout) if timeout else None)

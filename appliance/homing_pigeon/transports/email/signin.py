@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
 from homing_pigeon.threads import start_thread
-from homing_pigeon.transports.email.account import SignInRefused
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.oauth import Declined, oauth_client, service_for
 
 PATIENCE_SEC = 600
@@ -84,7 +84,7 @@ def _member(answer: Mapping[str, Any], name: str) -> str:
 def _awaiting_redirect(state: str) -> Iterator[tuple[int, "queue.Queue[dict[str, str]]"]]:
     answers: queue.Queue[dict[str, str]] = queue.Queue()
 
-    class Redirect(BaseHTTPRequestHandler):
+    class RedirectHandler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             answer = dict(parse_qsl(urlsplit(self.path).query))
             ours = hmac.compare_digest(answer.get("state", "").encode(), state.encode())
@@ -98,7 +98,7 @@ def _awaiting_redirect(state: str) -> Iterator[tuple[int, "queue.Queue[dict[str,
         def log_message(self, *_: object) -> None:
             """The request holds the authorization code."""
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Redirect) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), RedirectHandler) as server:
         start_thread("signin", server.serve_forever)
         try:
             yield server.server_port, answers

@@ -7,7 +7,8 @@ import ssl
 import time
 from functools import partial
 
-from homing_pigeon.transports.email.account import Account, SignInRefused, connect, tls_context
+from homing_pigeon.transports.email.account import Account, connect, tls_context
+from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
 TLS_PORTS = (465, 443)
