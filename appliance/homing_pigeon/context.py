@@ -20,7 +20,7 @@ class AppContext:
 
     @property
     def settings(self) -> Settings:
-        """As the file says now. Read it once for one piece of work."""
+        """The settings as the config file has them now. Read this once for one piece of work."""
         return self.config.current()
 
     @cached_property

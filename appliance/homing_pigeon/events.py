@@ -83,7 +83,7 @@ class ResultDelivered(NamedTuple):
 
 
 class OwnerNeeded(NamedTuple):
-    """Something that only the owner can mend, such as an expired sign-in. Always pages."""
+    """Something that only the owner can fix, such as an expired sign-in. It always pages."""
 
     topic: str
     advice: str
@@ -93,7 +93,7 @@ E = TypeVar("E")
 
 
 class Events:
-    """Listeners run in the publisher's thread, outside any transaction, so they must be quick."""
+    """The event bus. Listeners run in the publisher's thread, outside any transaction, so they must be quick."""
 
     def __init__(self) -> None:
         self._listeners: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)

@@ -20,7 +20,7 @@ def list_(config: ConfigOption = None, limit: LimitOption = 50, as_json: JsonOpt
     columns = ("job_id", "at", "tripwire", "act", "av_verdict", "state", "bytes")
     with open_box(config, quiet=as_json) as client:
         print_rows(
-            client.call(records.quarantined, limit), columns, as_json=as_json, empty="No job has tripped a wire."
+            client.call(records.quarantined, limit), columns, as_json=as_json, empty="No job has crossed a tripwire."
         )
 
 

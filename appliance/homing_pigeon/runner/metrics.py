@@ -14,10 +14,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Info, Proce
 from prometheus_client.core import GaugeMetricFamily
 
 from homing_pigeon import __version__, events
-from homing_pigeon.config.sections import Severity
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.health import Health
 from homing_pigeon.protocol.errors import Silence
+from homing_pigeon.protocol.fields import Severity
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.statistics import statistics
 

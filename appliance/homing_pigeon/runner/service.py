@@ -49,7 +49,7 @@ _FLUSH_SEC = 4  # for each of: ended jobs to be answered, and answers to be sent
 
 
 class Runner:
-    """Build it while holding the state folder's lock."""
+    """The running box. Build it while holding the state folder's lock."""
 
     def __init__(self, context: AppContext, control: ControlServer, *, allow_cleartext: bool) -> None:
         names = list(dict.fromkeys(context.settings.transports))
@@ -111,7 +111,7 @@ class Runner:
             while not (self._jobs.queue.wait_until_idle(0.2) or self._context.stopping.is_set()):
                 self._apply_owner_decisions()
             self._results.slow_queries.wait_until_idle(None)
-            self._end(patient=not self._context.stopping.is_set())
+            self._end(send_everything=not self._context.stopping.is_set())
 
     def _sweep_changes(self, now: float) -> None:
         trackers.sweep(self._context.settings, now)
@@ -165,7 +165,7 @@ class Runner:
             delivery.wake()
 
     def _apply_owner_decisions(self) -> float:
-        """For the main thread. Returns the time until it must be called again."""
+        """Act on the owner's decisions from the main thread. Return the time until it must be called again."""
         try:
             self._act_on_decisions()
             expiry = self._jobs.approvals.next_expiry()
@@ -174,7 +174,7 @@ class Runner:
             return 30
         return 3600 if expiry is None else min(3600, expiry - time.time() + 0.01)
 
-    def _end(self, *, patient: bool = False) -> None:
+    def _end(self, *, send_everything: bool = False) -> None:
         self._context.stopping.set()
         log.info("stopping: no more jobs are taken")
         for transport in self._transports.values():
@@ -190,7 +190,7 @@ class Runner:
         self._sent_all.set()
         for delivery in self._deliveries.values():
             delivery.wake()
-        deadline = time.monotonic() + (3600 if patient else _FLUSH_SEC)
+        deadline = time.monotonic() + (3600 if send_everything else _FLUSH_SEC)
         for thread in self._sending:
             thread.join(max(0, deadline - time.monotonic()))
         self._owner.stop()
@@ -200,7 +200,7 @@ class Runner:
         log.info("stopped")
 
     def _on_signal(self, *_: object) -> None:
-        """The first gives running jobs their grace period, and a second ends them at once."""
+        """Begin to stop. The first signal gives running jobs their grace period, and a second ends them at once."""
         self._second_signal = self._context.stopping.is_set()
         self._context.stopping.set()
 

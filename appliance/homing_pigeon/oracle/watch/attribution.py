@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from homing_pigeon.oracle.watch.snapshot import Change
+from homing_pigeon.oracle.watch.snapshot import ChangedPath
 
 _CLOCK_SLACK_SEC = 0.02  # file times lag the clock by a tick
 
@@ -19,7 +19,7 @@ class RunningJob:
     began: float = field(default_factory=time.time)
     ended: float = math.inf
 
-    def names(self, change: Change) -> bool:
+    def names(self, change: ChangedPath) -> bool:
         return any(os.fsencode(change.path.name) in text for text in self.own_text)
 
 
@@ -40,7 +40,7 @@ class Attribution:
             oldest_start = min((other.began for other in self._recent if other.ended == math.inf), default=math.inf)
             self._recent = [other for other in self._recent if other.ended >= oldest_start]
 
-    def author(self, change: Change, me: RunningJob) -> Literal["me", "another", "unknown"]:
+    def author(self, change: ChangedPath, me: RunningJob) -> Literal["me", "another", "unknown"]:
         """With several jobs running at the time, the one whose own text names the file is taken to have changed it."""
         with self._lock:
             others = [

@@ -23,7 +23,7 @@ from homing_pigeon.oracle.watch.antivirus import ask_antivirus
 from homing_pigeon.oracle.watch.attribution import Attribution, RunningJob
 from homing_pigeon.oracle.watch.credentials import CredentialScan, Find
 from homing_pigeon.oracle.watch.quarantine import Quarantine
-from homing_pigeon.oracle.watch.snapshot import Change, Snapshot
+from homing_pigeon.oracle.watch.snapshot import ChangedPath, Snapshot
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.exposure import JobWritable
@@ -43,7 +43,7 @@ WrittenFiles = Callable[[], Sequence[str] | None]  # the paths that a job has wr
 class Trip:
     """Which tripwire a job set off, and how."""
 
-    wire: Literal["process_storm", "confinement_escape", "credential_artifact", "oracle"]
+    tripwire: Literal["process_storm", "confinement_escape", "credential_artifact", "oracle"]
     detail: str
 
 
@@ -156,18 +156,20 @@ class JobMonitor:
         watch, record, settings = self._watch, self._record, self._settings
         remediation, folder = None, None
         if settings.remediation_mode != "off":
-            authority: Literal["oracle", "tripwire"] = "oracle" if trip.wire == "oracle" else "tripwire"
+            authority: Literal["oracle", "tripwire"] = "oracle" if trip.tripwire == "oracle" else "tripwire"
             act: Literal["killed", "quarantined"] = "killed" if run.ending.halt == "remediated" else "quarantined"
-            remediation = Remediation(settings.remediation_mode, authority, trip.wire, trip.detail, act, "unavailable")
+            remediation = Remediation(
+                settings.remediation_mode, authority, trip.tripwire, trip.detail, act, "unavailable"
+            )
             with self._logging_failure("quarantined"):
                 folder = watch.quarantine.take(record, self._plan.workdir, names)
                 remediation = replace(remediation, av_verdict=ask_antivirus(folder, JobWritable(settings)))
         done = remediation.act if remediation else "recorded"
-        log.warning("job %s tripped %s (%s): %s", record.job_id, trip.wire, trip.detail, done)
+        log.warning("job %s tripped %s (%s): %s", record.job_id, trip.tripwire, trip.detail, done)
         with self._logging_failure("recorded"):
             self._write_record(trip, done, remediation, folder)
         with self._logging_failure("reported"):
-            watch.context.events.publish(Remediated(record.job_id, trip.wire, done, trip.detail))
+            watch.context.events.publish(Remediated(record.job_id, trip.tripwire, done, trip.detail))
         return remediation
 
     def _write_record(self, trip: Trip, done: str, remediation: Remediation | None, folder: Path | None) -> None:
@@ -182,7 +184,7 @@ class JobMonitor:
             "received_digest": record.digest,
             "commands": self._commands,
         }
-        quarantine.record(record, trip.wire, details, folder)
+        quarantine.record(record, trip.tripwire, details, folder)
         if folder:
             stopping = self._watch.context.stopping
             start_thread(
@@ -194,7 +196,7 @@ class JobMonitor:
         try:
             yield
         except Exception:
-            log.exception("job %s tripped a wire, but could not be %s", self._record.job_id, step)
+            log.exception("job %s crossed a tripwire, but could not be %s", self._record.job_id, step)
 
     def _set_off(self, trip: Trip) -> None:
         """Note the first trip, and end the job unless the watch only records."""
@@ -209,14 +211,14 @@ class JobMonitor:
         script = "" if workdir.lasting else self._plan.programs[0].file_name
         return self._credentials.finds(script, self._written_files())
 
-    def _escapes(self) -> tuple[list[Change], list[Change]]:
+    def _escapes(self) -> tuple[list[ChangedPath], list[ChangedPath]]:
         """The changes that are this job's, and those that could be another's as well."""
         changes = self._snapshot.changes() if self._snapshot else []
         authors = [(change, self._watch.attribution.author(change, self._running_job)) for change in changes]
         return [c for c, author in authors if author == "me"], [c for c, author in authors if author == "unknown"]
 
 
-def _file_trip(escapes: Sequence[Change], finds: Sequence[Find]) -> Trip | None:
+def _file_trip(escapes: Sequence[ChangedPath], finds: Sequence[Find]) -> Trip | None:
     if escapes:
         return Trip("confinement_escape", "it changed " + ", ".join(str(change.path) for change in escapes[:5]))
     if finds:

@@ -19,7 +19,7 @@ Stamp = tuple[int, ...]  # changes whenever the file does
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedPath:
     path: Path
     at: float  # when it last changed; for a deletion, when its folder did
     protected: Path | None  # the entry of protected_paths that covers it
@@ -41,7 +41,7 @@ class Snapshot:
         self._protected_roots = _reachable(list(self._protected), writable)
         self._before, self.partial = self._take()
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[ChangedPath]:
         after, cut_short = self._take()
         paths = [path for path, stamp in self._before.items() if (after.get(path) or _stamp(path)) != stamp]
         if not self.partial:  # otherwise what looks new may only have been past the limit
@@ -62,12 +62,12 @@ class Snapshot:
                 entries = walk(root, lambda folder: folder.path not in self._skipped)
                 yield from (entry.path for entry in entries if entry.path not in self._skipped)
 
-    def _change(self, path: Path) -> Change:
+    def _change(self, path: Path) -> ChangedPath:
         protected = next((named for real, named in self._protected.items() if path.is_relative_to(real)), None)
         for witness in (path, *path.parents):
             with suppress(OSError):
-                return Change(path, witness.lstat().st_ctime, protected)
-        return Change(path, 0, protected)
+                return ChangedPath(path, witness.lstat().st_ctime, protected)
+        return ChangedPath(path, 0, protected)
 
 
 def _reachable(roots: Sequence[Path], writable: Sequence[Path] | None) -> list[Path]:
