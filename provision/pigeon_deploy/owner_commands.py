@@ -32,7 +32,7 @@ _SENDER_CONFIG = "--sender-config"
 
 def run(target: Target, args: list[str]) -> int:
     """Run `pigeon ARGS` there, and return its exit code."""
-    _refuse_misplaced(target, args[0])
+    _refuse_misplaced(target, args)
     args = [part for arg in args for part in (arg.split("=", 1) if arg.startswith(f"{_SENDER_CONFIG}=") else [arg])]
     if not {"-h", "--help"} & set(args):
         if args[0] == "backup":
@@ -45,8 +45,14 @@ def run(target: Target, args: list[str]) -> int:
     return target.attach(RemoteCommand(["pigeon", *args], needs_stream=streams))
 
 
-def _refuse_misplaced(target: Target, command: str) -> None:
-    name = target.record.name
+def _refuse_misplaced(target: Target, args: list[str]) -> None:
+    name, command = target.record.name, args[0]
+    if command == "connect" and "mail" not in map(str.lower, args):
+        raise UsageError(
+            "There, `pigeon connect` would set up an assistant inside the container. For one on this computer, run "
+            f"`{target.record.exec_line} key add NAME --sender-config NAME.json`, and give it the MCP server "
+            f"`pigeon mcp --config NAME.json`. For the web, run `pigeon-deploy gateway fly --box {name}`."
+        )
     if reason := _NOT_REMOTE.get(command):
         raise UsageError(f"`pigeon {command}` is not for a deployed box. {reason}")
     if target.record.gateway and command not in ("gateway", "--version"):

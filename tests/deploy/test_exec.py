@@ -144,7 +144,7 @@ def test_a_wrong_sudo_password_runs_nothing(line, monkeypatch):
 def test_what_cannot_work_is_refused_with_the_reason(line, command, tmp_path):
     (tmp_path / "kept").write_text("mine")
     reasons = {"backup kept": "exists", "backup no/file": "no folder", "restore kept": "--force", "run": "already"}
-    for words, reason in (reasons | {"gateway pair": "is a box"}).items():
+    for words, reason in (reasons | {"gateway pair": "is a box", "connect cursor": "--sender-config"}).items():
         outcome = command("exec", "--", *words.split())
         assert outcome.code == 2 and reason in outcome.said
     record = DeploymentRecord.load("pigeon")

@@ -22,7 +22,8 @@ from pigeon_deploy.providers.target import GATEWAY_PORT
 from pigeon_deploy.recipes import layout, service
 from pigeon_deploy.record import DeploymentRecord
 from tests.support.boxes import wait_for
-from tests.support.clouds.fly import FakeFly
+from tests.support.clouds.fly import MACHINE, FakeFly
+from tests.support.clouds.server import route
 from tests.support.gateways import HELLO, tls_proxy
 from tests.support.images import PROGRAMS, appliance_image, podman, podman_env
 from tests.support.mail import NEEDS_DOVECOT
@@ -105,6 +106,11 @@ class FlyOfContainers(FakeFly):
             *(appliance_image(tools=True), *self._on_loopback(machine["config"].get("init", {}).get("cmd", []))),
         )
         return True
+
+    @route(f"DELETE {MACHINE}")
+    def destroy_machine(self, request, app, machine_id):
+        podman("stop", self.container({"id": machine_id}))
+        return super().destroy_machine(request, app, machine_id)
 
     def _exec(self, machine, words, stdin):
         line = ("exec", "--interactive", "--user=0", self.container(machine), *self._on_loopback(words))
