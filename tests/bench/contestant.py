@@ -27,7 +27,10 @@ def until(condition):
 
 
 class Contestant:
-    """Sandboxed with two workers, on folders or on `mail`, unless the settings say otherwise."""
+    """A runner to measure.
+
+    It is sandboxed with two workers, on folders or on `mail`, unless the settings say otherwise.
+    """
 
     def __init__(self, command, mail=None, **settings):
         self._scratch = tempfile.TemporaryDirectory(prefix="bench-")

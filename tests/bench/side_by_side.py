@@ -56,7 +56,7 @@ def jobs_per_second(runner):
 
 
 def first_burst(command):
-    """On a new runner, because the reference slows with each burst that it has served."""
+    """Time a burst on a new runner, because the reference slows with each burst that it has served."""
     with Contestant(command) as runner:
         return jobs_per_second(runner)
 

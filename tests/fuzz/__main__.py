@@ -11,7 +11,7 @@ with atheris.instrument_imports(include=["homing_pigeon", "email"], enable_loade
 
 
 def fuzz(name, seconds):
-    """libFuzzer ends the process itself."""
+    """Fuzz one target. This never returns, since libFuzzer ends the process itself."""
     corpus = Path(".fuzz", name)
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds(name)):

@@ -1,6 +1,6 @@
 """Starts one runner after another on a config, each of which can be told to kill itself at a named step.
 
-They are forked from one process that has done the imports, so that a life costs milliseconds.
+They are forked from one process that has done the imports, so that each start costs milliseconds.
 """
 
 import json
@@ -38,7 +38,10 @@ class Launcher:
         self._process.communicate()
 
     def start(self, *trap):
-        """`trap` is nothing, or a function's name, `before` or `after`, and which call of it is the fatal one."""
+        """Start a runner.
+
+        `trap` is nothing, or a function's name, `before` or `after`, and which call of it kills the runner.
+        """
         self._process.stdin.write(json.dumps(trap).encode() + b"\n")
         self._pid = int(self._process.stdout.readline())
 
@@ -46,7 +49,7 @@ class Launcher:
         return bool(select.select([self._process.stdout], [], [], within)[0])
 
     def kill(self):
-        """Returns the number of the signal that ended it, or its exit code."""
+        """Kill the runner, and return the number of the signal that ended it, or its exit code."""
         os.kill(self._pid, signal.SIGKILL)
         self._pid = None
         return int(self._process.stdout.readline())
@@ -68,7 +71,7 @@ def _set_trap(name, moment, fatal_call):
     setattr(holder, attribute, trapped)
 
 
-def _live(config, trap):
+def _run_runner(config, trap):
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -89,7 +92,7 @@ def _serve(config):
         if pid:
             os.waitpid(pid, 0)  # only now, so that a late kill cannot hit a stranger with the same id
         if not (pid := os.fork()):
-            _live(config, json.loads(line))
+            _run_runner(config, json.loads(line))
         print(pid, flush=True)
         print(os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT).si_status, flush=True)
 

@@ -34,7 +34,7 @@ def traffic(make_runner, tmp_path, set_clock):
 
 
 def restart(runner):
-    """Which also sweeps."""
+    """Restart the runner, which also makes it sweep."""
     runner.stop()
     runner.start()
 

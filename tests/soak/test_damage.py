@@ -85,7 +85,7 @@ def crashed(traffic, tmp_path):
 
 
 def start_or_complain(runner):
-    """Whether it started. If not, it has said what to do."""
+    """Start the runner, and return whether it started. If not, it must have said what to do."""
     before = len(runner.log)
     runner.start(wait=False)
     wait_for(lambda: " ready on " in runner.log[before:] or runner.process.poll() is not None, "the start")

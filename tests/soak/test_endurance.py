@@ -124,7 +124,7 @@ def measure(traffic, jobs):
 
 
 def grow_ledger(runner, size):
-    """With copies of the first job's rows, in every table that has any."""
+    """Grow the ledger with copies of the first job's rows, in every table that has any."""
     with closing(sqlite3.connect(runner.state / FILE_NAME)) as db, db:
         [(last,)] = db.execute("SELECT max(seq) FROM jobs")
         numbers = f"WITH RECURSIVE n(i) AS (SELECT {last + 1} UNION ALL SELECT i + 1 FROM n WHERE i < {size})"

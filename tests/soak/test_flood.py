@@ -58,7 +58,10 @@ def large_mails():
 
 
 def capped(runner):
-    """RLIMIT_DATA counts thread stacks too, so the cap is on top of what the idle runner has mapped."""
+    """Cap the runner's memory.
+
+    RLIMIT_DATA counts thread stacks too, so the cap is on top of what the idle runner has mapped.
+    """
     process = psutil.Process(runner.process.pid)
     process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + MEMORY_CAP,) * 2)
     return runner

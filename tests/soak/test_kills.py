@@ -54,7 +54,7 @@ def kill_at_step(launcher, traffic, chance, step):
 
 
 def kill_at_random(launcher, traffic, chance):
-    """A fifth of these come during start-up and recovery, and the rest once jobs are running."""
+    """Kill the runner at random: a fifth of the time during start-up and recovery, and otherwise once jobs are running."""
     launcher.start()
     if chance.random() < 0.8:
         ran, deadline = traffic.runs.total(), time.monotonic() + PATIENCE_SEC

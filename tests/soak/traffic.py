@@ -34,7 +34,10 @@ def sandboxed(root):
 
 
 class Traffic:
-    """Each job notes its own run in a file, so that the count does not rest on the runner's word."""
+    """Sends jobs and keeps count of them.
+
+    Each job notes its own run in a file, so that the count does not rest on the runner's word.
+    """
 
     def __init__(self, runner, root, mail=None):
         self.runner, self.mail = runner, mail
@@ -127,7 +130,7 @@ class Traffic:
             raise AssertionError(f"no answer to {sorted(self.unanswered)[:9]}\n{self.runner.log[-3000:]}") from None
 
     def replay_all(self):
-        """Returns once the runner has dealt with every copy."""
+        """Send every message again, and return once the runner has dealt with every copy."""
         for ident in list(self.sent):
             self.repeat(ident)
         wait_for(lambda: not any(self.inbox.glob("*.txt")), "the replays to be taken", PATIENCE_SEC)
@@ -151,7 +154,7 @@ class Traffic:
 
 
 def cpu_seconds(runner):
-    """The runner's own, without its jobs'."""
+    """The runner's own CPU time, without its jobs'."""
     return sum(psutil.Process(runner.process.pid).cpu_times()[:2])
 
 

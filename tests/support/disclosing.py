@@ -48,7 +48,7 @@ class DisclosingBox:
         return self.result(stdout, stderr, queries=[query], **options)["answers"][0]
 
     def follow_up(self, *queries, key=None):
-        """About the latest job."""
+        """Send a follow-up query about the latest job."""
         query = Query(query_id="q", job_id=self.record.job_id, queries=list(queries))
         return self.disclosure.follow_up(key or self.record.key, query)
 

@@ -117,7 +117,10 @@ def _is_alive(process):
 
 
 class MailServer:
-    """With `tokens` (a `tests.support.oauth.TokenServer`), both servers take XOAUTH2 and no password."""
+    """The IMAP server and the relay.
+
+    With `tokens` (a `tests.support.oauth.TokenServer`), both take XOAUTH2 and no password.
+    """
 
     def __init__(self, *, idle=True, tokens=None):
         self.folder = Path(tempfile.mkdtemp(prefix="pigeon-mail-"))
@@ -161,14 +164,14 @@ class MailServer:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def fresh_mailbox(self):
-        """Move on to an empty mailbox and a well relay, so that tests can share one server."""
+        """Move on to an empty mailbox and a working relay, so that tests can share one server."""
         self.address = f"box{next(self._numbers)}@example.org"
         self.submitted, self.smtp_failure, self.smtp_size_limit, self.smtp_sign_ins = [], None, None, 0
         return self
 
     @property
     def settings(self):
-        """For a runner or a client, which also needs `env`."""
+        """The settings for a runner or a client, which also needs `env`."""
         return {
             "transports": ["email"],
             "mailbox_user": self.address,
@@ -197,7 +200,7 @@ class MailServer:
         return True
 
     def stop_imap(self):
-        """Abruptly, with every open connection."""
+        """Stop the IMAP server abruptly, with every open connection."""
         if self._dovecot:
             master = psutil.Process(self._dovecot.pid)
             master.suspend()  # so that it starts no one new

@@ -8,7 +8,7 @@ def reference_command():
 
 
 def reference_config(folder, **settings):
-    """Its fastest polling, in a config that our runner loads too."""
+    """A config with the reference's fastest polling, which our runner loads too."""
     for name in ("in", "out"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     folders = {"inbox_dir": str(folder / "in"), "outbox_dir": str(folder / "out"), "extension_poll_interval_sec": 0.2}

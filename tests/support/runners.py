@@ -29,7 +29,7 @@ def pigeon(*words, env=None, stdin=""):
 
 
 class Runner:
-    """On the folder transport unless the settings say otherwise."""
+    """A runner process. It uses the folder transport unless the settings say otherwise."""
 
     def __init__(self, folder, flags=(), env=None, broken=(), **settings):
         """`broken` names functions that raise in this runner, as `module:attribute`."""
@@ -64,7 +64,7 @@ class Runner:
             self.process.wait()
 
     def stop(self):
-        """SIGTERM first, so that extensions end with it."""
+        """Stop the runner, with SIGTERM first so that extensions end with it."""
         if "client" in vars(self):
             vars(self).pop("client").close()
         if self.process:

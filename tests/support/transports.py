@@ -44,7 +44,7 @@ class Ends(ExitStack):
         return self
 
     def reply(self, body):
-        """To the latest request."""
+        """Send a reply to the latest request."""
         request = self.accepted[-1]
         self.transport.send(Outgoing(parse_subject(request.subject).reply, body, request.route))
 
@@ -65,7 +65,7 @@ class Ends(ExitStack):
 
 
 def install_hatch(extensions_dir, port, **changes):
-    """Returns the program's text."""
+    """Install the manual's example transport, `hatch`, and return its program's text."""
     manifest, program = re.findall(r"^`[\w.]+`:\n\n```\w+\n(.*?)^```", MANUAL.read_text(), re.DOTALL | re.MULTILINE)
     folder = extensions_dir / "hatch"
     folder.mkdir(parents=True)

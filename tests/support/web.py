@@ -8,7 +8,10 @@ import trustme
 
 
 class Site:
-    """`pages` maps a path to bytes, or to a status and headers. With `ca_file` it speaks TLS, under that CA."""
+    """A web server.
+
+    `pages` maps a path to bytes, or to a status and headers. With `ca_file` it speaks TLS, under that CA.
+    """
 
     def __init__(self, pages, ca_file=None, address="127.0.0.1"):
         self.pages, self.requests = pages, []

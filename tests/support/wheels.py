@@ -5,7 +5,7 @@ import zipfile
 
 
 def wheel(name, source):
-    """Its file name and its content."""
+    """Build a wheel, and return its file name and its content."""
     info = f"{name}-1.0.dist-info"
     files = {
         f"{name}.py": source,

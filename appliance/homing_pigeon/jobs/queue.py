@@ -9,7 +9,7 @@ from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Halt
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.threads import start_thread
-from homing_pigeon.workspaces.catalog import lane
+from homing_pigeon.workspaces.catalog import concurrency_key
 
 
 class JobQueue:
@@ -27,7 +27,7 @@ class JobQueue:
     def add(self, record: JobRecord) -> None:
         settings = self._context.settings
         with self._changed:
-            self._queue[record.seq] = record, lane(record.key, record.workspace, settings)
+            self._queue[record.seq] = record, concurrency_key(record.key, record.workspace, settings)
             while self._threads < min(settings.workers, len(self._queue) + len(self._active)):
                 self._threads += 1
                 start_thread(f"worker {self._threads}", self._keep_working, retry_until=self._context.stopping)
@@ -67,8 +67,8 @@ class JobQueue:
             with self._changed:
                 while (seq := self._next()) is None or not self._has_room():
                     self._changed.wait()
-                record, its_lane = self._queue.pop(seq)
-                self._active[seq] = cancel_token, its_lane
+                record, its_key = self._queue.pop(seq)
+                self._active[seq] = cancel_token, its_key
                 self._changed.notify_all()
             try:
                 yield record, cancel_token
@@ -81,8 +81,8 @@ class JobQueue:
         return not self._context.stopping.is_set() and len(self._active) < self._context.settings.workers
 
     def _next(self) -> int | None:
-        busy = {its_lane for _, its_lane in self._active.values()} - {None}
+        busy = {its_key for _, its_key in self._active.values()} - {None}
         return next(
-            (seq for seq, (_, its_lane) in self._queue.items() if its_lane not in busy and seq not in self._active),
+            (seq for seq, (_, its_key) in self._queue.items() if its_key not in busy and seq not in self._active),
             None,
         )

@@ -57,8 +57,11 @@ def record_folders(settings: Settings) -> list[Path]:
     return [*_root(settings).glob(f"k-*/*/{_RECORDS}"), *_root(settings).glob(f"{_OFFERED}/*")]
 
 
-def lane(key: str, workspace: str | None, settings: Settings) -> str | None:
-    """Jobs with the same lane run one at a time, in order. An offered folder is one lane for all keys."""
+def concurrency_key(key: str, workspace: str | None, settings: Settings) -> str | None:
+    """Name what a job needs to itself.
+
+    Jobs with the same name run one at a time, in order. An offered folder has one name for all keys.
+    """
     if workspace is None:
         return None
     return workspace if workspace in settings.folders else f"{key}/{workspace}"

@@ -57,7 +57,10 @@ class Find:
 
 
 class CredentialScan:
-    """`own_text` is the job's scripts, arguments and variables. `began_ns` is by the filesystem's clock."""
+    """Looks for credentials in the files that one job made.
+
+    `own_text` is the job's scripts, arguments and variables. `began_ns` is by the filesystem's clock.
+    """
 
     def __init__(self, workdir: Path, began_ns: int, own_text: Sequence[bytes], inputs: Sequence[FetchedFile]) -> None:
         self._workdir, self._began_ns, self._own_text, self._inputs = workdir, began_ns, own_text, inputs
@@ -65,7 +68,10 @@ class CredentialScan:
         self._declared: dict[bytes, bool] = {}
 
     def finds(self, skip: str, written: Iterable[str] | None = None) -> list[Find]:
-        """`skip` is the name of the job's script file. Without the paths that the job has `written`, all are tried."""
+        """Report the credential files.
+
+        `skip` is the name of the job's script file. Without the paths that the job has `written`, all are tried.
+        """
         self._indexes.clear()
         return list(
             islice(self._finds(skip, self._files() if written is None else self._own_files(written)), MAX_FINDS)
@@ -171,5 +177,5 @@ def _is_prose(line: bytes) -> bool:
 
 @cache
 def _pattern(text: bytes) -> re.Pattern[bytes]:
-    """Compiled when first needed: most jobs make no file."""
+    """Compile a pattern when it is first needed, since most jobs make no file."""
     return re.compile(text)
