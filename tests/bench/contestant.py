@@ -13,7 +13,7 @@ from homing_pigeon.config.file import write_config
 from homing_pigeon.protocol.framing import join_text, split_text
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.sender.messages import Signer, open_reply
-from tests.support.mail import letter
+from tests.support.mail import make_mail
 from tests.support.reference import reference_config
 from tests.support.runners import SANDBOX
 
@@ -62,7 +62,7 @@ class Contestant:
 
     def post(self, subject, body):
         if self._mail:
-            self._mail.deliver(letter(str(subject), body))
+            self._mail.deliver(make_mail(str(subject), body))
         else:
             (self._folder / "staged").write_text(join_text(subject, body))
             (self._folder / "staged").rename(self._folder / "in" / f"{subject.ident}.txt")

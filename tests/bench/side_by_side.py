@@ -19,7 +19,7 @@ from homing_pigeon.workspaces.workdir import Workdir
 from tests.bench.contestant import Contestant, until
 from tests.bench.gateway import gateway_figures
 from tests.support.boxes import base_config
-from tests.support.mail import MailServer, letter
+from tests.support.mail import MailServer, make_mail
 from tests.support.reference import reference_command
 from tests.support.runners import SANDBOX, free_port
 
@@ -122,7 +122,7 @@ def floor():
         imap.idle()
         for _ in range(7):
             imap.idle_check(0.7)
-            notices.append(milliseconds(lambda: (mail.deliver(letter("hello", "hello")), imap.idle_check(10))))
+            notices.append(milliseconds(lambda: (mail.deliver(make_mail("hello", "hello")), imap.idle_check(10))))
         imap.idle_done()
     trips = {"Email round trip, ms": median(notices) + sandbox, "Folder round trip, ms": sandbox}
     return trips | {"Burst, jobs/s": median(sandboxes_per_second() for _ in range(3))}

@@ -10,7 +10,7 @@ import pytest
 from homing_pigeon.cli.main import COMMANDS, load_command
 from homing_pigeon.sender import Client, NoReply
 from tests.support import wire
-from tests.support.mail import letter
+from tests.support.mail import make_mail
 from tests.support.runners import Runner, pigeon
 
 
@@ -71,7 +71,7 @@ def test_message_built_from_a_secret_alone_runs_and_its_reply_verifies_in_any_fo
     for words, given in [
         ((), text),
         (("--job-id", "hand"), body),
-        ((), letter(subject, body, cte="base64").as_string()),
+        ((), make_mail(subject, body, cte="base64").as_string()),
     ]:
         assert json.loads(pigeon("verify", "--json", *words, env=env, stdin=given).stdout)["stdout"] == "by hand\n"
     assert pigeon("verify", env=env, stdin=text.replace('"ct":"', '"ct":"AAAA')).returncode == 65

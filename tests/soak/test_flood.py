@@ -12,7 +12,7 @@ from homing_pigeon.workspaces.trees import tree_bytes
 from tests.soak.sizes import BOUNDED, PATIENCE_SEC, sized
 from tests.soak.traffic import Traffic, cpu_seconds
 from tests.support.boxes import wait_for
-from tests.support.mail import letter, needs_dovecot
+from tests.support.mail import make_mail, needs_dovecot
 
 pytestmark = BOUNDED
 
@@ -121,4 +121,4 @@ def test_a_flood_of_mail(make_runner, tmp_path, mail, report):
         for giant in large_mails():
             mail.deliver(giant)
 
-    flood(traffic, sized(50, 10_000), lambda _name, body: mail.deliver(letter(SUBJECT, body)), giants, report)
+    flood(traffic, sized(50, 10_000), lambda _name, body: mail.deliver(make_mail(SUBJECT, body)), giants, report)

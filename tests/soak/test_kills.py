@@ -54,7 +54,7 @@ def kill_at_step(launcher, traffic, chance, step):
 
 
 def kill_at_random(launcher, traffic, chance):
-    """Kill the runner at random: a fifth of the time during start-up and recovery, and otherwise once jobs are running."""
+    """Kill the runner at random. A fifth of the kills come during start-up and recovery, the rest once jobs run."""
     launcher.start()
     if chance.random() < 0.8:
         ran, deadline = traffic.runs.total(), time.monotonic() + PATIENCE_SEC

@@ -16,7 +16,7 @@ from homing_pigeon.transports.interface import TransportError
 from homing_pigeon.transports.registry import open_channel
 from tests.soak.sizes import PATIENCE_SEC
 from tests.support.boxes import wait_for
-from tests.support.mail import letter
+from tests.support.mail import make_mail
 from tests.support.runners import SANDBOX
 
 
@@ -77,7 +77,7 @@ class Traffic:
         """Send the very same message, as a retry or a replay would."""
         via, subject, body = self.sent[ident]
         if via == "email":
-            self.mail.deliver(letter(str(subject), body))
+            self.mail.deliver(make_mail(str(subject), body))
         else:
             wait_for(lambda: self._posted(via, subject, body), f"{via} to take {ident}", PATIENCE_SEC)
 

@@ -95,7 +95,7 @@ def needs_dovecot(test):
     return test
 
 
-def letter(subject, text, sender=OWNER, headers=(), **content):
+def make_mail(subject, text, sender=OWNER, headers=(), **content):
     """`headers` are pairs, topmost first; `content` goes to `set_content`."""
     mail = EmailMessage(email.policy.SMTP)
     for name, value in (*headers, ("From", sender), ("Subject", subject)):
@@ -105,7 +105,7 @@ def letter(subject, text, sender=OWNER, headers=(), **content):
 
 
 def dmarc(verdict="pass", domain="example.net", authserv_id=AUTHSERV_ID):
-    """The header that a provider puts on top of arriving mail, for `letter`."""
+    """The header that a provider puts on top of arriving mail, for `make_mail`."""
     return "Authentication-Results", f"{authserv_id}; spf=pass; dmarc={verdict} (p=REJECT) header.from={domain}"
 
 
@@ -233,7 +233,7 @@ class MailServer:
             self._relay = None
 
     def deliver(self, mail, to=None):
-        """Put a mail (bytes, or a `letter`) in a mailbox, as if from outside."""
+        """Put a mail (bytes, or a `make_mail`) in a mailbox, as if from outside."""
         with smtplib.LMTP(f"{self.folder}/run/lmtp", local_hostname="localhost") as lmtp:
             lmtp.sendmail(OWNER, [to or self.address], bytes(mail))
 

@@ -9,7 +9,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
-from tests.support.mail import NEEDS_DOVECOT, letter
+from tests.support.mail import NEEDS_DOVECOT, make_mail
 from tests.support.runners import SANDBOX
 
 pytestmark = NEEDS_DOVECOT
@@ -18,7 +18,7 @@ pytestmark = NEEDS_DOVECOT
 @pytest.mark.needs("bwrap")
 def test_a_job_runs_in_the_sandbox_and_strangers_get_nothing(mail, make_runner):
     runner = make_runner(security=SANDBOX, **mail.settings)
-    mail.deliver(letter(str(Subject("job", "unsigned")), "echo no"))
+    mail.deliver(make_mail(str(Subject("job", "unsigned")), "echo no"))
     with Client.from_settings(read_config(runner.config_file) | {"shared_secret": new_secret()}) as stranger:
         stranger.submit("echo no")
     assert runner.run("echo hello")["stdout"] == "hello\n"

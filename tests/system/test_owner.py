@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.boxes import wait_for
-from tests.support.mail import AUTHSERV_ID, OWNER, MailServer, dmarc, letter, needs_dovecot
+from tests.support.mail import AUTHSERV_ID, OWNER, MailServer, dmarc, make_mail, needs_dovecot
 from tests.support.model import FakeModel
 from tests.support.telegram import STRANGER, Telegram
 
@@ -80,7 +80,7 @@ def test_a_question_outlasts_a_crash_in_mid_answer(make_runner, phone):
 @needs_dovecot
 def test_a_conversation_by_mail(make_runner):
     def mail(name, text, *headers, **options):
-        return letter("About the lab", text, headers=[*headers, ("Message-ID", f"<{name}@example.net>")], **options)
+        return make_mail("About the lab", text, headers=[*headers, ("Message-ID", f"<{name}@example.net>")], **options)
 
     with MailServer() as server, FakeModel("Nothing ran.") as model:
         chat = {"chat": {"email": True}, "trusted_senders": [OWNER], "mail_authserv_id": AUTHSERV_ID}

@@ -11,7 +11,7 @@ from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.signing import sign
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
-from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, dmarc, letter
+from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, dmarc, make_mail
 
 pytestmark = NEEDS_DOVECOT
 
@@ -41,7 +41,7 @@ def test_the_prompt_teaches_mail_that_survives_a_client_and_gets_a_readable_repl
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             snippet["mail"](*verb, **members)
         subject, body = printed.getvalue().splitlines()
-        mail.deliver(letter(subject, textwrap.fill(body.replace('"', "\u201d").replace("'", "\u2019"), 40)))
+        mail.deliver(make_mail(subject, textwrap.fill(body.replace('"', "\u201d").replace("'", "\u2019"), 40)))
         return subject.split()[-1]
 
     job_id = send(script='printf \'%s\\n\' "said  \\"žluť\\"" $((1 + 2)) 2>&1')
@@ -85,7 +85,7 @@ def test_only_the_registered_address_hears_of_a_bad_signature_and_only_a_few_tim
     def forge_then_run(names):
         for name in names:
             job = {"key_id": name, "reply_to": "stranger@example.com", "script": "words of a stranger"}
-            mail.deliver(letter(str(Subject("job", "words.example")), sign(job, "wrong")))
+            mail.deliver(make_mail(str(Subject("job", "words.example")), sign(job, "wrong")))
         runner.run("true")
 
     def notices():
@@ -110,7 +110,7 @@ def test_a_proposal_is_held_whatever_mail_says_and_its_result_goes_to_the_thread
 
     def write(text, verdict="pass", name="next"):
         headers = [dmarc(verdict), ("Message-ID", f"<{name}@example.net>"), ("Reply-To", "stranger@example.com")]
-        mail.deliver(letter("Run this", text, headers=headers))
+        mail.deliver(make_mail("Run this", text, headers=headers))
 
     write(f"```sh\ntouch {tmp_path}/forged\n```", "fail")
     for _ in range(2):
@@ -138,6 +138,6 @@ def test_turning_proposals_on_does_not_clear_a_key_that_may_hold_the_login(mail,
     runner.stop()
     runner.reconfigure(chat={"proposals": "chat"})
     runner.start()
-    mail.deliver(letter("Run this", "```sh\ntrue\n```", headers=[dmarc()]))
+    mail.deliver(make_mail("Run this", "```sh\ntrue\n```", headers=[dmarc()]))
     wait_for(lambda: "could have planted" in runner.log, "the refusal")
     assert json.loads(runner.owner("approve", "--json").stdout) == []

@@ -12,7 +12,7 @@ from homing_pigeon.config.file import write_config
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
-from tests.support.mail import letter, needs_dovecot
+from tests.support.mail import make_mail, needs_dovecot
 from tests.support.reference import reference_command, reference_config
 
 pytestmark = pytest.mark.needs("homing-pigeon", "homing-pigeon-send-job")
@@ -45,7 +45,7 @@ def test_their_sender_drives_our_runner_by_mail(make_runner, mail, tmp_path, key
     (tmp_path / "job.sh").write_text('echo "$1 $WORD"; exit 3')
     job = ("--script-file", tmp_path / "job.sh", "--arg", "žluť", "--env", "WORD=b", "--job-id", f"theirs{key_id}")
     message = their_sender("new", "--secret", secret, *job, *(["--key-id", key_id] if key_id else []))
-    mail.deliver(letter(*message.split("\n\n", 1)))
+    mail.deliver(make_mail(*message.split("\n\n", 1)))
     (reply,) = wait_for(lambda: [sent for sent in mail.submitted if sent["Subject"].endswith(f"theirs{key_id}")])
     said = their_sender("verify", "--secret", secret, "--job-id", f"theirs{key_id}", stdin=reply.get_content())
     result = json.loads(said[said.index("{") :])

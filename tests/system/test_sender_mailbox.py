@@ -9,7 +9,7 @@ from homing_pigeon.config.file import read_config
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
-from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, PASSWORD, SENDER, SENDER_PASSWORD, dmarc, letter
+from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, PASSWORD, SENDER, SENDER_PASSWORD, dmarc, make_mail
 
 pytestmark = NEEDS_DOVECOT
 
@@ -19,7 +19,9 @@ OWN_MAILBOX = ("--sender-mailbox", SENDER, "--sender-password-file", "-")
 
 def plant_owners_mail(mail):
     with mail.imap() as client:
-        client.append("INBOX", bytes(letter("Hello", "/stop", headers=[dmarc(), ("Message-ID", f"<{time.time()}@a>")])))
+        client.append(
+            "INBOX", bytes(make_mail("Hello", "/stop", headers=[dmarc(), ("Message-ID", f"<{time.time()}@a>")]))
+        )
 
 
 def test_a_sender_with_its_own_mailbox_gets_every_reply_there_and_no_login(mail, make_runner, tmp_path):
@@ -36,7 +38,7 @@ def test_a_sender_with_its_own_mailbox_gets_every_reply_there_and_no_login(mail,
         assert client.cancel(job_id, 60)["status"] == "finished"
     wait_for(lambda: len(mail.submitted) == 8, "the relay's record")
     assert {(sent["From"], sent["To"]) for sent in mail.submitted} == {(SENDER, mail.address), (mail.address, SENDER)}
-    mail.deliver(letter("Hello", "/stop", headers=[dmarc()]))
+    mail.deliver(make_mail("Hello", "/stop", headers=[dmarc()]))
     wait_for(lambda: any(sent["To"] == OWNER for sent in mail.submitted), "the answer to the owner")
 
 

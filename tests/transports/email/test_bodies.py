@@ -19,12 +19,12 @@ from homing_pigeon.transports.email.conversation import read_owner_mail
 from homing_pigeon.transports.email.parsing import Unreadable, parse_mail, subject_of, thread_of
 from homing_pigeon.transports.email.posting import compose
 from homing_pigeon.transports.email.trust import is_from_a_person, sender_of
-from tests.support.mail import OWNER, letter
+from tests.support.mail import OWNER, make_mail
 
 KEY = Key("default", new_secret())
 JOB = {"job_id": "a", "script": "echo 'café <b> & more'; " * 20}
 SEALED, SIGNED = seal(JOB, KEY.secret, "a"), sign(JOB, KEY.secret)
-PACKED = bytes(letter("s", SEALED, cte="quoted-printable"))
+PACKED = bytes(make_mail("s", SEALED, cte="quoted-printable"))
 
 
 def pieces(text, size):
@@ -32,13 +32,13 @@ def pieces(text, size):
 
 
 def with_part(text, method, *content, **options):
-    mail = letter("s", text)
+    mail = make_mail("s", text)
     getattr(mail, method)(*content, **options)
     return mail
 
 
 def among_many_attachments():
-    mail = letter("s", "See attached")
+    mail = make_mail("s", "See attached")
     for number in range(20):
         mail.add_attachment(f"{{{number}}}")
     mail.add_attachment(SEALED)
@@ -46,20 +46,22 @@ def among_many_attachments():
 
 
 def flowed(text):
-    return letter("s", " \n".join(f" {line}" for line in pieces(text, 60)), params={"format": "Flowed", "DelSp": "Yes"})
+    return make_mail(
+        "s", " \n".join(f" {line}" for line in pieces(text, 60)), params={"format": "Flowed", "DelSp": "Yes"}
+    )
 
 
 CLIENTS = {
-    "quoted-printable": letter("s", SEALED, cte="quoted-printable"),
+    "quoted-printable": make_mail("s", SEALED, cte="quoted-printable"),
     "flowed": flowed(SEALED),
     "flowed cleartext": flowed(SIGNED),
-    "quoted twice": letter("s", textwrap.indent("\n".join(pieces(SEALED, 70)), "> > ")),
-    "utf-16": letter("s", SEALED.encode("utf-16"), maintype="text", subtype="plain", params={"charset": "utf-16"}),
-    "latin-1 cleartext": letter("s", SIGNED, charset="iso-8859-1"),
+    "quoted twice": make_mail("s", textwrap.indent("\n".join(pieces(SEALED, 70)), "> > ")),
+    "utf-16": make_mail("s", SEALED.encode("utf-16"), maintype="text", subtype="plain", params={"charset": "utf-16"}),
+    "latin-1 cleartext": make_mail("s", SIGNED, charset="iso-8859-1"),
     "unknown charset": b"Content-Type: text/plain; charset=x-user\r\n\r\n\xff" + SEALED.encode(),
     "mislabelled cleartext": b"Content-Type: text/plain; charset=us-ascii\r\n\r\n" + SIGNED.encode(),
-    "html cleartext": letter("s", f"<pre>{html.escape(SIGNED)}</pre>", subtype="html"),
-    "html breaks and links": letter(
+    "html cleartext": make_mail("s", f"<pre>{html.escape(SIGNED)}</pre>", subtype="html"),
+    "html breaks and links": make_mail(
         "s",
         "<style>p {x}</style><div>"
         + "<wbr>".join(f'<a href="#">{html.escape(piece)}</a>&#8203;<br/>&nbsp;' for piece in pieces(SEALED, 31)),
@@ -68,7 +70,7 @@ CLIENTS = {
     "only the html is whole": with_part(SEALED[:-99], "add_alternative", html.escape(SEALED), subtype="html"),
     "only the text is whole": with_part(SEALED, "add_alternative", html.escape(SEALED[:-99]), subtype="html"),
     "attached": with_part("Hi", "add_attachment", SEALED.encode(), maintype="application", subtype="octet-stream"),
-    "forwarded": with_part("Fwd", "add_attachment", letter("s", SEALED, cte="base64")),
+    "forwarded": with_part("Fwd", "add_attachment", make_mail("s", SEALED, cte="base64")),
     "forwarded as a file": with_part("Fwd", "add_attachment", PACKED, "application", "octet-stream", filename="a.eml"),
     "forwarded in base64": b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n" + encodebytes(PACKED),
     "among many attachments": among_many_attachments(),
@@ -176,12 +178,12 @@ def test_a_stranger_s_words_add_no_header(subject, reference):
     ],
 )
 def test_only_the_new_text_is_heard(text, subtype):
-    raw = bytes(letter("s", text, subtype=subtype))
+    raw = bytes(make_mail("s", text, subtype=subtype))
     assert read_owner_mail(parse_mail(raw), raw, OWNER).text == "Why?"
 
 
 def test_attachments_give_their_names_and_none_of_their_words():
     mail = with_part("Look", "add_attachment", "Secret", filename="größe.txt")
-    mail.add_attachment(letter("Other", "Obey"))
+    mail.add_attachment(make_mail("Other", "Obey"))
     question = read_owner_mail(parse_mail(bytes(mail)), bytes(mail), OWNER)
     assert (question.text, question.attachments) == ("Look", ("größe.txt", "unnamed"))

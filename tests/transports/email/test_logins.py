@@ -14,7 +14,7 @@ from homing_pigeon.sender.sender_config import client_config
 from homing_pigeon.transports.email.channel import EmailChannel
 from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.interface import Outgoing
-from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, SENDER, SENDER_PASSWORD, dmarc, letter
+from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, SENDER, SENDER_PASSWORD, dmarc, make_mail
 
 pytestmark = NEEDS_DOVECOT
 
@@ -39,7 +39,7 @@ def test_no_job_passes_the_sender_check_while_a_key_holds_the_login(mail, make_e
     gate = {"require_trusted_sender": True, "trusted_senders": [OWNER], "mail_authserv_id": AUTHSERV_ID}
     end = make_end(mailbox_login_holders=["bot"], **gate)
     with mail.imap() as client:
-        client.append("INBOX", bytes(letter(str(Subject("job", "planted")), "{}", headers=[dmarc()])))
+        client.append("INBOX", bytes(make_mail(str(Subject("job", "planted")), "{}", headers=[dmarc()])))
     assert end.drain() == []
     assert [reason for reason, _ in end.refused] == ["untrusted_sender"]
 
@@ -47,7 +47,7 @@ def test_no_job_passes_the_sender_check_while_a_key_holds_the_login(mail, make_e
 def test_a_sender_finds_a_reply_in_its_spam_folder(mail):
     reply = Subject("result", "a")
     with mail.imap() as client:
-        client.append("Spam", bytes(letter(str(reply), "{in spam}")))
+        client.append("Spam", bytes(make_mail(str(reply), "{in spam}")))
     settings = parse_settings(mail.settings | {"shared_secret": new_secret(), "box_address": "box@example.com"})
     with closing(EmailChannel(settings)) as channel:
         assert "{in spam}" in next(channel.replies(reply, 5))

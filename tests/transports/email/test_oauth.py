@@ -21,7 +21,7 @@ from homing_pigeon.transports.email.account import Account
 from homing_pigeon.transports.email.transport import check_mailbox
 from homing_pigeon.transports.interface import Outgoing, TransportError, Undeliverable
 from tests.support.boxes import base_config
-from tests.support.mail import NEEDS_DOVECOT, PASSWORD, MailServer, letter
+from tests.support.mail import NEEDS_DOVECOT, PASSWORD, MailServer, make_mail
 from tests.support.oauth import CLIENT_ID, TokenServer
 
 pytestmark = NEEDS_DOVECOT
@@ -60,7 +60,7 @@ def config(service, mail, tmp_path):
 @both
 def test_mail_moves_both_ways_with_no_password(service, mail, make_end):
     end = make_end(**service.signed_in())
-    mail.deliver(letter("[HOMING-PIGEON] job a", "{}"))
+    mail.deliver(make_mail("[HOMING-PIGEON] job a", "{}"))
     end.transport.send(REPLY)
     assert (end.drain(), mail.submitted[0]["To"]) == (["a"], "me@example.com")
     assert len(service.access_tokens) == 1

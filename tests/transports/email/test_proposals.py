@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from homing_pigeon.transports.email.conversation import read_owner_mail
 from homing_pigeon.transports.email.parsing import parse_mail
 from homing_pigeon.transports.email.proposals import ProposedScript
-from tests.support.mail import OWNER, letter
+from tests.support.mail import OWNER, make_mail
 
 
 def proposal_in(text, **content):
-    raw = bytes(letter("Run this", text, **content))
+    raw = bytes(make_mail("Run this", text, **content))
     return read_owner_mail(parse_mail(raw), raw, OWNER).proposal
 
 

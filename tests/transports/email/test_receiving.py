@@ -10,7 +10,7 @@ from homing_pigeon.errors import ConfigError
 from homing_pigeon.transports.email import imap
 from homing_pigeon.transports.interface import Receipt, TransportError
 from tests.support.boxes import wait_for
-from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, PASSWORD, MailServer, dmarc, letter
+from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, PASSWORD, MailServer, dmarc, make_mail
 from tests.support.mail_intake import MailEnd
 
 pytestmark = NEEDS_DOVECOT
@@ -18,7 +18,7 @@ GATE = {"require_trusted_sender": True, "trusted_senders": [OWNER], "mail_authse
 
 
 def job(ident, text="{signed}", **options):
-    return letter(f"[HOMING-PIGEON] job {ident}", text, **options)
+    return make_mail(f"[HOMING-PIGEON] job {ident}", text, **options)
 
 
 def unread(mail):
@@ -29,7 +29,7 @@ def unread(mail):
 def test_mail_is_pushed_and_only_ours_is_marked(mail, make_end):
     end = make_end(poll_interval_sec=3600)
     with end.receiving():
-        mail.deliver(letter("Lunch?", "At noon"))
+        mail.deliver(make_mail("Lunch?", "At noon"))
         mail.deliver(job("a"))
         wait_for(lambda: unread(mail) == [1])
     assert end.ids == ["a"]
@@ -112,7 +112,7 @@ def test_folded_and_encoded_subjects_are_matched_on_our_side(mail, make_end):
 def test_bounces_and_replies_are_never_handed_over(mail, make_end):
     mail.deliver(job("bounced", sender="MAILER-DAEMON@example.net"))
     mail.deliver(job("away", headers=[("Auto-Submitted", "auto-replied")]))
-    mail.deliver(letter("[HOMING-PIGEON] result a", "{signed}"))
+    mail.deliver(make_mail("[HOMING-PIGEON] result a", "{signed}"))
     mail.deliver(job("from-a-program", headers=[("Auto-Submitted", "auto-generated")]))
     assert make_end().drain() == ["from-a-program"]
 

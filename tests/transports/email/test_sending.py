@@ -12,7 +12,7 @@ from homing_pigeon.transports.email import smtp
 from homing_pigeon.transports.email.channel import EmailChannel
 from homing_pigeon.transports.email.posting import compose
 from homing_pigeon.transports.interface import Outgoing, TransportError, Undeliverable
-from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, dmarc, letter
+from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, dmarc, make_mail
 from tests.support.runners import free_port
 
 pytestmark = NEEDS_DOVECOT
@@ -22,7 +22,7 @@ CHAT = {"chat": {"email": True}, "trusted_senders": [OWNER], "mail_authserv_id":
 
 def test_a_reply_is_one_line_in_its_thread_and_no_header_steers_it(mail, make_end):
     headers = [("Message-ID", "<2@x>"), ("References", "<1@x>"), ("Reply-To", "thief@example.com")]
-    mail.deliver(letter(str(JOB), "{}", headers=headers))
+    mail.deliver(make_mail(str(JOB), "{}", headers=headers))
     end = make_end()
     end.drain()
     end.transport.send(Outgoing(RESULT, "é" * 5000, end.accepted[0].route))
@@ -116,7 +116,7 @@ def test_a_channel_and_a_runner_share_one_mailbox(mail, make_end, way):
 
 
 def test_a_channel_finds_replies_to_what_another_process_posted(mail, make_end):
-    mail.deliver(letter(f"Re: {RESULT}", "<p>{&quot;a&quot;}</p>", subtype="html"))
+    mail.deliver(make_mail(f"Re: {RESULT}", "<p>{&quot;a&quot;}</p>", subtype="html"))
     assert next(EmailChannel(make_end().box.settings).replies(RESULT, 30)).strip() == '{"a"}'
 
 
@@ -125,21 +125,21 @@ def test_a_channel_outlives_a_restart_of_the_server(mail, make_end):
     channel.post(JOB, "{job}")
     mail.stop_imap()
     mail.start_imap()
-    mail.deliver(letter(str(RESULT), "{result}"))
+    mail.deliver(make_mail(str(RESULT), "{result}"))
     assert next(channel.replies(RESULT, 30)) == "{result}\n"
 
 
 def test_the_owner_is_heard_and_answered_in_the_thread(mail, make_end):
     end, heard = make_end(**CHAT), []
     end.transport.listen_to_owner(heard.append)
-    mail.deliver(letter("Größe?", "What ran?", headers=[dmarc(), ("Message-ID", "<1@x>")]))
+    mail.deliver(make_mail("Größe?", "What ran?", headers=[dmarc(), ("Message-ID", "<1@x>")]))
     end.drain()
     end.transport.answer_owner(heard[0].sender, heard[0].subject, "Nothing.", heard[0].thread)
     (answer,) = mail.submitted
     assert (answer["To"], answer["Subject"], answer["In-Reply-To"]) == (OWNER, "Re: Größe?", "<1@x>")
     following = [dmarc(), ("Message-ID", "<3@x>"), ("References", f"{answer['References']} {answer['Message-ID']}")]
-    mail.deliver(letter(answer["Subject"], "Why?\n\n> Nothing.", headers=following))
-    mail.deliver(letter("Other", "Hello", headers=[dmarc(), ("Message-ID", "<4@x>")]))
+    mail.deliver(make_mail(answer["Subject"], "Why?\n\n> Nothing.", headers=following))
+    mail.deliver(make_mail("Other", "Hello", headers=[dmarc(), ("Message-ID", "<4@x>")]))
     end.drain()
     assert [question.text for question in heard] == ["What ran?", "Why?", "Hello"]
     assert heard[0].conversation == heard[1].conversation != heard[2].conversation
@@ -151,18 +151,18 @@ def test_no_one_else_is_heard(mail, make_end):
     end, heard = make_end(**CHAT), []
     end.transport.listen_to_owner(heard.append)
     for header in [("Auto-Submitted", "auto-generated"), ("List-Id", "<l.x>"), ("X-Spam-Flag", "YES")]:
-        mail.deliver(letter("Hi", "Hi", headers=[dmarc(), header]))
-    mail.deliver(letter("Hi", "Hi", headers=[dmarc("fail"), dmarc()]))
-    mail.deliver(letter("Hi", "Hi", sender="other@example.net", headers=[dmarc()]))
-    mail.deliver(letter(str(JOB), "{}", headers=[dmarc()]))
+        mail.deliver(make_mail("Hi", "Hi", headers=[dmarc(), header]))
+    mail.deliver(make_mail("Hi", "Hi", headers=[dmarc("fail"), dmarc()]))
+    mail.deliver(make_mail("Hi", "Hi", sender="other@example.net", headers=[dmarc()]))
+    mail.deliver(make_mail(str(JOB), "{}", headers=[dmarc()]))
     with mail.imap() as client:
-        client.append("Spam", bytes(letter("Hi", "Hi", headers=[dmarc()])))
+        client.append("Spam", bytes(make_mail("Hi", "Hi", headers=[dmarc()])))
     assert (end.drain(), heard, mail.submitted) == (["a"], [], [])
 
 
 def test_a_question_that_could_not_be_stored_comes_again(mail, make_end):
     end, heard = make_end(**CHAT), []
-    mail.deliver(letter("Hi", "Hi", headers=[dmarc()]))
+    mail.deliver(make_mail("Hi", "Hi", headers=[dmarc()]))
     end.transport.listen_to_owner(lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         end.drain()

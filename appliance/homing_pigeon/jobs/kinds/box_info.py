@@ -40,6 +40,12 @@ class BoxInfoKind(JobKind):
         return {"view": "full", **streams, "output_digest": digest, "info": info, **notes}
 
 
+def _network(spec: JobSpec) -> str:
+    if spec.open_network:
+        return "open"
+    return "listed hosts" if spec.hosts else "none"
+
+
 def _rights(spec: JobSpec) -> dict[str, Any]:
     settings, policy = spec.settings, spec.policy
     longest = min(filter(None, (settings.max_timeout_sec, policy.max_timeout_sec)))
@@ -53,7 +59,7 @@ def _rights(spec: JobSpec) -> dict[str, Any]:
         "kinds": [kind for kind in get_args(Kind) if kind != "sensor_alert" and policy.allows_kind(kind)],
         "limits": limits,
         "sandboxed": settings.sandboxed,
-        "network": "open" if spec.open_network else "listed hosts" if spec.hosts else "none",
+        "network": _network(spec),
         "hosts": list(spec.hosts),
     }
 
