@@ -35,7 +35,9 @@ class JobOutcome:
         return self.ending.exit_code == REJECTED
 
     def dump(self) -> dict[str, Any]:
-        return {"exit_code": self.ending.exit_code, **_adapter().dump_python(self, mode="json", exclude_defaults=True)}
+        members = _adapter().dump_python(self, mode="json", exclude_defaults=True)
+        # `completed_at` equals its default within the same second, and would be left out.
+        return {"exit_code": self.ending.exit_code, "completed_at": self.completed_at, **members}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "JobOutcome":
