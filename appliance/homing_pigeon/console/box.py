@@ -1,0 +1,75 @@
+"""The console's only way to the box: operations of the control API, with the box's secrets masked in every result."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from homing_pigeon.control.client import ControlClient, RunnerState
+from homing_pigeon.control.operations import changes, masked, overview
+from homing_pigeon.control.operations.box import BoxStatus
+from homing_pigeon.control.registry import Control, describe_operation
+from homing_pigeon.errors import PigeonError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_STALE_AFTER_SEC = 10  # for what the records do not show: the config, the owner's own files, and the clock
+
+
+@dataclass(frozen=True)
+class FolderSummary:
+    """One folder under review."""
+
+    name: str
+    path: str = ""
+    waiting: int = 0  # paths
+    counts: str = ""
+    fault: str | None = None  # why it cannot be read
+
+
+@dataclass(frozen=True)
+class BoxSnapshot:
+    """What every page shows of the box."""
+
+    runner: RunnerState
+    status: BoxStatus
+    stamp: str  # a page that was made under the same stamp is still right
+
+
+class BoxReader:
+    def __init__(self, config: Path | None) -> None:
+        self._client = ControlClient(config, by="the console")
+        self.state_folder = self._client.location.base_dir
+        self.known_folders: list[FolderSummary] = []
+        self._compared_at = ""
+        self._comparing = threading.Lock()
+
+    def call(self, function: Callable[Concatenate[Control, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        operation = describe_operation(function)
+        answer = self._client.call(masked.run, operation.name, operation.encode_arguments(*args, **kwargs))
+        result: R = operation.decode_result(answer)
+        return result
+
+    def snapshot(self) -> BoxSnapshot:
+        now = self.call(overview.current)
+        runner = self._client.runner
+        return BoxSnapshot(runner, now.status, f"{runner} {now} {time.time() // _STALE_AFTER_SEC}")
+
+    def compare_folders(self, snapshot: BoxSnapshot) -> list[FolderSummary]:
+        """The folders under review as they are now. That costs time, so other pages show `known_folders`."""
+        with self._comparing:
+            if self._compared_at != snapshot.stamp:
+                self.known_folders = [self._summary(name) for name in self.call(changes.folders_under_review)]
+                self._compared_at = snapshot.stamp
+        return self.known_folders
+
+    def _summary(self, name: str) -> FolderSummary:
+        try:
+            review = self.call(changes.diff, name)
+        except PigeonError as error:
+            return FolderSummary(name, fault=str(error))
+        report = review.report
+        return FolderSummary(name, review.path, len(report.files) + sum(report.unlisted.values()), report.counts())

@@ -1,0 +1,1 @@
+"""One module for each section of the console. Each has `ROUTES`: its pages, and the actions of their buttons."""

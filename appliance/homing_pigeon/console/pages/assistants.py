@@ -1,0 +1,20 @@
+"""Assistants: each key with what it may do and its last use. Revoke a key."""
+
+from homing_pigeon.console.routing import ActionDone, PageContent, Visit, action, page
+from homing_pigeon.control.operations import keys, overview
+
+
+def show(visit: Visit) -> PageContent:
+    holders = sorted(visit.box.call(overview.key_holders), key=lambda holder: holder.key.state == "revoked")
+    return PageContent("assistants.html", {"holders": holders})
+
+
+def revoke(visit: Visit) -> ActionDone:
+    revoked = visit.box.call(keys.revoke, visit.text("name"))
+    notice = f"Revoked {revoked.name}."
+    if revoked.name in revoked.login_holders:
+        notice += " It still knows the mailbox's password, so change that too."
+    return ActionDone(notice, "/assistants")
+
+
+ROUTES = [page("/assistants", show), action("/assistants/revoke", revoke)]
