@@ -1,4 +1,7 @@
-"""`pigeon demo`: send a job to a real runner through a temporary mail server, and another through a gateway."""
+"""`pigeon demo`: send a job to a real runner through a temporary mail server, and another through a gateway.
+
+With `--console`, give a temporary box some history and serve its console.
+"""
 
 import asyncio
 import os
@@ -14,13 +17,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
+
+from homing_pigeon.cli.console import CONSOLE_MODULES, OpenOption, PortOption
 from homing_pigeon.config.file import write_config
 from homing_pigeon.config.layers import ENV_PREFIX
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.errors import Unavailable
+from homing_pigeon.errors import Unavailable, UsageError
 from homing_pigeon.text import printable
 from homing_pigeon.threads import start_thread
 
@@ -30,33 +36,64 @@ PATIENCE_SEC = 90
 SHOWN_CHARS = 72
 
 
-def demo() -> None:
+def demo(
+    console: Annotated[bool, typer.Option("--console", help="Show the console, on a box that has done work.")] = False,
+    port: PortOption = 0,
+    open_browser: OpenOption = True,
+) -> None:
     """Mail a sealed job to a real runner, then call a tool through a gateway. Nothing leaves this machine or stays."""
-    if not all(map(find_spec, ("aiosmtpd", "pymap", "trustme", "mcp", "jinja2"))):
+    needed = CONSOLE_MODULES if console else ("aiosmtpd", "pymap", "trustme", "mcp", "jinja2")
+    if not all(map(find_spec, needed)):
         raise Unavailable("The demo's servers are not installed. Run: pip install 'homing-pigeon-appliance[demo]'")
     if sys.platform != "linux":
         raise Unavailable("The runner needs Linux. On this system, use the appliance image: see INSTALL.md.")
-    from homing_pigeon.cli.demo_server import private_mail
-    from homing_pigeon.execution.trial import sandbox_fault
-
+    if not console and (port or not open_browser):
+        raise UsageError("--port and --no-open are for the console. Pass --console too.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runner is stopped with us
     for name in [name for name in os.environ if name.startswith(ENV_PREFIX)]:
         del os.environ[name]  # they would beat the demo's config, and could name a real mailbox
     with tempfile.TemporaryDirectory(prefix="pigeon-demo-") as scratch:
-        folder = Path(scratch)
-        os.environ["SSL_CERT_FILE"] = str(folder / "ca.pem")
-        with private_mail(folder / "ca.pem", _show_mail) as mailbox:
-            _hop("mail", f"A private server is up on loopback, with TLS. Its one mailbox is {mailbox['mailbox_user']}.")
-            config = mailbox | {"base_dir": str(folder / "state"), "shared_secret": new_secret()}
-            config |= {"oracle_mode": "deterministic", "local_signals": False, "resources": {"enabled": False}}
-            config |= {"transports": ["email", "file"], "additional_secrets": {"web": new_secret()}}
-            fault = sandbox_fault(parse_settings(config))
-            config["security"] = {"modes": {"confinement": "off" if fault else "enforce"}}
-            write_config(folder / "config.json", config)
-            with _running("runner", "run", "--config", folder / "config.json"):
-                _show_result("Verified result", _send_job(folder / "config.json"))
-                _show_result("The tool's result", _call_through_gateway(folder, config))
+        fault = _show_console(Path(scratch), port, open_browser) if console else _show_hops(Path(scratch))
     _show_ending(fault)
+
+
+def _write_box_config(folder: Path, settings: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """Returns the whole config, and why the sandbox cannot be used, if it cannot."""
+    from homing_pigeon.execution.trial import sandbox_fault
+
+    config: dict[str, Any] = {"base_dir": str(folder / "state"), "shared_secret": new_secret()}
+    config |= {"oracle_mode": "deterministic", "resources": {"enabled": False}, "shutdown_grace_sec": 0} | settings
+    fault = sandbox_fault(parse_settings(config))
+    config["security"] = {"modes": {"confinement": "off" if fault else "enforce"}}
+    write_config(folder / "config.json", config)
+    return config, fault
+
+
+def _show_hops(folder: Path) -> str | None:
+    from homing_pigeon.cli.demo_server import private_mail
+
+    os.environ["SSL_CERT_FILE"] = str(folder / "ca.pem")
+    with private_mail(folder / "ca.pem", _show_mail) as mailbox:
+        _hop("mail", f"A private server is up on loopback, with TLS. Its one mailbox is {mailbox['mailbox_user']}.")
+        own = {"transports": ["email", "file"], "additional_secrets": {"web": new_secret()}, "local_signals": False}
+        config, fault = _write_box_config(folder, mailbox | own)
+        with _running("runner", "run", "--config", folder / "config.json"):
+            _show_result("Verified result", _send_job(folder / "config.json"))
+            _show_result("The tool's result", _call_through_gateway(folder, config))
+    return fault
+
+
+def _show_console(folder: Path, port: int, open_browser: bool) -> str | None:
+    from homing_pigeon.cli.demo_history import make_history, prepare_box
+    from homing_pigeon.console.server import serve
+
+    config, fault = _write_box_config(folder, prepare_box(folder))
+    with _running("runner", "run", "--config", folder / "config.json", show_log=False):
+        _hop("assistant", "Three assistants are sending some real jobs to a temporary box.")
+        make_history(folder / "config.json", config)
+        print()
+        serve(folder / "config.json", port, open_browser=open_browser)
+    return fault
 
 
 def _hop(who: str, what: str) -> None:
@@ -70,8 +107,11 @@ def _show_mail(subject: str, body: str) -> None:
 
 
 @contextmanager
-def _running(who: str, *arguments: object) -> Iterator[None]:
-    """Run a `pigeon` command for as long as the block lasts, and show its log. The block starts once it is ready."""
+def _running(who: str, *arguments: object, show_log: bool = True) -> Iterator[None]:
+    """Run a `pigeon` command for as long as the block lasts, which starts once the command is ready.
+
+    Its log is shown until then, and with `show_log` afterwards too.
+    """
     command = [sys.executable, "-m", "homing_pigeon", *map(str, arguments)]
     settled, ready = threading.Event(), threading.Event()
     with subprocess.Popen(
@@ -80,7 +120,8 @@ def _running(who: str, *arguments: object) -> Iterator[None]:
 
         def relay_log() -> None:
             for line in process.stdout or ():
-                _hop(who, line.rstrip())
+                if show_log or not ready.is_set():
+                    _hop(who, line.rstrip())
                 if "ready" in line:
                     ready.set()
                     settled.set()

@@ -2,6 +2,7 @@
 
 import html
 import logging
+import signal
 import tempfile
 import webbrowser
 from collections.abc import Iterator
@@ -24,11 +25,12 @@ from homing_pigeon.web_server import listen, server_config
 
 def serve(config: Path | None, port: int, *, open_browser: bool) -> None:
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # its warnings are about strangers' requests
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it ends as it does on Ctrl-C
     box, credentials = BoxReader(config), Credentials()
     with listen("127.0.0.1", port, "--port") as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/sign-in?token={credentials.sign_in_token}"
         print(f"The console is ready. This address signs you in, so keep it to yourself:\n\n{address}\n")
-        print("Ctrl-C stops the console. The box goes on without it.", flush=True)
+        print("Ctrl-C stops it.", flush=True)
         opened = opened_in_browser(address, box.state_folder) if open_browser else nullcontext()
         with opened, suppress(KeyboardInterrupt):
             uvicorn.Server(server_config(build_app(box, credentials))).run([listener])

@@ -17,7 +17,6 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
 
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.errors import Unavailable
 from homing_pigeon.gateway.clients import ClientRegistry
 from homing_pigeon.gateway.config import GatewayOptions, through_own_queue
 from homing_pigeon.gateway.consent import ConsentPage
@@ -31,11 +30,12 @@ from homing_pigeon.gateway.sessions import McpEndpoint
 from homing_pigeon.gateway.state import open_database, open_sign_ins
 from homing_pigeon.sender.mcp_server import build_server
 from homing_pigeon.transports.queue.service import queue_token
+from homing_pigeon.web_server import listen, server_config
 
 log = logging.getLogger(__name__)
 
 MAX_OAUTH_BODY_BYTES = 16 * 1024
-_SHUTDOWN_GRACE_SEC = 2
+_FLAGS = "--port and --bind"
 
 
 def serve(settings: Settings, options: GatewayOptions) -> None:
@@ -44,26 +44,16 @@ def serve(settings: Settings, options: GatewayOptions) -> None:
         library.handlers = logging.getLogger("homing_pigeon").handlers
     with ExitStack() as stack:
         db = stack.enter_context(open_sign_ins(options.state_dir))
-        listeners = [stack.enter_context(_listen(options.bind, options.port))]
+        listeners = [stack.enter_context(listen(options.bind, options.port, _FLAGS))]
         queue = None
         if options.serve_queue:
             queue_db = stack.enter_context(open_database(options.state_dir / "queue.db", QUEUE_SCHEMA))
             queue = QueueServer(queue_db, queue_token(settings.transport_queues), settings.max_job_bytes)
             # The tools use the queue like any sender, on a port of their own, since --bind may leave out loopback.
-            listeners.append(stack.enter_context(_listen("127.0.0.1", 0)))
+            listeners.append(stack.enter_context(listen("127.0.0.1", 0, _FLAGS)))
             settings = through_own_queue(settings, listeners[-1].getsockname()[1])
         ports = [listener.getsockname()[1] for listener in listeners]
-        config = uvicorn.Config(
-            HostGuard(_build_app(settings, options, db, queue), options.origin, ports),
-            log_config=None,
-            access_log=False,  # addresses hold sign-in requests
-            proxy_headers=False,
-            server_header=False,
-            ws="none",
-            lifespan="on",
-            timeout_keep_alive=75,  # longer than a proxy's, or it would reuse a connection just as we close it
-            timeout_graceful_shutdown=_SHUTDOWN_GRACE_SEC,
-        )
+        config = server_config(HostGuard(_build_app(settings, options, db, queue), options.origin, ports))
         log.info("ready: %s/mcp, listening on %s port %s", options.origin, options.bind, ports[0])
         _GatewayServer(config, queue).run(listeners)
 
@@ -119,13 +109,3 @@ async def _front_page(_request: Request) -> Response:
     return PlainTextResponse(
         "This is a Homing Pigeon gateway. Give your assistant this address with /mcp at its end.\n"
     )
-
-
-def _listen(address: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    try:
-        listener = socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
-    except OSError as error:
-        raise Unavailable(f"Cannot listen on port {port}: {error.strerror}. Check --port and --bind.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply in two pieces waits 40 ms
-    return listener

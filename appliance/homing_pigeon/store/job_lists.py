@@ -6,6 +6,11 @@ from homing_pigeon.store.database import Database
 
 # The word that the owner sees for a job: how it ended, or what it is doing.
 _STATUS = "coalesce(outcome, CASE state WHEN 'received' THEN 'queued' WHEN 'started' THEN 'running' ELSE state END)"
+# A job's script, or its steps. A large request is mostly files, and reading those would keep the database busy.
+_SCRIPT = (
+    "(SELECT coalesce(json_extract(CAST(text AS TEXT), '$.script'), json_extract(CAST(text AS TEXT), '$.steps'))"
+    " FROM requests WHERE seq = jobs.seq AND length(text) < 65536 AND json_valid(CAST(text AS TEXT)))"
+)
 
 
 def ids_starting_with(db: Database, prefix: str, limit: int) -> list[str]:
@@ -15,17 +20,25 @@ def ids_starting_with(db: Database, prefix: str, limit: int) -> list[str]:
 
 
 def newest_ids(
-    db: Database, limit: int, *, before: int | None, status: str | None, key_name: str | None, text: str | None
+    db: Database,
+    limit: int,
+    *,
+    before: int | None,
+    status: str | None,
+    key_name: str | None,
+    text: str | None,
+    workspace: str | None,
 ) -> list[str]:
     """The ids of the jobs that are still kept, newest first. `before` is a job's number, and None matches anything."""
     filters: dict[str, Any] = {"before": before or 2**62, "status": status, "key": key_name, "text": text}
     sql = (
         f"SELECT job_id FROM jobs WHERE NOT swept AND seq < :before AND (:status IS NULL OR {_STATUS} = :status)"
-        " AND (:key IS NULL OR key_name = :key)"
-        " AND (:text IS NULL OR instr(lower(job_id || ' ' || title || ' ' || coalesce(workspace, '')), lower(:text)))"
+        " AND (:key IS NULL OR key_name = :key) AND (:workspace IS NULL OR workspace = :workspace)"
+        " AND (:text IS NULL OR instr(lower(job_id || ' ' || title || ' ' || coalesce(workspace, '')), lower(:text))"
+        f" OR (kind IN ('exec', 'runbook') AND instr(lower({_SCRIPT}), lower(:text))))"
         " ORDER BY seq DESC LIMIT :limit"
     )
-    return [row[0] for row in db.rows(sql, filters | {"limit": limit})]
+    return [row[0] for row in db.rows(sql, filters | {"workspace": workspace, "limit": limit})]
 
 
 def newest_arrival(db: Database) -> float:

@@ -91,10 +91,13 @@ def list_jobs(
     status: Status | None = None,
     key: str | None = None,
     text: str | None = None,
+    workspace: str | None = None,
 ) -> JobPage:
-    """One page of jobs, newest first. `key` is a key's name, and `text` is part of an id, a title or a workspace."""
-    key, text = (word and word.encode(errors="replace").decode() for word in (key, text))
-    ids = job_lists.newest_ids(control.db, limit + 1, before=before, status=status, key_name=key, text=text)
+    """One page of jobs, newest first. `key` is a key's name. `text` is part of an id, a script or a workspace."""
+    key, text, workspace = (word and word.encode(errors="replace").decode() for word in (key, text, workspace))
+    ids = job_lists.newest_ids(
+        control.db, limit + 1, before=before, status=status, key_name=key, text=text, workspace=workspace
+    )
     records = list(filter(None, map(Ledger(control.db).find, ids)))
     older = records[limit - 1].seq if len(records) > limit else None
     return JobPage([summarize(record) for record in records[:limit]], older)
