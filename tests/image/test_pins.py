@@ -13,7 +13,7 @@ PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
 EXTRAS = PROJECT["project"]["optional-dependencies"]
 GATEWAY = [text for text in EXTRAS["gateway"] + EXTRAS["mcp"] if not text.startswith(PROJECT["project"]["name"])]
 WANTED = {
-    "requirements.txt": PROJECT["project"]["dependencies"] + GATEWAY,
+    "requirements.txt": PROJECT["project"]["dependencies"] + GATEWAY + EXTRAS["console"],
     "build-requirements.txt": PROJECT["build-system"]["requires"],
 }
 

@@ -19,6 +19,7 @@ from homing_pigeon.text import printable, spell_out_what_the_locale_lacks
 # A command's module is imported only when it is chosen, which keeps the start quick and the runner small.
 GROUPS = {
     "Every day": {
+        "console": ("console:console", "Watch the box, approve and review changes in a browser."),
         "jobs": ("jobs:jobs", "List what ran and what was refused."),
         "show": ("jobs:show", "Show one job with its whole output."),
         "approve": ("approval:approve", "Let a held job run."),

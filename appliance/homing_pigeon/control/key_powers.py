@@ -23,7 +23,7 @@ _APPROVALS = {
 # The rules that the sentences below cover. Any other rule that is set is listed by its name, so that none goes unseen.
 _DESCRIBED = {
     *("allowed_kinds", "allowed_script_sha384", "allowed_recipes", "allowed_workspaces", "allowed_hosts"),
-    *("max_result_view", "approval", "max_timeout_sec", "readable"),
+    *("max_result_view", "approval", "max_timeout_sec", "readable", "allow_dangerous_env"),
 }
 
 
@@ -46,6 +46,8 @@ def powers_of(key: Key, settings: Settings) -> Iterator[Power]:
     yield _network(policy, settings)
     yield Power("Sees", _VIEWS[view], wide=view == "full")
     yield Power("Asks you", _APPROVALS[policy.approval or settings.approval])
+    if policy.allow_dangerous_env and not policy.runs_own_scripts:  # it adds nothing to a script of its own
+        yield Power("Also", "May set variables that inject code, such as LD_PRELOAD.", wide=True)
     if policy.readable:
         yield Power("Mail", "May be unsealed, so the mail provider can read it.", wide=True)
     for name, rule in policy.model_dump(mode="json", exclude_defaults=True, exclude=_DESCRIBED).items():

@@ -5,7 +5,9 @@ from homing_pigeon.control.operations import keys, overview
 
 
 def show(visit: Visit) -> PageContent:
-    holders = sorted(visit.box.call(overview.key_holders), key=lambda holder: holder.key.state == "revoked")
+    # The order does not follow the last use, or a card could move away from under a click.
+    holders = visit.box.call(overview.key_holders)
+    holders.sort(key=lambda holder: (holder.key.state == "revoked", not holder.jobs, holder.key.name))
     return PageContent("assistants.html", {"holders": holders})
 
 
