@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from homing_pigeon.sender import Client
 from tests.support.mcp_host import connected
 from tests.support.runners import SANDBOX, Runner, pigeon
 
-pytestmark = pytest.mark.needs("bwrap")
+pytestmark = pytest.mark.needs("bwrap", "git")
 
 
 @pytest.fixture(scope="module")
@@ -72,13 +73,14 @@ def test_print_writes_no_entry_and_a_second_run_keeps_the_key(runner, connect, h
     printed = connect(runner, "codex", "--print", "--host", "one.example")
     assert not (home / ".codex").exists()
     secret = settings_of(runner)["additional_secrets"]["codex"]
-    (tree := tmp_path / "tree").mkdir()
-    (tree / ".git").write_text(f"gitdir: {tmp_path}/repository/.git/worktrees/tree\n")
-    again = connect(runner, "codex", "--host", "two.example", "--folder", tree, "--access", "read")
+    commit = "git -c user.name=a -c user.email=a@example.org commit -qm first --allow-empty"
+    setup = f"git init -q repository && cd repository && {commit} && git worktree add -q ../tree"
+    subprocess.run(setup, shell=True, cwd=tmp_path, check=True)
+    again = connect(runner, "codex", "--host", "two.example", "--folder", tmp_path / "tree")
     assert tomllib.loads((home / ".codex" / "config.toml").read_text()) == tomllib.loads(printed.stdout)
     assert settings_of(runner)["additional_secrets"]["codex"] == secret
     assert settings_of(runner)["key_policies"]["codex"]["allowed_hosts"] == ["one.example", "two.example"]
-    assert "names a repository outside it" in again.stderr
+    assert f"add {tmp_path}/repository/.git to" in again.stderr
 
 
 def test_web_gives_the_address_and_a_code_that_works(runner, connect, tmp_path):

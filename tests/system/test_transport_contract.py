@@ -14,11 +14,13 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.sealing import open_message, seal
 from homing_pigeon.sender import Client
+from homing_pigeon.sender.mcp_server import build_server
 from homing_pigeon.transports.registry import open_channel
 from tests.support import http_queue
 from tests.support.boxes import wait_for
 from tests.support.broker import NatsServer
 from tests.support.mail import NEEDS_DOVECOT, MailServer
+from tests.support.mcp_host import connected
 from tests.support.metrics import total
 from tests.support.runners import Runner, free_port
 from tests.support.transports import install_hatch
@@ -101,6 +103,15 @@ def new_job(script):
 def test_a_job_goes_in_and_its_result_comes_out(route):
     result = route.client.run("echo 'żółć 🐦'; echo oops >&2; exit 3").members
     assert (result["stdout"], result["stderr"], result["exit_code"]) == ("żółć 🐦\n", "oops\n", 3)
+
+
+def test_mcp_calls_share_one_channel(route):
+    with connected(build_server(route.settings, "", route.name)) as host:
+        calls = [host.start("run_script", script=f"echo {number}") for number in range(4)]
+        replies = [call.result(60).structured_content for call in calls]
+        asking = [host.start("job_status", job_id=replies[0]["job_id"]) for _ in range(2)]
+        assert [call.result(60).structured_content["state"] for call in asking] == ["finished"] * 2
+    assert [reply["stdout"] for reply in replies] == ["0\n", "1\n", "2\n", "3\n"]
 
 
 def test_large_messages_arrive_whole(route):

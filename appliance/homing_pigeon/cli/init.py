@@ -46,7 +46,7 @@ the sandbox, and read what the profile lets out. Give it only to an assistant th
 Next:
   pigeon run{flag}
   pigeon send{flag} -c date      (in another terminal)
-  pigeon prompt{flag}      (to teach an assistant)"""
+  pigeon connect{flag} claude-code      (or claude-desktop, codex, cursor, web, mail)"""
 
 
 class Pipe(StrEnum):

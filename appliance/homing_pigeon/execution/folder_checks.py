@@ -44,8 +44,9 @@ def check_folders(loaded: Loaded) -> FolderReport:
             if environment.guard_sockets and not landlock_guards_sockets():
                 report.warnings.append(_NO_UNIX_SOCKETS)
             if name:
-                report.warnings += _outside_repository(name, workdir.path, environment)
-                report.warnings += _outside_python(name, workdir.path, environment)
+                root = workdir.own_path or workdir.path  # under review, `path` is the private layer
+                report.warnings += _outside_repository(name, root, environment)
+                report.warnings += _outside_python(name, root, environment)
     return FolderReport(list(dict.fromkeys(report.refusals)), list(dict.fromkeys(report.warnings)))
 
 

@@ -73,7 +73,8 @@ def what_it_allows(settings: Settings, key: Key) -> Iterator[str]:
         yield f"{which} waits for the owner's approval."
     for name, folder in settings.folders.items():
         if policy.allows_workspace(name):
-            yield f"The workspace `{name}` is the owner's own folder, {'writable' if folder.writable else 'read-only'}."
+            writable = "where changes wait for the owner's review" if folder.review else "writable"
+            yield f"The workspace `{name}` is the owner's own folder, {writable if folder.writable else 'read-only'}."
     for name, recipe in settings.recipes.items():
         if policy.allows_recipe(name):
             args = f"args matching `{recipe.args_pattern}`" if recipe.args_pattern else "no args"

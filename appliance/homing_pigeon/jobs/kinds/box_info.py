@@ -68,7 +68,11 @@ def _places(spec: JobSpec) -> dict[str, Any]:
     settings = spec.settings
     return {
         "workspaces": own_workspaces(spec, spec.principal.id),
-        "folders": [{"name": name, "writable": settings.folders[name].writable} for name in offered_folders(spec)],
+        "folders": [
+            {"name": name, "writable": (folder := settings.folders[name]).writable}
+            | ({"under_review": True} if folder.writable and folder.review else {})
+            for name in offered_folders(spec)
+        ],
         "recipes": [
             {"name": name, "description": recipe.description}
             | recipe.model_dump(include={"args_pattern", "allowed_files", "allowed_outputs"}, exclude_defaults=True)

@@ -46,6 +46,10 @@ def _text_result(result: Result, max_chars: int) -> CallToolResult:
     notes = [*reply.get("notes", ())]
     if "total_lines" in file and "next_offset" not in file:
         notes.append(f"Lines in the file: {file['total_lines']}.")
+    if reply.get("workspace_created"):
+        notes.append("This made a new workspace.")
+    if reply.get("changes", {}).get("under_review"):
+        notes.append("The change waits for the owner's review.")
     if "undeliverable" in reply:
         notes.append("The answer was too large to deliver. Ask for less, or the owner could raise max_result_bytes.")
     if len(text) > (room := room_for_text(max_chars)):
