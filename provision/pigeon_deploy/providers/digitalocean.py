@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 from homing_pigeon.errors import Unavailable
-from pigeon_deploy.providers.rented import ANYWHERE, Offer, RentedHost, Server, SoldOut
+from pigeon_deploy.providers.rented import ANYWHERE, RentedHost, Server, ServerOffer, SoldOut
 from pigeon_deploy.providers.rest import Api, Json, Refused
 from pigeon_deploy.providers.target import LABEL, Resource, ensure, poll, token_from
 
@@ -61,16 +61,18 @@ class DigitalOcean(RentedHost):
             return Server(droplet["size_slug"], droplet["region"]["slug"], "amd64", _address(droplet))
         return None
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ServerOffer]:
         regions = {each["slug"] for each in self._list("/regions", "regions") if each["available"]}
         return [
-            Offer(size["price_monthly"], size["slug"], region, "amd64", f"{size['price_monthly']:.2f} USD a month")
+            ServerOffer(
+                size["price_monthly"], size["slug"], region, "amd64", f"{size['price_monthly']:.2f} USD a month"
+            )
             for size in self._list("/sizes", "sizes")
             for region in regions.intersection(size["regions"])
             if size["available"]
         ]
 
-    def ensure_server(self, offer: Offer | None, public_key: str) -> str:
+    def ensure_server(self, offer: ServerOffer | None, public_key: str) -> str:
         for key in self._keys():
             if key["public_key"].split()[:2] != public_key.split()[:2]:  # left by a run whose record was lost
                 self._api.delete(f"/account/keys/{key['id']}")
@@ -95,7 +97,7 @@ class DigitalOcean(RentedHost):
             ],
         }
 
-    def _create_droplet(self, offer: Offer, key_id: int) -> None:
+    def _create_droplet(self, offer: ServerOffer, key_id: int) -> None:
         droplet = {
             "name": self._name,
             "size": offer.size,

@@ -20,7 +20,7 @@ from homing_pigeon import __version__
 from homing_pigeon.errors import PigeonError, Unavailable
 from pigeon_deploy.images import Architecture
 from pigeon_deploy.providers import target
-from pigeon_deploy.providers.rented import ANYWHERE, Offer, RentedHost, Server, SoldOut
+from pigeon_deploy.providers.rented import ANYWHERE, RentedHost, Server, ServerOffer, SoldOut
 from pigeon_deploy.providers.target import LABEL, ReplyLost, Resource, ensure, poll, token_from
 
 ARCHITECTURES: dict[str, Architecture] = {"x86": "amd64", "arm": "arm64"}
@@ -79,7 +79,7 @@ class Hetzner(RentedHost):
         return None
 
     @_explained()
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ServerOffer]:
         currency = self._cloud.request("GET", "/pricing")["pricing"]["currency"]
         offers = []
         for size in self._cloud.server_types.get_all():
@@ -88,11 +88,13 @@ class Hetzner(RentedHost):
                 if price["location"] in stocked and size.architecture in ARCHITECTURES:
                     monthly = float(price["price_monthly"]["gross"])
                     words = f"{monthly:.2f} {currency} a month, plus its IPv4 address"
-                    offers.append(Offer(monthly, size.name, price["location"], ARCHITECTURES[size.architecture], words))
+                    offers.append(
+                        ServerOffer(monthly, size.name, price["location"], ARCHITECTURES[size.architecture], words)
+                    )
         return offers
 
     @_explained()
-    def ensure_server(self, offer: Offer | None, public_key: str) -> str:
+    def ensure_server(self, offer: ServerOffer | None, public_key: str) -> str:
         key, firewall = self._ensure_key(public_key), self._ensure_firewall()
 
         def create(**naming: Any) -> Any:

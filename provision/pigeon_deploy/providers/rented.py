@@ -19,7 +19,7 @@ class SoldOut(PigeonError):
 
 
 @dataclass(frozen=True, order=True)
-class Offer:
+class ServerOffer:
     monthly: float
     size: str
     region: str
@@ -37,17 +37,17 @@ class Server:
 
 class RentedHost(Host):
     is_rented = True
-    _offers: list[Offer]
+    _offers: list[ServerOffer]
 
     @abstractmethod
     def find_server(self) -> Server | None: ...
 
     @abstractmethod
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ServerOffer]:
         """Every size that can be had now, in every region."""
 
     @abstractmethod
-    def ensure_server(self, offer: Offer | None, public_key: str) -> str:
+    def ensure_server(self, offer: ServerOffer | None, public_key: str) -> str:
         """Make the key, the firewall and (given an offer) the server. Wait for it, and return its address."""
 
     @abstractmethod
@@ -116,6 +116,6 @@ class RentedHost(Host):
         return login
 
 
-def _suggest(offers: list[Offer]) -> str:
+def _suggest(offers: list[ServerOffer]) -> str:
     lines = [f"\n  --size {each.size} --region {each.region}   {each.price}" for each in offers[:5]]
     return "These can be had:" + "".join(lines) if lines else "Nothing else is on offer; try again later."
