@@ -7,7 +7,7 @@ import re
 import pytest
 
 from homing_pigeon.config.secrets import new_secret
-from tests.support.mcp_host import connected, in_process, over_stdio, text_of
+from tests.support.mcp_host import in_process, text_of
 from tests.support.runners import Runner
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 200
@@ -21,12 +21,6 @@ def runner(tmp_path_factory):
     runner = Runner(tmp_path_factory.mktemp("box") / "runner", additional_secrets=secrets, key_policies=policies)
     yield runner.start()
     runner.stop()
-
-
-@pytest.fixture(scope="module")
-def host(runner):
-    with connected(over_stdio(runner.config_file)) as host:
-        yield host
 
 
 def test_text_comes_unescaped_and_in_the_structured_content_too(host):

@@ -13,7 +13,7 @@ from homing_pigeon.sender.tools import calls
 from homing_pigeon.transports.folder.channel import FolderChannel
 from homing_pigeon.transports.interface import TransportError
 from tests.support.boxes import wait_for
-from tests.support.mcp_host import connected, in_process, over_stdio, text_of
+from tests.support.mcp_host import in_process, text_of
 from tests.support.runners import PIGEON, Runner
 
 
@@ -28,12 +28,6 @@ def runner(tmp_path_factory):
     )
     yield runner.start()
     runner.stop()
-
-
-@pytest.fixture(scope="module")
-def host(runner):
-    with connected(over_stdio(runner.config_file)) as host:
-        yield host
 
 
 def test_tool_list_suits_hosts_and_leaves_room(host):

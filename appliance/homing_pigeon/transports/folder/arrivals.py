@@ -18,23 +18,29 @@ class Arrivals:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._waiting: dict[threading.Event, str] = {}  # the name that each thread waits for
         self._watch: tuple[INotify, int] | None = None
 
     def wait_for(self, path: Path, began: float, timeout: float) -> bool:
         """Whether the file exists within `timeout` of the monotonic time `began`."""
-        with self._changed:
+        arrived = threading.Event()
+        with self._lock:
+            self._waiting[arrived] = path.name
+            shortest = 0.05 if timeout and (self._watch or self._start()) else 0.002
+        try:
             while not path.exists():
                 if (waited := time.monotonic() - began) >= timeout:
                     return False
-                if self._watch is None and self._start():
-                    continue  # it may have come before the watch began
-                shortest = 0.05 if self._watch else 0.002
-                self._changed.wait(min(shortest + waited / 20, 0.25, timeout - waited))
-        return True
+                arrived.wait(min(shortest + waited / 20, 0.25, timeout - waited))
+                arrived.clear()
+            return True
+        finally:
+            with self._lock:
+                del self._waiting[arrived]
 
     def close(self) -> None:
-        with self._changed, suppress(OSError):
+        with self._lock, suppress(OSError):
             if self._watch:
                 events, number = self._watch
                 events.rm_watch(number)  # its last event ends the thread
@@ -54,8 +60,12 @@ class Arrivals:
         from inotify_simple import flags
 
         with events:
-            while not any(event.mask & flags.IGNORED for event in events.read()):
-                with self._changed:
-                    self._changed.notify_all()
-            with self._changed:
-                self._watch = None
+            while True:
+                masks = {event.name: event.mask for event in events.read()}
+                with self._lock:
+                    if masks.get("", 0) & flags.IGNORED:
+                        self._watch = None
+                        return
+                    for arrived, name in self._waiting.items():
+                        if name in masks:
+                            arrived.set()
