@@ -321,3 +321,10 @@ def test_an_interpreter_in_an_offered_folder_does_not_uncover_what_is_hidden(tmp
     sandbox = Sandbox(tmp_path, **offering(app, writable=False, hidden=[hidden]))
     for workspace in ("app", None):
         assert sandbox.run(f"echo ran; cat {app}/lib/secret", workspace=workspace, interpreter="othersh") == "ran\n"
+
+
+def test_file_jobs_follow_a_link_to_the_own_path_of_a_folder_under_review(tmp_path, app):
+    workdir = Sandbox(tmp_path, **offering(app, review=True)).workdir()
+    workdir.path.mkdir(parents=True)
+    (workdir.path / "link").symlink_to(app / "notes")
+    assert WorkspaceFiles(workdir).resolve("link") == "notes"

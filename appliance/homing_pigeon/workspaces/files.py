@@ -181,7 +181,7 @@ class WorkspaceFiles:
             raise FileError(path, "a hidden path or another of the owner's settings leads through it, so it must stay")
 
     def _below_root(self, target: str, path: str) -> str:
-        for root in (str(self.workdir.path), _MOUNT_POINT):
+        for root in (str(self.workdir.own_path or self.workdir.path), _MOUNT_POINT):
             if f"{target}/".startswith(f"{root}/"):
                 return target[len(root) :]
         raise FileError(path, "a link on its path leads out of the workspace")
