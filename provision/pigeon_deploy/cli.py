@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +16,10 @@ from homing_pigeon.cli.main import PLAIN
 from homing_pigeon.cli.printing import print_fields, print_json
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.text import spell_out_what_the_locale_lacks
+from homing_pigeon.threads import start_thread
 from pigeon_deploy import box_config, console, gateway_cli, lifecycle, owner_commands, signatures
 from pigeon_deploy import options as flags
+from pigeon_deploy.console_tunnel import ConsoleTunnel
 from pigeon_deploy.deployments import TARGETS, existing, existing_box, opened, role_of
 from pigeon_deploy.options import BoxFlags, ImageFlags, MailFlags, grouped
 from pigeon_deploy.providers.digitalocean import DigitalOcean
@@ -196,21 +198,28 @@ def destroy(
 def tunnel(
     name: flags.Name = None,
     port: Annotated[int, Option(min=0, max=65535, help="The loopback port on this computer.")] = EXPORTER_PORT,
+    with_console: Annotated[bool, Option("--console/--no-console", help="Bring the box's console too.")] = True,
+    console_port: Annotated[int, Option(min=0, max=65535, help="Its port here. Default: a free one.")] = 0,
 ) -> None:
-    """Bring the box's metrics to this computer, for the dashboards."""
+    """Bring the box's console, and its metrics for the dashboards, to this computer."""
     target = existing_box(name, "It has no metrics or console.")
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as scratch,  # short, because it will hold a socket
-        Tunnel(port, target.relay_command(Path(scratch), EXPORTER_PORT)) as server,
+        Tunnel(port, target.relay_command(Path(scratch), EXPORTER_PORT)) as metrics,
+        Tunnel(console_port, [], to_console=True) if with_console else nullcontext() as pages,
         suppress(KeyboardInterrupt),
     ):
         console.say(
-            f"The metrics of {target.record.name} are at http://127.0.0.1:{server.server_address[1]}/metrics\n"
+            f"The metrics of {target.record.name} are at http://127.0.0.1:{metrics.server_address[1]}/metrics\n"
             "For the dashboards, run this in the checkout, and open http://127.0.0.1:3000\n"
             "  docker compose -f appliance/dashboards/compose.yaml up -d\n"
             "Ctrl-C closes the tunnel."
         )
-        server.serve_forever()
+        serving = start_thread("metrics tunnel", metrics.serve_forever)
+        if pages:
+            start_thread("console tunnel", pages.serve_forever)
+            ConsoleTunnel(target, Path(scratch), pages).keep_running()
+        serving.join()
 
 
 @app.command()

@@ -25,6 +25,7 @@ _UPLOAD = f"umask 077 && rm -f {RESTORE_REPORT} && cat >.restore-upload && mv .r
 _NOT_REMOTE = {
     "run": "The runner is already running there.",
     "service": "pigeon-deploy manages the service there. `pigeon-deploy destroy` removes it.",
+    "console": "`pigeon-deploy tunnel` brings its console to this computer.",
     "init": "The box is already set up. Change it with `pigeon-deploy exec -- config set KEY VALUE`.",
 }
 _SENDER_CONFIG = "--sender-config"

@@ -1,7 +1,7 @@
-"""Brings the box's loopback exporter to a loopback port here.
+"""Bring a loopback port of the box, its exporter's or its console's, to a loopback port here.
 
 Each connection runs the target's relay command with the socket as its input and output. There is no standing
-state to lose, so after a sleep, a reboot or a new network the next scrape simply connects again.
+state to lose, so after a sleep, a reboot or a new network the next request simply connects again.
 """
 
 import socket
@@ -13,24 +13,27 @@ import threading
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy import console
 
-MAX_RELAYS = 8
+MAX_RELAYS = 16
 RELAY_TIMEOUT_SEC = 60
 
 
 class Tunnel(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, port: int, relay_command: list[str]) -> None:
-        self._command = relay_command
+    def __init__(self, port: int, relay_command: list[str], *, to_console: bool = False) -> None:
+        self.relay_command = relay_command  # empty while there is nothing to connect to
+        # A browser keeps its connections, and a scrape that lasts is stuck.
+        self._timeout = None if to_console else RELAY_TIMEOUT_SEC
+        self._what, flag = ("console", "--console-port") if to_console else ("exporter", "--port")
         self._relays = threading.BoundedSemaphore(MAX_RELAYS)
         self._failure: str | None = None
         try:
             super().__init__(("127.0.0.1", port), socketserver.BaseRequestHandler)
         except OSError as error:
-            raise Unavailable(f"Cannot listen on 127.0.0.1:{port}: {error.strerror}. Choose another --port.") from error
+            raise Unavailable(f"Cannot listen on 127.0.0.1:{port}: {error.strerror}. Choose another {flag}.") from error
 
     def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
-        if self._relays.acquire(blocking=False):
+        if self.relay_command and self._relays.acquire(blocking=False):
             try:
                 self._report(self._relay(request.fileno()))
             finally:
@@ -41,7 +44,7 @@ class Tunnel(socketserver.ThreadingTCPServer):
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             try:
                 relay = subprocess.run(
-                    self._command, stdin=connection, stdout=connection, stderr=errors, timeout=RELAY_TIMEOUT_SEC
+                    self.relay_command, stdin=connection, stdout=connection, stderr=errors, timeout=self._timeout
                 )
             except subprocess.TimeoutExpired:
                 return f"no answer in {RELAY_TIMEOUT_SEC} s"
@@ -50,7 +53,7 @@ class Tunnel(socketserver.ThreadingTCPServer):
 
     def _report(self, failure: str | None) -> None:
         if failure and not self._failure:
-            console.say(f"Cannot reach the exporter; each scrape will try again. {failure}", err=True)
+            console.say(f"Cannot reach the {self._what}; each request will try again. {failure}", err=True)
         elif self._failure and not failure:
             console.say("Connected again.", err=True)
         self._failure = failure

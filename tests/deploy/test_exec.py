@@ -8,12 +8,16 @@ import json
 import os
 import pty
 import shlex
+import signal
+import socket
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
 from pigeon_deploy.record import DeploymentRecord
+from tests.support.boxes import wait_for
 from tests.support.clouds.fly import FakeFly
 from tests.support.sshd import sshd, write_script
 
@@ -28,6 +32,11 @@ words) printf '%s\\0' "$@"; cat; echo complaint >&2; exit 7 ;;
 terminal) test -t 0 && test -t 1 ;;
 show) echo first; read -r answer; echo "$answer" ;;
 backup) printf '\\377\\000\\r\\n'; echo written >&2; [ -z "$(cat)" ] ;;
+console)
+    sleep 120 >/dev/null 2>&1 &
+    trap 'kill $!; rm "$MACHINE/console-port"' TERM
+    echo "http://127.0.0.1:$(cat "$MACHINE/console-port")/sign-in?token=abc"
+    wait ;;
 key) echo '{}' >"$5" ;;
 esac
 """
@@ -152,3 +161,22 @@ def test_what_cannot_work_is_refused_with_the_reason(line, command, tmp_path):
     record.save()
     outcome = command("exec", "--", "pause")
     assert outcome.code == 69 and "nothing was run" in outcome.said
+
+
+@by("root", "flyctl")
+def test_the_tunnel_brings_a_console_that_ends_with_it(line, machine):
+    with socket.create_server(("127.0.0.1", 0)) as far_end:
+        far_end.settimeout(60)
+        (machine[0] / "console-port").write_text(str(far_end.getsockname()[1]))
+        with subprocess.Popen([*line[:-2], "tunnel", "--port=0"], stdout=subprocess.PIPE, text=True) as tunnel:
+            try:
+                address = urlsplit(next(text.strip() for text in tunnel.stdout if text.startswith("http://")))
+                with socket.create_connection(("127.0.0.1", address.port), 60) as browser:
+                    with far_end.accept()[0] as connection:
+                        connection.sendall(b"a page")
+                    assert (browser.recv(100), address.query) == (b"a page", "token=abc")
+                    assert browser.recv(100) == b""  # a browser must learn that a kept connection has closed
+            finally:
+                tunnel.send_signal(signal.SIGINT)
+    assert tunnel.returncode == 0
+    wait_for(lambda: not (machine[0] / "console-port").exists(), "the console to end")

@@ -182,6 +182,7 @@ def test_the_life_of_a_deployment_on_the_owners_machine(command, environment, ho
     assert "already as it should be" in command(*deploy, *release)
     assert (host.run(STARTED), host.footprint()) == (started, footprint)
 
+    command("exec", "--", "key", "add", "web", "--sender-config", tmp_path / "web.json")
     said = command("upgrade", *broken, "--yes", code=1)
     assert "ruined" in said and "went back" in said and "rolled back: 1.0.0" in said
     assert json.loads(command("status", "--json"))["version"] == "1.0.0"
@@ -192,6 +193,8 @@ def test_the_life_of_a_deployment_on_the_owners_machine(command, environment, ho
     assert result.stdout == "kept\n" and result.job_id in command("logs")
     command("rotate-secret", "--yes")
     assert read_config(config_file)["shared_secret"] != secret
+    with Client.from_config(tmp_path / "web.json") as web:
+        assert web.run("true").ok
 
     shutil.rmtree(config_file.parent)
     command("destroy", "--from", deploy[1], "--ssh-key", host.key, "--yes")

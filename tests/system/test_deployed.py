@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shlex
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -57,12 +58,15 @@ def home(tmp_path, monkeypatch, mail):
     return tmp_path
 
 
+def deploy_line(setup, *words):
+    return [sys.executable, "-c", f"{setup}; from pigeon_deploy import cli; cli.run()", *map(str, words)]
+
+
 def deploy_command(setup):
     """A function that runs `pigeon-deploy` after some Python, and returns what it printed."""
 
     def run(*words, code=0, stdin=""):
-        line = [sys.executable, "-c", f"{setup}; from pigeon_deploy import cli; cli.run()", *map(str, words)]
-        done = subprocess.run(line, input=stdin, capture_output=True, text=True)
+        done = subprocess.run(deploy_line(setup, *words), input=stdin, capture_output=True, text=True)
         print("$", *words, "\n", done.stdout, done.stderr)
         assert done.returncode == code and "Traceback" not in done.stderr
         return done.stdout if code == 0 else done.stderr
@@ -171,7 +175,7 @@ def test_a_box_and_its_gateway_on_fly(home, mail, cleanup, monkeypatch):
     assert (keys["gateway"], keys["laptop"], len(cloud.machines())) == ("revoked", "active", 1)
 
 
-def test_the_units_container_is_backed_up_and_restored_over_ssh(home, mail, cleanup):
+def test_the_units_container_is_backed_up_restored_and_watched_over_ssh(home, mail, cleanup):
     name, settings = f"pigeon-test-{secrets.token_hex(4)}", mail.settings | {"shared_secret": new_secret()}
     write_config(home / "generation/config.json", settings | {"metrics": {"port": 0}})
     (home / "data/state").mkdir(parents=True)
@@ -190,9 +194,8 @@ def test_the_units_container_is_backed_up_and_restored_over_ssh(home, mail, clea
     record = DeploymentRecord(name="pigeon", kind="ssh", login=cleanup.enter_context(sshd(home, environment)))
     record.save()
     record.write_config(settings)
-    command = deploy_command(
-        f"from pigeon_deploy.recipes import layout; layout.BOX = layout.Layout({name!r}, layout.BOX.health)"
-    )
+    renamed = f"from pigeon_deploy.recipes import layout; layout.BOX = layout.Layout({name!r}, layout.BOX.health)"
+    command = deploy_command(renamed)
     run_job(record.config_file, "echo before >note", workspace="notes")
 
     command("exec", "--", "backup", "box.tar.gz")
@@ -204,3 +207,21 @@ def test_the_units_container_is_backed_up_and_restored_over_ssh(home, mail, clea
     assert "Nothing was changed" in command("exec", "--", "restore", "other", "--force", code=1)
     assert "Restored" in command("exec", "--", "restore", "box.tar.gz", "--force")
     assert run_job(record.config_file, "cat note", workspace="notes") == "before\n"
+
+    with subprocess.Popen(deploy_line(renamed, "tunnel", "--port=0"), stdout=subprocess.PIPE, text=True) as tunnel:
+        try:
+            assert "cat note" in jobs_page(tunnel)
+            podman("restart", name)
+            assert "cat note" in jobs_page(tunnel)
+        finally:
+            tunnel.send_signal(signal.SIGINT)
+    assert tunnel.returncode == 0
+    consoles = "grep -l 'no-ope[n]' /proc/[0-9]*/cmdline"
+    wait_for(lambda: not podman("exec", name, "sh", "-c", consoles, check=False).stdout, "the console to end")
+
+
+def jobs_page(tunnel):
+    """Sign in by the next address that the tunnel prints."""
+    address = next(line.strip() for line in tunnel.stdout if line.startswith("http://"))
+    with requests.Session() as browser:
+        return browser.get(browser.get(address, timeout=60).url + "jobs", timeout=60).text
