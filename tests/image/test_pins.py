@@ -11,9 +11,11 @@ from tests.support.images import CHECKOUT
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
 EXTRAS = PROJECT["project"]["optional-dependencies"]
-GATEWAY = [text for text in EXTRAS["gateway"] + EXTRAS["mcp"] if not text.startswith(PROJECT["project"]["name"])]
+SERVERS = [*EXTRAS["gateway"], *EXTRAS["mcp"], *EXTRAS["console"]]
 WANTED = {
-    "requirements.txt": PROJECT["project"]["dependencies"] + GATEWAY + EXTRAS["console"],
+    "requirements.txt": PROJECT["project"]["dependencies"]
+    + [text for text in SERVERS if PROJECT["project"]["name"] not in text]
+    + EXTRAS["console"],
     "build-requirements.txt": PROJECT["build-system"]["requires"],
 }
 
