@@ -22,7 +22,7 @@ test-peers: $(VENV)/.dev
 
 # `make test` builds the image without the compiler, node and the other tools for jobs.
 test-image: $(VENV)/.dev
-	$(WITH_TOOLS) pytest -m full_image tests/system/test_image.py $(TEST_FLAGS)
+	$(WITH_TOOLS) pytest -m slow_image tests/system $(TEST_FLAGS)
 
 # These boot systemd in containers that have SYS_ADMIN. Run them as root, on a machine that you can throw away.
 test-systemd: $(VENV)/.dev

@@ -35,7 +35,7 @@ from tests.support.sshd import sshd, write_script
 pytestmark = [
     *NEEDS_DOVECOT,
     pytest.mark.needs(*PROGRAMS, "caddy", "sshd"),
-    pytest.mark.full_image,
+    pytest.mark.slow_image,
     pytest.mark.timeout(1800),
 ]
 NEARBY = ("--network=host", "--log-driver=k8s-file", "--no-healthcheck", "--env=SSL_CERT_FILE=/run/ca.pem")

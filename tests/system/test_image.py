@@ -170,10 +170,10 @@ def test_a_key_can_be_added_and_a_bad_config_stops_the_runner_until_it_is_mended
     box.pigeon("resume")
     with Client.from_settings(box.mail.settings | {"additional_secrets": {"web": key}}) as web:
         assert web.run("echo heard").stdout == "heard\n"
-    assert box.log.count("wrokers: not a setting") == 1
+    assert "wrokers: not a setting" in box.log and box.log.count("stopped until") == 1
 
 
-@pytest.mark.full_image
+@pytest.mark.slow_image
 def test_the_full_image_gives_jobs_the_everyday_tools(box):
     box.start(image=appliance_image(tools=True))
     script = """
@@ -286,6 +286,7 @@ def rootless_podman():
     shutil.rmtree(home)
 
 
+@pytest.mark.slow_image
 @pytest.mark.needs("newuidmap")
 def test_the_same_line_works_rootless(rootless_podman, mail, tmp_path):
     with ExitStack() as cleanup:
