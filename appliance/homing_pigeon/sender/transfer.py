@@ -69,8 +69,8 @@ class RemoteTree:
 
 
 def message_bytes(transport: str, max_job_bytes: int) -> int:
-    """How large a transfer's messages are. Brokers and queues often take no more than a megabyte."""
-    return min(max_job_bytes, 4 * 1024 * 1024 if transport in ("file", "email", "dtls") else 1_000_000)
+    """How large a transfer's messages are: few for mail, and under the megabyte that brokers and queues often take."""
+    return min(max_job_bytes, {"email": 4_000_000, "file": 2_000_000, "dtls": 2_000_000}.get(transport, 1_000_000))
 
 
 def exclusion(globs: Sequence[str]) -> Callable[[str], bool]:
