@@ -123,6 +123,15 @@ def test_pull_trusts_no_name_link_or_content(tmp_path, full):
     assert (list(outside.iterdir()), {path.name for path in back.iterdir()}) == ([], {"mine", "here", "good"})
 
 
+def test_pull_points_out_gits_settings_and_never_replaces_a_repositorys_own(root, full, tmp_path):
+    plant(root, {".git/config": "first", ".git/hooks/a.sample": ""})
+    assert pull(full.remote(), tmp_path / "back").runs_later == [".git/config"]
+    plant(root, {".git/config": "second", ".git/hooks/pre-commit": "", ".git/HEAD": ""})
+    report = pull(full.remote(), tmp_path / "back")
+    assert (set(report.skipped), report.changed) == ({".git/config", ".git/hooks/pre-commit"}, 1)
+    assert (tmp_path / "back" / ".git" / "config").read_text() == "first"
+
+
 def test_large_replies_are_forgotten_only_after_they_were_read():
     buffer, subjects = ReplyBuffer(), [Subject("result", f"piece-{number}") for number in range(20)]
     for subject in subjects:

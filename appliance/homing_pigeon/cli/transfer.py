@@ -100,6 +100,8 @@ def _finish(report: TransferReport, place: str, *, as_json: bool) -> NoReturn:
             print(f"pigeon: {what}: {one_line(path)}: {one_line(why)}", file=sys.stderr)
         if len(paths) > _MOST_NAMED:
             print(f"pigeon: {what}: {len(paths) - _MOST_NAMED} more, which --json lists", file=sys.stderr)
+    for path in report.runs_later[:_MOST_NAMED]:
+        print(f"pigeon: read {one_line(path)} before you run git there: it can name programs to run", file=sys.stderr)
     failed = f", {len(report.failed)} failed" if report.failed else ""
     moved = filesize.decimal(report.content_bytes)
     print(f"Copied {report.changed} entries ({moved}) to {place}; {report.unchanged} were the same{failed}.")

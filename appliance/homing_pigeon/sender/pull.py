@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Sequence
@@ -29,6 +30,11 @@ from homing_pigeon.sender.transfer import (
 from homing_pigeon.workspaces.files import FileError
 from homing_pigeon.workspaces.nofollow import open_folder, open_nofollow, replace_file, replace_link
 from homing_pigeon.workspaces.partial import PartialFiles, check_digest
+
+# The files in a repository by which git runs programs. The group is the repository's folder.
+_GIT_RUNS = re.compile(
+    r"((?:.*/)?\.git)/(?:.*/)?(?:config|config\.worktree|commondir|hooks|hooks/.*(?<!\.sample))", re.IGNORECASE
+)
 
 
 @dataclass(slots=True)
@@ -72,6 +78,7 @@ class _Download:
         self._remote, self._root = remote, root
         self._partial = PartialFiles(root / PARTIAL_FOLDER)
         self._wanted: deque[_Wanted] = deque()
+        self._had_repository: dict[str, bool] = {}
         self.report = TransferReport()
 
     def consider(self, path: str, listed: dict[str, Any]) -> None:
@@ -86,6 +93,8 @@ class _Download:
             self.report.skipped[path] = f"it is a link that could lead out of the folder, to {entry.target}"
         elif self._is_same(entry):
             self.report.unchanged += 1
+        elif entry.type != "folder" and not self._admits_git_file(path):
+            self.report.skipped[path] = "git runs programs by it, so a repository that is here keeps its own"
         elif entry.type == "file":
             self._wanted.append(_Wanted(path, entry.size, entry.sha384 or "", entry.mode, entry.mtime_ns))
         else:
@@ -112,6 +121,16 @@ class _Download:
             done += sum(file.size for file in files) - sum(file.size for file in unfinished)
             progress(done + sum(self._partial.received(file.sha384) for file in unfinished), total)
         self._partial.sweep()
+
+    def _admits_git_file(self, path: str) -> bool:
+        """Git's settings and hooks may come with a new repository, and are then pointed out."""
+        if not (found := _GIT_RUNS.fullmatch(path)):
+            return True
+        if found[1] not in self._had_repository:
+            self._had_repository[found[1]] = os.path.lexists(self._root / found[1] / "config")
+        if not self._had_repository[found[1]]:
+            self.report.runs_later.append(path)
+        return not self._had_repository[found[1]]
 
     def _next_pieces(self) -> list[dict[str, Any]]:
         pieces: list[dict[str, Any]] = []

@@ -33,6 +33,8 @@ class TransferReport:
     """Paths that did not arrive, with the reason."""
     skipped: dict[str, str] = field(default_factory=dict)
     """Paths that are left out on purpose, such as sockets, with the reason."""
+    runs_later: list[str] = field(default_factory=list)
+    """Git settings and hooks that a pull brought. A job may have written them, and git will act on them."""
 
     @property
     def ok(self) -> bool:
