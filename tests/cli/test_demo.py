@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from tests.support.boxes import wait_for
+from tests.support.consoles import Console
 from tests.support.runners import PIGEON, pigeon
 
 
@@ -28,3 +30,17 @@ def test_without_bubblewrap_the_demo_says_so(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "unsandboxed" in done.stdout
     assert "install bubblewrap" in done.stdout
+
+
+@pytest.mark.needs("bwrap")
+def test_the_console_demo_has_a_real_history_and_leaves_nothing(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    shown = {
+        "/": ["nightly asks to run a job", "Changes to website", "Checked page 1 of", "93% full"],
+        "/jobs/read-settings": ["[REDACTED:url_password]"],
+        "/oracle": ["grep croissant", "gnuplot5 is absent", "process_storm", "From the records"],
+    }
+    with Console(tmp_path / "log", "demo", "--console", "--no-open", env={"TMPDIR": str(scratch)}) as console:
+        console.sign_in()
+        wait_for(lambda: all(words in console.get(path).text for path in shown for words in shown[path]))
+    assert (console.process.returncode, list(scratch.iterdir())) == (0, [])

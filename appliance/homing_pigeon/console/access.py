@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+import threading
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -40,6 +41,7 @@ class Credentials:
         self.sign_in_token, self.form_token, self._cookie = (secrets.token_urlsafe(24) for _ in range(3))
         self.browser_path = f"/s/{secrets.token_urlsafe(12)}"
         self._cookie_name = f"pigeon-{secrets.token_hex(4)}"  # so that two consoles do not sign each other out
+        self.used = threading.Event()  # set by the first sign-in
 
     def is_signed_in(self, request: Request) -> bool:
         return is_secret(request.cookies.get(self._cookie_name, ""), self._cookie)
@@ -49,6 +51,7 @@ class Credentials:
         response = RedirectResponse(path, 303)
         # Not `strict`, which a browser would withhold after following a link to the sign-in address.
         response.set_cookie(self._cookie_name, self._cookie, path=path, httponly=True, samesite="lax")
+        self.used.set()
         return response
 
 

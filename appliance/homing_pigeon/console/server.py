@@ -4,6 +4,7 @@ import html
 import logging
 import signal
 import tempfile
+import threading
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,6 +23,8 @@ from homing_pigeon.console.routing import ConsoleState, not_found
 from homing_pigeon.threads import start_thread
 from homing_pigeon.web_server import listen, server_config
 
+_BROWSER_START_SEC = 60
+
 
 def serve(config: Path | None, port: int, *, open_browser: bool) -> None:
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # its warnings are about strangers' requests
@@ -31,7 +34,7 @@ def serve(config: Path | None, port: int, *, open_browser: bool) -> None:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/sign-in?token={credentials.sign_in_token}"
         print(f"The console is ready. This address signs you in, so keep it to yourself:\n\n{address}\n")
         print("Ctrl-C stops it.", flush=True)
-        opened = opened_in_browser(address, box.state_folder) if open_browser else nullcontext()
+        opened = opened_in_browser(address, box.state_folder, credentials.used) if open_browser else nullcontext()
         with opened, suppress(KeyboardInterrupt):
             uvicorn.Server(server_config(build_app(box, credentials))).run([listener])
 
@@ -45,10 +48,19 @@ def build_app(box: BoxReader, credentials: Credentials) -> ASGIApp:
 
 
 @contextmanager
-def opened_in_browser(address: str, private_folder: Path) -> Iterator[None]:
+def opened_in_browser(address: str, private_folder: Path, signed_in: threading.Event) -> Iterator[None]:
     """Open the address by way of a file that jobs cannot see. On the browser's command line, any user could read it."""
-    with tempfile.NamedTemporaryFile("w", dir=private_folder, prefix="console-", suffix=".html") as page:
-        page.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(address)}">')
-        page.flush()
-        start_thread("browser", lambda: webbrowser.open(Path(page.name).as_uri()))
+    with tempfile.NamedTemporaryFile("w", dir=private_folder, prefix="console-", suffix=".html", delete=False) as file:
+        file.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(address)}">')
+    page = Path(file.name)
+
+    def remove_once_used() -> None:
+        signed_in.wait(_BROWSER_START_SEC)
+        page.unlink(missing_ok=True)
+
+    start_thread("browser", lambda: webbrowser.open(page.as_uri()))
+    start_thread("sign-in file", remove_once_used)
+    try:
         yield
+    finally:
+        page.unlink(missing_ok=True)

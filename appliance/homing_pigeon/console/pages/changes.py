@@ -32,7 +32,9 @@ def discard(visit: Visit) -> ActionDone:
 def undo(visit: Visit) -> ActionDone:
     undone = visit.box.call(changes.undo, visit.text("job_id"))
     left = "".join(f" {path} stays as it is: {why}." for path, why in list(undone.left.items())[:5])
-    return ActionDone(f"Undid {undone.job_id} in {undone.workspace}.{left}", f"/jobs/{undone.job_id.partition('+')[0]}")
+    job_id, *earlier_undos = undone.job_id.split("+")
+    verb = "Redid" if len(earlier_undos) % 2 else "Undid"
+    return ActionDone(f"{verb} {job_id} in {undone.workspace}.{left}", f"/jobs/{job_id}")
 
 
 ROUTES = [

@@ -1,9 +1,10 @@
 """Jobs: the list with its filters, one job, and its output a part at a time. Stop a job."""
 
 import json
+from contextlib import suppress
 from typing import Any, cast
 
-from homing_pigeon.console.diffs import DiffPage, diff_page
+from homing_pigeon.console.diffs import diff_page
 from homing_pigeon.console.routing import ActionDone, PageContent, Visit, action, page
 from homing_pigeon.control.operations import changes, jobs, masked, overview
 from homing_pigeon.errors import PigeonError
@@ -64,7 +65,7 @@ def stop(visit: Visit) -> ActionDone:
     return ActionDone(f"Stopped {job.job_id}.", "/" if visit.text("from") == "now" else f"/jobs/{job.job_id}")
 
 
-def _changes(visit: Visit, job: jobs.JobSummary) -> dict[str, changes.JobChanges | DiffPage | str | None]:
+def _changes(visit: Visit, job: jobs.JobSummary) -> dict[str, Any]:
     """The job's diff, or why there is none."""
     changed, why = None, None
     if job.workspace and job.started_at and job.finished_at:
@@ -72,7 +73,18 @@ def _changes(visit: Visit, job: jobs.JobSummary) -> dict[str, changes.JobChanges
             changed = visit.box.call(changes.job_changes, job.job_id)
         except PigeonError as error:
             why = str(error)
-    return {"changed": changed, "diff": diff_page(changed.report, visit) if changed else None, "no_diff": why}
+    diff, undos = (diff_page(changed.report, visit), _count_undos(visit, job)) if changed else (None, 0)
+    return {"changed": changed, "diff": diff, "undos": undos, "no_diff": why}
+
+
+def _count_undos(visit: Visit, job: jobs.JobSummary) -> int:
+    """An undo is recorded like a job, under the id with `+undo` added, and can be undone in turn."""
+    undos = 0
+    with suppress(PigeonError):
+        while True:
+            visit.box.call(changes.job_changes, job.job_id + "+undo" * (undos + 1))
+            undos += 1
+    return undos
 
 
 def _scripts(request: dict[str, Any]) -> list[tuple[str, str]]:
