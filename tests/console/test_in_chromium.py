@@ -166,9 +166,10 @@ def test_revoking_asks_first(box, page):
 
 
 def test_the_oracle_shows_a_miss_and_answers(box, page):
+    box.run("echo bread >note", workspace="notes")
     go_to(page, "Oracle")
     page.get_by_label("Ask the Oracle").fill("croissant")
-    box.run("echo bread | grep -c croissant$$", job_id="no-pastry")
+    box.run("grep -c croissant note", workspace="notes", job_id="no-pastry")
     expect(page.locator("#misses")).to_contain_text("grep -c croissant")
     expect(page.locator(".chart circle").first).to_be_visible()
     page.keyboard.press("Enter")  # the question has outlasted the update

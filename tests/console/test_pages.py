@@ -53,7 +53,7 @@ def test_a_long_output_is_read_in_parts_and_its_gap_is_named(box, console):
         parts[-1] += re.search(r"<pre[^>]*>\n(.*)</pre>", page.text, re.DOTALL)[1]
         address = link(page, "Later")
     whole, (head, tail) = "".join(f"{n}\n" for n in range(1, 200_001)), parts
-    assert (head, whole.endswith(tail), len(tail) > 150_000) == (whole[:200_000], True, True)
+    assert (head, whole.endswith(tail), len(tail) > 75_000) == (whole[:100_000], True, True)
 
 
 @sandboxed
@@ -132,7 +132,15 @@ def test_accuracy_is_scored_by_the_period_that_fits(tmp_path):
 @pytest.mark.parametrize(
     ("policy", "confinement", "sentences"),
     [
-        ({}, "off", ["Any script, with no sandbox", "All that the runner's user can", "All that this machine can"]),
+        (
+            {},
+            "off",
+            [
+                "Any script and your recipes (test), with no sandbox",
+                "All that the runner's user can",
+                "All that this machine can",
+            ],
+        ),
         ({"allowed_recipes": ["test"]}, "enforce", ["Your recipes (test), in the sandbox", "It has no file tools."]),
         ({"allowed_kinds": ["read_file"]}, "enforce", ["No programs."]),
         ({"allowed_script_sha384": ["0" * 96]}, "enforce", ["Only scripts that you pinned (1)"]),

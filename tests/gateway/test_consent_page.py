@@ -1,27 +1,22 @@
 """The consent page in Chromium, at a phone's size, behind real TLS."""
 
-import shutil
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.boxes import wait_for
+from tests.support.browsers import PHONE, chromium
 from tests.support.gateways import SignIn
 from tests.support.web import Site
 
 pytestmark = pytest.mark.needs("chromium", "caddy")
 
-ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
-PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True, "device_scale_factor": 2}
-
 
 @pytest.fixture(scope="module")
 def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[ONLY_LOOPBACK])
+    with chromium() as browser:
         yield browser.new_context(ignore_https_errors=True, **PHONE).new_page()
-        browser.close()
 
 
 @pytest.fixture

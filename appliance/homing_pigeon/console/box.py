@@ -12,6 +12,7 @@ from homing_pigeon.control.operations import changes, masked, overview
 from homing_pigeon.control.operations.box import BoxStatus
 from homing_pigeon.control.registry import Control, describe_operation
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.threads import start_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,7 +37,7 @@ class BoxSnapshot:
 
     runner: RunnerState
     status: BoxStatus
-    stamp: str  # a page that was made under the same stamp is still right
+    moment: str  # changes whenever a page may have
 
 
 class BoxReader:
@@ -45,7 +46,9 @@ class BoxReader:
         self.state_folder = self._client.location.base_dir
         self.known_folders: list[FolderSummary] = []
         self._compared_at = ""
-        self._comparing = threading.Lock()
+        self._compared = threading.Event()  # clear while a comparison runs
+        self._compared.set()
+        self._lock = threading.Lock()
 
     def call(self, function: Callable[Concatenate[Control, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         operation = describe_operation(function)
@@ -58,13 +61,23 @@ class BoxReader:
         runner = self._client.runner
         return BoxSnapshot(runner, now.status, f"{runner} {now} {time.time() // _STALE_AFTER_SEC}")
 
-    def compare_folders(self, snapshot: BoxSnapshot) -> list[FolderSummary]:
-        """The folders under review as they are now. That costs time, so other pages show `known_folders`."""
-        with self._comparing:
-            if self._compared_at != snapshot.stamp:
-                self.known_folders = [self._summary(name) for name in self.call(changes.folders_under_review)]
-                self._compared_at = snapshot.stamp
+    def compare_folders(self, snapshot: BoxSnapshot, patience_sec: float | None = None) -> list[FolderSummary]:
+        """The folders under review. A large one takes time, so once patience runs out the last answer is given."""
+        with self._lock:
+            if self._compared_at != snapshot.moment and self._compared.is_set():
+                self._compared_at = snapshot.moment
+                self._compared.clear()
+                start_thread("folders", self._compare)
+        self._compared.wait(patience_sec)
         return self.known_folders
+
+    def _compare(self) -> None:
+        try:
+            self.known_folders = [self._summary(name) for name in self.call(changes.folders_under_review)]
+        except PigeonError:  # the page's own calls meet the same fault, and show it
+            self._compared_at = ""
+        finally:
+            self._compared.set()
 
     def _summary(self, name: str) -> FolderSummary:
         try:

@@ -70,7 +70,8 @@ def page(path: str, build: Callable[[Visit], PageContent]) -> Route:
         snapshot = None
         try:
             snapshot = state.box.snapshot()
-            tag = f'"{hashlib.sha256(snapshot.stamp.encode(errors="replace")).hexdigest()[:24]}"'
+            version = f"{snapshot.moment} {state.box.known_folders}".encode(errors="replace")
+            tag = f'"{hashlib.sha256(version).hexdigest()[:24]}"'
             if request.headers.get("If-None-Match") == tag:
                 return Response(status_code=304)
             content = build(Visit(state, snapshot, {**request.query_params, **request.path_params}))

@@ -1,6 +1,6 @@
 // Keep the page up to date, and send its forms without a reload. The server makes all the HTML.
 
-import { patch } from "./patch.js";
+import { patch, showEnds } from "./patch.js";
 
 const REFRESH_MS = 1000;
 const PATIENCE_MS = 30_000;
@@ -124,7 +124,7 @@ addEventListener("popstate", () => {
 });
 
 localStorage.setItem("base", document.body.dataset.base);
-for (const output of document.querySelectorAll(".follow")) output.scrollTop = output.scrollHeight;
+showEnds(document.body);
 tell(byId("notice").textContent, false);
 
 async function keepFresh() {

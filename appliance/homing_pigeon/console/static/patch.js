@@ -12,6 +12,13 @@ export function patch(current, next) {
   }
 }
 
+// Scroll each box of output to its latest line.
+export function showEnds(root) {
+  for (const output of [root, ...root.querySelectorAll(".follow")]) {
+    if (output.matches(".follow")) output.scrollTop = output.scrollHeight;
+  }
+}
+
 function patchText(node, text) {
   if (text.startsWith(node.data)) node.appendData(text.slice(node.length));
   else node.data = text;
@@ -47,5 +54,6 @@ function patchChildren(current, next) {
     if (kept && kept === place) place = place.nextSibling;
     else current.insertBefore(kept ?? node, place);
     if (kept) patch(kept, node);
+    else if (node.nodeType === Node.ELEMENT_NODE) showEnds(node);
   }
 }

@@ -78,7 +78,12 @@ def apply(control: Control, folder: str, digest: str) -> int:
 def discard(control: Control, folder: str, paths: list[str] | None = None, digest: str | None = None) -> None:
     """Drop the waiting changes at and below `paths`, or all. With a `digest`, only if they are what `diff` showed."""
     with _review_tracker(control, folder) as tracker:
-        tracker.discard([path.removeprefix("./").rstrip("/") for path in paths or ()], digest)
+        names = [path.removeprefix("./").rstrip("/") for path in paths or ()]
+        if any("\\" in name for name in names):  # `diff` shows a name with escapes for its control characters
+            waiting = [change.path for change in tracker.proposal().changes]
+            real = {shown_name(path): path for path in waiting}
+            names = [name if name in waiting else real.get(name, name) for name in names]
+        tracker.discard(names, digest)
     control.audit("changes_discarded", folder, f"{len(paths)} paths" if paths else "all")
 
 

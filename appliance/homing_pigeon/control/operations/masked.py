@@ -4,7 +4,9 @@ The owner sees what a job printed unredacted. But a script, an output or a diff 
 mailbox's password, and only the runner knows all of those.
 """
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
@@ -14,7 +16,7 @@ from pydantic import Field
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.control.ids import find_job
 from homing_pigeon.control.registry import Control, find_operation, operation
-from homing_pigeon.disclosure.redaction.formats import spellings
+from homing_pigeon.disclosure.redaction.formats import SHORTEST_OWN_SECRET, spellings
 from homing_pigeon.execution.output import Output, StreamName
 from homing_pigeon.store.jobs import Ledger
 
@@ -59,10 +61,14 @@ class _SecretMask:
             return {self.within(name): self.within(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self.within(item) for item in value]
-        if not isinstance(value, str) or len(value) < 6:
+        if not isinstance(value, str) or len(value) < SHORTEST_OWN_SECRET:
             return value
         data = value.encode(errors="backslashreplace")
-        return self._without_cut_secret(self.between(data, 0, len(data)))
+        text = self._without_cut_secret(self.between(data, 0, len(data)))
+        if text != value and value.startswith('{"'):
+            with suppress(ValueError, RecursionError):  # a mask could cut an escape in a text that is itself JSON
+                return json.dumps(self.within(json.loads(value)))
+        return text
 
     def _spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         for pattern in self._patterns:
