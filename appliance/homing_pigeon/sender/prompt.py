@@ -15,6 +15,8 @@ _HOW_TO_USE = """\
 - `interpreter=["python3"]`, `args=[...]`, `env={...}`, `timeout_sec=600`
 - `workspace="name"`: a folder that lasts between your jobs. Without it, each job starts in an empty one.
 - `files=[{"name": "src/a.py", "content_b64": ...}]` sends files, and `outputs=["report.txt"]` brings them home.
+- `kind="box_info"` tells what you may do. In a workspace, `kind="read_file", path=...` reads, `kind="search_files",
+  pattern=...` searches, and `kind="edit_file", path=..., old=..., new=...` edits.
 - `kind="runbook", steps=[{"name": ..., "run": ..., "check": ...}]` stops at the first step that fails.
 - `kind="recipe", recipe="name"` runs one of the owner's scripts. `kind="ping"` checks that the box is there.
 
