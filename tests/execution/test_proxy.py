@@ -61,7 +61,7 @@ def test_open_network_still_confines_files(make_runner):
 def test_listed_name_with_a_private_address_is_refused_and_an_unlisted_one_is_never_looked_up(monkeypatch):
     lookups = []
     monkeypatch.setattr("socket.getaddrinfo", lambda host, port, **_: lookups.append(host) or [(("127.0.0.1", port),)])
-    proxy = JobProxy("job", ["*.example.test"], ())
+    proxy = JobProxy("job", lambda: ["*.example.test"], ())
     for host, why in [("inner.example.test", "private address"), ("data.elsewhere.test", "not in allowed_hosts")]:
         with pytest.raises(PermissionError, match=why):
             proxy._dial(parse_request(f"CONNECT {host}:{free_port()} HTTP/1.1".encode()))

@@ -8,7 +8,7 @@ import typer
 from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
-from homing_pigeon.control.operations import approvals, box
+from homing_pigeon.control.operations import approvals, box, grants
 from homing_pigeon.errors import PigeonError
 
 _LISTED = ("job_id", "key_name", "expires_at", "title")
@@ -18,10 +18,14 @@ def approve(
     job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Without one, list the jobs that wait.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Print all that the job would run, and decide nothing.")] = False,
     digest: Annotated[str, typer.Option(metavar="HEX", help="Approve only if its card still has this digest.")] = "",
+    for_good: Annotated[
+        bool,
+        typer.Option("--for-good", help="Grant the hosts that it asks for until you revoke them, not for an hour."),
+    ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Let a held job run, once and exactly as --show prints it."""
+    """Let a held job run, once and exactly as --show prints it, or grant the hosts that it asks for."""
     with open_box(config, quiet=as_json) as client:
         if job_id is None:
             rows = [{name: asdict(request)[name] for name in _LISTED} for request in client.call(approvals.waiting)]
@@ -33,8 +37,13 @@ def approve(
             return
         if not card.request.digest.startswith(digest.strip().lower()):
             raise PigeonError(f"Job {card.request.job_id} has another digest now. Read it again with --show.")
-        request = client.call(approvals.decide, card.request.token, "approved")
+        request = client.call(approvals.decide, card.request.token, "approved", for_good)
         print(f"Approved {request.job_id} (digest {request.digest[:16]}).")
+        if request.asks_for_hosts:
+            print(*(line for line in card.text.splitlines(keepends=True) if line.startswith("WARNING")), sep="", end="")
+            for grant in client.call(grants.list_grants):
+                if grant.job_id == request.job_id:
+                    print(f"{grant.key_name} may reach {grant.host} {grant.term}. Undo: pigeon grant revoke {grant.id}")
 
 
 def deny(job_id: JobArgument, config: ConfigOption = None) -> None:

@@ -24,6 +24,7 @@ GROUPS = {
         "show": ("jobs:show", "Show one job with its whole output."),
         "approve": ("approval:approve", "Let a held job run."),
         "deny": ("approval:deny", "Reject a held job."),
+        "grant": ("grants:app", "List and revoke the hosts that you allowed on request."),
         "stop": ("jobs:stop", "End any key's job."),
         "pause": ("approval:pause", "End running jobs and refuse new ones."),
         "resume": ("approval:resume", "Take jobs again."),

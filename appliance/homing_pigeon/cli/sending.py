@@ -96,7 +96,7 @@ def _remarks(result: Result) -> Iterator[str]:
     for ending in ("timed_out", "cancelled", "interrupted"):
         if members.get(ending):
             yield f"the job ended early: {ending.replace('_', ' ')}"
-    for name in ("reason", "signal", "platform", "remediation", "refused_hosts", "hint", "answers"):
+    for name in ("reason", "signal", "platform", "remediation", "refused_hosts", "secrets_used", "hint", "answers"):
         if value := members.get(name):
             yield f"{name.replace('_', ' ')}: {value if isinstance(value, str) else json.dumps(value)}"
     for output in members.get("outputs", ()):

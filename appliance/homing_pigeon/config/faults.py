@@ -69,6 +69,7 @@ def meaning_faults(settings: Settings) -> Iterator[str]:
     for name, policy in settings.key_policies.items():
         if policy.notify and settings.mail_send == "append":
             yield f"key_policies.{name}.notify: no notice could reach it while mail_send is append; change one of them"
+    yield from _job_secret_faults(settings)
     yield from approval_faults(settings)
     yield from sandbox_faults(settings)
 
@@ -85,12 +86,28 @@ def sandbox_faults(settings: Settings) -> Iterator[str]:
     for host in [*hosts, *settings.allowed_download_hosts]:
         if not _HOST.fullmatch(host.strip()):
             yield f"allowed hosts: {host!r} is not `host`, `host:port`, `*.domain` or a network; give no URL"
+    has_proxy = settings.sandboxed and settings.security.confinement.network != "open"
+    if not has_proxy and any(policy.allowed_secrets for policy in settings.key_policies.values()):
+        yield (
+            "allowed_secrets: only the sandbox's proxy can fill them in; set security.modes.confinement to enforce,"
+            " and security.confinement.network to none"
+        )
     if not settings.sandboxed:
         if hosts:
             yield "allowed_hosts: only the sandbox can enforce it; set security.modes.confinement to enforce"
         for name, folder in settings.folders.items():
             if folder.hidden or not folder.writable:
                 yield f"folders.{name}: only the sandbox can guard it; set security.modes.confinement to enforce"
+
+
+def _job_secret_faults(settings: Settings) -> Iterator[str]:
+    for key, policy in settings.key_policies.items():
+        for name in policy.allowed_secrets:
+            if name not in settings.job_secrets:
+                known = ", ".join(settings.job_secrets) or "none"
+                yield f"key_policies.{key}.allowed_secrets: there is no job_secrets.{name}; the names are: {known}"
+            elif not settings.job_secrets[name].hosts:
+                yield f"job_secrets.{name}.hosts: empty, so the key {key} could not use it; list the hosts that get it"
 
 
 def _key_faults(settings: Settings) -> Iterator[str]:

@@ -112,5 +112,7 @@ def _secret_named_by(path: tuple[str, ...]) -> tuple[str, ...] | None:
     """The secret that a `..._file` key stands for."""
     if path[0] == "additional_secrets_files":
         return ("additional_secrets", *path[1:]) if path[1:] else ()
+    if path[0] == "job_secrets" and path[2:] == ("value_file",):
+        return (*path[:2], "value")
     key = ".".join(path)
     return tuple(key[:-5].split(".")) if key.endswith("_file") and key[:-5] in SECRET_KEYS else None

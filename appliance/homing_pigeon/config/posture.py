@@ -14,6 +14,8 @@ class Statement(NamedTuple):
     settings: tuple[str, ...]  # the dotted keys that make it so
 
 
+REACH = "What a job can touch"
+
 _VIEWS = {
     "full": "Results carry a job's output as it is, with any secrets in it.",
     "redacted": "Results carry a job's output, with recognized secrets taken out.",
@@ -49,7 +51,7 @@ def describe(
     return {
         "Who can send jobs": [*_senders(settings, revoked), *_logins(settings, login_holders)],
         "Before a job runs": list(_review(settings)),
-        "What a job can touch": list(_reach(settings)),
+        REACH: list(_reach(settings)),
         "What leaves the box": list(_disclosure(settings)),
         "What watches, and what listens": [*_watchers(settings), *_listeners(settings)],
     }
@@ -144,7 +146,13 @@ def _sandbox(settings: Settings) -> Iterator[Statement]:
         network = "Jobs have no network."
     if sandbox.network != "open" and any(policy.allowed_hosts for policy in settings.key_policies.values()):
         network += " A key's policy allows more."
+    if sandbox.network != "open" and any(policy.may_ask for policy in settings.key_policies.values()):
+        network += " A key with may_ask can ask you for more."
     yield _say(network, prefix + "network", prefix + "allowed_hosts")
+    for name, secret in settings.job_secrets.items():
+        users = ", ".join(key.name for key in settings.keyring if name in settings.secrets_of(key)) or "no key"
+        text = f"Jobs of {users} may use the secret {name} without seeing it, at these hosts: {_list(secret.hosts)}."
+        yield _say(text, f"job_secrets.{name}")
     for verb, name, paths in (
         ("read", "extra_ro_binds", [source for source, _ in sandbox.extra_ro_binds]),
         ("change", "extra_rw_binds", [source for source, _ in sandbox.extra_rw_binds]),

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from platformdirs import user_state_path
 from pydantic import BeforeValidator, Field, SecretStr
 
+from homing_pigeon.config.job_secrets import JobSecret, SecretName
 from homing_pigeon.config.sections import (
     GIB,
     MIB,
@@ -84,6 +85,9 @@ class JobSettings(Section):
     approval_timeout_sec: Seconds = Field(86_400, description="A job held this long is rejected.")
     recipes: dict[Id, Recipe] = Field({}, description="Scripts that jobs can run by name.")
     folders: dict[Id, OfferedFolder] = Field({}, description="Your folders, offered as workspaces by name.")
+    job_secrets: dict[SecretName, JobSecret] = Field(
+        {}, description="Secrets that jobs can use and never see, by the variable that holds the placeholder."
+    )
     allowed_download_hosts: list[str] = Field(
         [], description="Private or loopback hosts and networks that `script_url` and `files` may use."
     )
@@ -274,6 +278,11 @@ class Settings(
         policy = self.written_policy(key)
         return (policy and policy.max_result_view) or self.max_result_view
 
+    def secrets_of(self, key: Key) -> dict[str, JobSecret]:
+        """The secrets that this key's jobs may use, by name."""
+        names = policy.allowed_secrets if (policy := self.written_policy(key)) else ()
+        return {name: secret for name, secret in self.job_secrets.items() if name in names}
+
     def is_readable(self, key: Key) -> bool:
         policy = self.written_policy(key)
         return policy is not None and policy.readable
@@ -285,7 +294,7 @@ class Settings(
 
     def without_keys(self) -> "Settings":
         """What a transport is given."""
-        return self.replacing({"shared_secret": None, "additional_secrets": {}})
+        return self.replacing({"shared_secret": None, "additional_secrets": {}, "job_secrets": {}})
 
     def replacing(self, changes: dict[str, Any]) -> "Settings":
         # Not `model_copy`, which would carry the cached keyring along.

@@ -36,7 +36,10 @@ def hint_for(result: JobResult, exit_code: int, network: Network) -> str:
 def _network_hint(text: str, refused_hosts: list[str], network: Network) -> str:
     if refused_hosts:
         hosts = ", ".join(refused_hosts[:_MOST_HOSTS])
-        return f"The job was not allowed to reach {hosts}. The owner could add that to this key's allowed_hosts."
+        return (
+            f"The job was not allowed to reach {hosts}. The owner could add that to this key's allowed_hosts."
+            " A key with may_ask can ask for it with request_access."
+        )
     if network == "open" or not _NO_CONNECTION.search(text):
         return ""
     if network == "none":

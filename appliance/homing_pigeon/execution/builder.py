@@ -69,10 +69,16 @@ class SandboxBuilder:
         return list(self._private)
 
     def environment(
-        self, workdir: Workdir, settings: Settings, env: Mapping[str, str] = {}, hosts: Sequence[str] = ()
+        self,
+        workdir: Workdir,
+        settings: Settings,
+        env: Mapping[str, str] = {},
+        hosts: Sequence[str] = (),
+        *,
+        with_proxy: bool = False,
     ) -> JobEnvironment:
         confinement = settings.security.confinement
-        network = _network(confinement.network, hosts)
+        network = _network(confinement.network, has_proxy=with_proxy or bool(hosts))
         binds = [group for group in self._binds(settings, workdir) if not Path(group[0].target).is_relative_to(WORKDIR)]
         owners, work = self._place(binds, workdir)
         mounts = [Mount("/proc", None), Mount("/dev", None, writable=True), Mount("/dev/shm", None, writable=True)]
@@ -171,10 +177,10 @@ class SandboxBuilder:
         return ":".join(dict.fromkeys([*path, *_SYSTEM_PATH]))
 
 
-def _network(setting: str, hosts: Sequence[str]) -> Network:
+def _network(setting: str, *, has_proxy: bool) -> Network:
     if setting == "open":
         return "open"
-    return "allow-list" if hosts else "none"
+    return "allow-list" if has_proxy else "none"
 
 
 def _is_free(place: Path) -> bool:

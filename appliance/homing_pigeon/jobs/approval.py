@@ -7,8 +7,9 @@ from typing import NamedTuple
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.redaction import redactor_for
-from homing_pigeon.errors import PigeonError
+from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.events import JobHeld
+from homing_pigeon.jobs.access import grant_requested_hosts
 from homing_pigeon.jobs.card import approval_digest, card_text, released_digest
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.store import audit
@@ -100,14 +101,22 @@ class Approvals:
     def card(self, request: PendingApproval) -> Card:
         return Card(*self._records.card(request.token))
 
-    def decide(self, token: str, decision: Decision, by: str) -> PendingApproval:
-        """Raises NotWaiting for a token that is unknown, used, replaced or expired."""
+    def decide(self, token: str, decision: Decision, by: str, *, for_good: bool = False) -> PendingApproval:
+        """Raises NotWaiting for a token that is unknown, used, replaced or expired.
+
+        Approving a request for hosts grants them for an hour, or `for_good`.
+        """
         settings = self._context.settings
         with self._db.transaction():
             if (request := self.for_token(token)) is None:
                 raise NotWaiting("That request was already decided, or has expired. Nothing was changed.")
+            if for_good and not request.asks_for_hosts:
+                raise UsageError(f"Only hosts are granted for good. Job {request.job_id} can be approved to run once.")
             self._records.decide(token, decision)
             detail = f"from {by}, digest {request.digest}"
+            if decision == "approved" and request.asks_for_hosts and (record := self._ledger.find(request.job_id)):
+                grant_requested_hosts(self._db, record, for_good=for_good)
+                detail += f", {'for good' if for_good else 'for an hour'}: {record.title}"
             audit.record(self._db, decision, request.job_id, detail, keep=settings.security.audit_max_lines)
         return request
 
@@ -122,6 +131,10 @@ def _digests(record: JobRecord, spec: JobSpec) -> Digests:
 
 
 def _notice(spec: JobSpec, digests: Digests, approved: Digests | None) -> str:
+    if spec.wanted_hosts:
+        return (
+            "It runs nothing. Approving lets this key's jobs reach these hosts, and send them whatever they can read."
+        )
     if spec.script_url and not spec.programs:
         then = "runs it if it matches its SHA-384" if spec.script_sha384 else "shows it to you on a second card"
         return f"Nothing has been downloaded yet. Approving downloads the script, and {then}."

@@ -8,6 +8,7 @@ from dataclasses import fields
 
 from pydantic import BaseModel
 
+from homing_pigeon.config.job_secrets import JobSecret
 from homing_pigeon.config.sections import OfferedFolder
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.jobs.spec import JobSpec
@@ -23,7 +24,7 @@ def approval_digest(record: JobRecord, spec: JobSpec) -> str:
 
 def released_digest(record: JobRecord, spec: JobSpec) -> str | None:
     """The digest of 1.0.0, for a job that was held then. None if that release's card left out part of this job."""
-    if spec.cwd or spec.members or any(file.executable for file in spec.files):
+    if spec.cwd or spec.members or spec.secrets or any(file.executable for file in spec.files):
         return None
     if spec.outputs or spec.reply_to or spec.queries or spec.script_url or any(file.url for file in spec.files):
         return None
@@ -82,6 +83,8 @@ def _describe(value: object) -> str:
             return f"{value.path}, in a private copy that you review"
         case OfferedFolder():
             return f"{value.path}, which it may {'CHANGE' if value.writable else 'read'}"
+        case JobSecret():
+            return f"sent only to {', '.join(value.hosts)}"
         case BaseModel():
             return value.model_dump_json(exclude_defaults=True)
     return json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,6 @@
 """Resolve a verified request against its key's policy and the settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,11 @@ from homing_pigeon.store.principals import Principal
 
 
 def resolve(
-    payload: Mapping[str, Any], principal: Principal, settings: Settings, origin: Origin | None = None
+    payload: Mapping[str, Any],
+    principal: Principal,
+    settings: Settings,
+    origin: Origin | None = None,
+    granted_hosts: Sequence[str] = (),
 ) -> JobSpec:
     """Raises Rejection. It reads no file and opens no connection."""
     policy = settings.policy_for(principal.key)
@@ -35,7 +39,7 @@ def resolve(
         workspace=job.workspace,
         cwd=job.cwd,
         open_network=not settings.sandboxed or confinement.network == "open",
-        hosts=[*confinement.allowed_hosts, *policy.allowed_hosts],
+        hosts=[*confinement.allowed_hosts, *policy.allowed_hosts, *granted_hosts],
         files=job.files if picks_programs else [file.model_copy(update={"executable": False}) for file in job.files],
         members=job.model_dump(mode="json", include=own_members, exclude_defaults=True) if own_members else {},
         outputs=job.outputs,
@@ -46,5 +50,7 @@ def resolve(
     )
     spec = kind.resolve(common)
     spec.check_programs(spec.programs)
+    if spec.programs or spec.script_url:
+        spec = replace(spec, secrets=settings.secrets_of(principal.key))
     timeout_sec = min(filter(None, (spec.timeout_sec, policy.max_timeout_sec, settings.max_timeout_sec)))
     return replace(spec, timeout_sec=timeout_sec, folder=settings.folders.get(spec.workspace or ""))

@@ -9,9 +9,11 @@ from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.executor import Execution, ExecutionPlan
 from homing_pigeon.execution.files import FetchedFile
 from homing_pigeon.execution.lifetime import CancelToken, PeriodicCheck
+from homing_pigeon.execution.network.variables import with_secret_variables
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.quota import Quota
 from homing_pigeon.jobs.kinds import Completion, kind_named
+from homing_pigeon.jobs.network import secret_members, with_proxy
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.tracking import JobTracking, update_private_copy
 from homing_pigeon.jobs.workspace_use import job_outputs, require_workspace, starting_in
@@ -33,7 +35,7 @@ class PreparedJob:
 class ProgramRunner:
     def __init__(self, context: AppContext, backend: Backend, watch: Watch) -> None:
         self.backend, self._watch = backend, watch
-        self._ledger = Ledger(context.db)
+        self._context, self._ledger = context, Ledger(context.db)
 
     def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
         """Work out what the job would see. It changes no file of a workspace. Raises Rejection."""
@@ -47,7 +49,7 @@ class ProgramRunner:
         update_private_copy(workdir, settings)
         if not spec.programs:
             return PreparedJob(record, spec, workdir, backend.environment(workdir, settings))
-        first, env = spec.programs[0], dict(spec.env)
+        first, env = spec.programs[0], with_secret_variables(spec.env, spec.secrets)
         staged = {file.name: file.content for file in spec.files}
         if not workdir.lasting:
             if any(name.partition("/")[0] == first.file_name for name in staged):
@@ -56,8 +58,8 @@ class ProgramRunner:
         elif first.file_name == "script.py":  # so that it can import what is in the workspace
             top = backend.environment(workdir, settings).cwd
             env.setdefault("PYTHONPATH", f"{top}/{spec.cwd}:{top}" if spec.cwd else top)
-        environment = replace(backend.environment(workdir, settings, env, spec.hosts), staged=staged)
-        environment = starting_in(environment, spec.cwd)
+        environment = backend.environment(workdir, settings, env, spec.hosts, with_proxy=spec.needs_proxy)
+        environment = starting_in(replace(environment, staged=staged), spec.cwd)
         environment = backend.with_interpreter(
             environment, spec.interpreter[0], settings, owners_choice=spec.interpreter_is_owners_choice
         )
@@ -76,13 +78,8 @@ class ProgramRunner:
         retained_bytes = settings.max_retained_bytes
         if not quota.files_may_grow:
             environment = replace(environment, files_may_grow=False)
+        environment, proxy = with_proxy(self._context, job.record, spec, environment)
         plan = ExecutionPlan(spec.programs, spec.steps, workdir, environment, self.backend, timeout_sec, retained_bytes)
-        proxy = None
-        if environment.network == "allow-list":
-            from homing_pigeon.execution.network.proxy import JobProxy
-
-            own_ports = (settings.metrics.port, settings.local_signal_port)
-            proxy = JobProxy(job.record.job_id, environment.allowed_hosts, own_ports)
         with self._watch.over(job.record, plan, inputs, spec.env, cancel_token, tracking.written_files) as monitor:
 
             def look(tree: ProcessTree) -> None:
@@ -93,4 +90,4 @@ class ProgramRunner:
             run = Execution(plan, cancel_token, PeriodicCheck(settings.remediation_sample_sec, look), proxy).run()
             run = replace(run, files=job_outputs(spec, workdir))
             report = monitor.conclude(run)
-        return Completion(quota.settle(run), report)
+        return Completion(quota.settle(run), report, secret_members(self._context, job.record, spec))

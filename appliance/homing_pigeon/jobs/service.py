@@ -12,6 +12,7 @@ from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.events import MessageRefused
 from homing_pigeon.execution.run import ENDED_BY_RUNNER, Ending, Halt
+from homing_pigeon.jobs.access import drop_ended_grants
 from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.jobs.kinds import kind_named
 from homing_pigeon.jobs.queue import JobQueue
@@ -24,6 +25,7 @@ from homing_pigeon.jobs.worker import KEY_GONE, Worker
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.answered import Answered
+from homing_pigeon.store.host_grants import HostGrants
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
 from homing_pigeon.store.pause import PAUSED, is_paused
 from homing_pigeon.store.principals import Principal
@@ -67,8 +69,9 @@ class Jobs:
         Raises Rejection only if another job has the same id, since that answer cannot be kept under the id.
         """
         settings, spec, fault = self._context.settings, None, request.fault
+        granted = HostGrants(self._db).hosts_of(principal.id)
         try:
-            spec = None if fault else resolve(request.payload, principal, settings, origin)
+            spec = None if fault else resolve(request.payload, principal, settings, origin, granted)
         except Rejection as rejection:
             fault = rejection
         # One transaction from the look-up to the insert, so that the same job over two transports is recorded once.
@@ -114,6 +117,7 @@ class Jobs:
                 if paused or self._context.principals.find(principal_id) is None:
                     for record in self._ledger.open_jobs_of(principal_id):
                         self.stop(record, PAUSED if paused else KEY_GONE, halt=None)
+            drop_ended_grants(self._context)
         for record, refusal in self.approvals.due(time.time()):
             if refusal is not None:
                 self.results.replies.reject(record, refusal)
@@ -148,6 +152,10 @@ class Jobs:
             return Rejection(f"max_queued_jobs ({settings.max_queued_jobs}) are waiting; send it again later", "quota")
         elif disk_is_full(settings.base_dir):
             return Rejection("the box's disk is full", "quota")
+        elif refusal := kind_named(spec.kind).admit(self._context, record):
+            return refusal
+        elif spec.wanted_hosts:  # there is nothing to review, so the owner is asked even while all workers are busy
+            self.approvals.hold(record, spec, Findings())
         else:
             self._db.after_commit(lambda: self._enqueue(record))
         return None

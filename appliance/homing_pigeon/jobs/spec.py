@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from homing_pigeon.config.job_secrets import JobSecret
 from homing_pigeon.config.sections import OfferedFolder
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import Program
@@ -45,7 +46,11 @@ class JobSpec:
     cwd: str = _labelled("Starts in the folder", "")
     folder: OfferedFolder | None = _labelled("Your folder")
     open_network: bool = _labelled("Shares this machine's network", False)
-    hosts: Sequence[str] = _labelled("May reach", [])
+    hosts: Sequence[str] = _labelled("May reach", [])  # those in the settings, and those granted to its key
+    secrets: Mapping[str, JobSecret] = _labelled("May use the secret", {})
+    wanted_hosts: Sequence[str] = _labelled("Asks to reach", [])
+    warnings: Sequence[str] = _labelled("WARNING", [])
+    reason: str = _labelled("Its reason, in its own words", "")
     env: Mapping[str, str] = _labelled("Variable", {})
     files: Sequence[InputFile] = _labelled("File", [])
     members: Mapping[str, Any] = _labelled("Member", {})  # those that its kind's model adds to `Job`
@@ -57,7 +62,17 @@ class JobSpec:
 
     @property
     def approval(self) -> str:
-        return "always" if self.proposed_by else self.policy.approval or self.settings.approval
+        return "always" if self.proposed_by or self.wanted_hosts else self.policy.approval or self.settings.approval
+
+    @property
+    def listed_hosts(self) -> list[str]:
+        """The hosts that the settings allow this key, without any grant."""
+        return [*self.settings.security.confinement.allowed_hosts, *self.policy.allowed_hosts]
+
+    @property
+    def needs_proxy(self) -> bool:
+        """Whether it gets a proxy even with no hosts. A key that may ask must learn which hosts were refused."""
+        return self.policy.may_ask or bool(self.secrets)
 
     @property
     def interpreter_is_owners_choice(self) -> bool:

@@ -20,6 +20,7 @@ from homing_pigeon.jobs.tracking import track_job
 from homing_pigeon.jobs.workspace_use import check_before_start, is_new_workspace
 from homing_pigeon.oracle.review import Review, Reviewer
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.store.host_grants import HostGrants
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.pause import PAUSED, is_paused
 from homing_pigeon.store.principals import Principal
@@ -61,7 +62,8 @@ class Worker:
     def _work(self, record: JobRecord, cancel_token: CancelToken) -> None:
         # It is resolved here, and not kept from its arrival, because the owner may have tightened a rule since.
         principal = self._check_authority(record)
-        spec = resolve(self._ledger.request(record) or {}, principal, self._context.settings, record.origin)
+        granted = HostGrants(self._context.db).hosts_of(principal.id)
+        spec = resolve(self._ledger.request(record) or {}, principal, self._context.settings, record.origin, granted)
         if spec.script_url and spec.approval == "always" and not self._approvals.allows_download(record, spec):
             self._approvals.hold(record, spec, Findings())
             return

@@ -9,6 +9,7 @@ from typing import Any
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.operations import approvals
 from homing_pigeon.control.registry import Control
+from homing_pigeon.errors import UsageError
 from homing_pigeon.jobs.approval import Approvals, Decision, NotWaiting
 from homing_pigeon.owner import notifications
 from homing_pigeon.owner.bot import Bot, fits
@@ -22,7 +23,7 @@ from homing_pigeon.transports.interface import TransportError
 
 log = logging.getLogger(__name__)
 
-_DECISIONS: dict[str, Decision] = {"approve": "approved", "deny": "denied"}
+_DECISIONS: dict[str, Decision] = {"approve": "approved", "keep": "approved", "deny": "denied"}
 
 
 class TelegramChat:
@@ -80,7 +81,7 @@ class TelegramChat:
         if verb in VERBS:
             notice = self.review_cards.decide(verb, token)
         elif verb in _DECISIONS:
-            notice = self._decide(token, _DECISIONS[verb])
+            notice = self._decide(token, _DECISIONS[verb], for_good=verb == "keep")
         else:
             return
         notice, now = shareable(self._context.settings, notice), time.time()
@@ -91,11 +92,15 @@ class TelegramChat:
         except TransportError as error:  # a tap made while the runner was down is too old to answer
             log.info("could not take the buttons off a card: %s", error)
 
-    def _decide(self, token: str, decision: Decision) -> str:
+    def _decide(self, token: str, decision: Decision, *, for_good: bool) -> str:
         try:
-            return f"Job {approvals.decide(Control(self._context, TELEGRAM), token, decision).job_id} is {decision}."
-        except NotWaiting as error:
+            request = approvals.decide(Control(self._context, TELEGRAM), token, decision, for_good)
+        except (NotWaiting, UsageError) as error:
             return str(error)
+        if request.asks_for_hosts and decision == "approved":
+            term = "for good" if for_good else "for an hour"
+            return f"Job {request.job_id} is approved {term}. See `pigeon grant list`."
+        return f"Job {request.job_id} is {decision}."
 
     def _send(self, notification: Notification) -> None:
         if folder := notification.route.get("folder"):
@@ -108,10 +113,11 @@ class TelegramChat:
             raise Obsolete
         card = self._approvals.card(request)
         shown = card.redacted
-        buttons = {"Approve": f"approve:{request.token}", "Deny": f"deny:{request.token}"}
+        verbs = {"For an hour": "approve", "For good": "keep"} if request.asks_for_hosts else {"Approve": "approve"}
         if card.hides_code:
-            del buttons["Approve"]
+            verbs = {}
             shown = f"Redaction hides part of this job. Read it on the box: pigeon approve ID --show\n\n{shown}"
+        buttons = {label: f"{verb}:{request.token}" for label, verb in (verbs | {"Deny": "deny"}).items()}
         if not self.listens:
             buttons, shown = {}, f"Answer on the box: pigeon approve ID, or pigeon deny ID\n\n{shown}"
         if fits(shown):

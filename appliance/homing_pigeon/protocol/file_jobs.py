@@ -32,9 +32,7 @@ class FileJob(Job):
 
     @model_validator(mode="after")
     def _runs_nothing(self) -> Self:
-        for_programs = ("script", "script_url", "interpreter", "args", "env", "steps", "files", "outputs", "cwd")
-        if stray := [name for name in for_programs if getattr(self, name)]:
-            raise ValueError(f"a {self.kind} job takes no {' or '.join(stray)}")
+        self.refuse_members()
         return self
 
 

@@ -112,6 +112,12 @@ class Job(Message):
             raise ValueError("two files have the same name, or one is named like another's folder")
         return self
 
+    def refuse_members(self, *others: str) -> None:
+        """For a kind that runs no program: raise ValueError if a member for programs, or one of `others`, is set."""
+        for_programs = ("script", "script_url", "interpreter", "args", "env", "steps", "files", "outputs", "cwd")
+        if stray := [name for name in (*for_programs, *others) if getattr(self, name)]:
+            raise ValueError(f"a {self.kind} job takes no {' or '.join(stray)}")
+
 
 class Query(Message):
     query_id: Id

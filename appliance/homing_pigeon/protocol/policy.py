@@ -75,6 +75,8 @@ class KeyPolicy(BaseModel):
         None, description="Files that it may bring home. `*` is a wildcard. Unset: any, unless it can run only recipes."
     )
     allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
+    may_ask: bool = Field(False, description="It may ask you for more hosts, with `request_access`.")
+    allowed_secrets: list[str] = Field([], description="The names of the `job_secrets` that its jobs may use.")
     max_result_view: Annotated[View, Word] | None = Field(
         None, description="Replaces the box's `max_result_view` for this key, whether it is wider or narrower."
     )
@@ -105,6 +107,8 @@ class KeyPolicy(BaseModel):
         """
         if kind == "box_info" and self.allows_kind("ping"):
             return True
+        if kind == "request_access":
+            return self.may_ask
         if self.allowed_kinds is not None:
             return kind in self.allowed_kinds
         if kind in get_args(FileKind) and (self.allowed_script_sha384, self.allowed_interpreters) != (None, None):
@@ -137,12 +141,13 @@ class KeyPolicy(BaseModel):
             _require(is_listed(name, allowed), f"bring home the file {name} (allowed_outputs)")
 
     def check_kind(self, kind: object) -> None:
+        _require(kind != "request_access" or self.may_ask, "ask for hosts; the owner could set its may_ask")
         _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
 
     def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
         """Raise Rejection unless the key may send this job, as far as that can be told before any download."""
         self.check_kind(job.kind)
-        if job.kind in ("ping", "box_info"):
+        if job.kind in ("ping", "box_info", "request_access"):
             return
         if job.kind == "recipe":
             _require(self.allows_recipe(job.recipe or ""), f"run the recipe {job.recipe} (allowed_recipes)")

@@ -84,6 +84,8 @@ class JobResult(Reply, StreamsReport, total=False):
     outputs: list[OutputReport]
     workspace_created: bool
     refused_hosts: list[str]
+    secrets_allowed: list[str]
+    secrets_used: list[str]
     hint: str
     answers: list[Answer]
     attestations: list[Answer]

@@ -98,6 +98,12 @@ class Client(FileCalls):
     def ping(self, timeout: float = REPLY_WAIT_SEC) -> Result:
         return self.wait(self.submit(kind="ping"), timeout)
 
+    def request_access(self, hosts: Sequence[str], reason: str, **members: Any) -> str:
+        """Ask the owner to let this key's jobs reach these hosts. Returns a job id; `wait` gets the answer."""
+        return self.submit(
+            kind="request_access", hosts=[hosts] if isinstance(hosts, str) else list(hosts), reason=reason, **members
+        )
+
     def query(
         self, job_id: str, queries: Sequence[Mapping[str, Any]], timeout: float = REPLY_WAIT_SEC
     ) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.sender.client import Client, signer_for
 from homing_pigeon.sender.sender_config import what_it_allows
+from homing_pigeon.sender.tools.access import AccessTools
 from homing_pigeon.sender.tools.calls import BoxCalls, JobLost, Unfinished, report_progress
 from homing_pigeon.sender.tools.declaring import MAX_CHARS, tools_of
 from homing_pigeon.sender.tools.files import FileTools
@@ -22,7 +23,7 @@ from homing_pigeon.sender.tools.results import json_result
 from homing_pigeon.sender.tools.shortening import shortened
 
 # Each is built from a BoxCalls, and marks its tools with `reads` or `changes`.
-TOOL_GROUPS: tuple[Callable[[BoxCalls], object], ...] = (FileTools, JobTools)
+TOOL_GROUPS: tuple[Callable[[BoxCalls], object], ...] = (FileTools, JobTools, AccessTools)
 
 _INSTRUCTIONS = (
     "Runs jobs and edits files on the user's own machine. box_info says what you may use."

@@ -22,6 +22,12 @@ class PendingApproval:
     digest: str
     token: str
     expires_at: float
+    kind: str
+
+    @property
+    def asks_for_hosts(self) -> bool:
+        """Whether approving it grants hosts, for an hour or for good, and runs nothing."""
+        return self.kind == "request_access"
 
 
 class Digests(NamedTuple):
@@ -65,7 +71,7 @@ class ApprovalRecords:
 
     def pending(self, *, token: str | None = None, job_id: str | None = None) -> list[PendingApproval]:
         sql = (
-            f"SELECT job_id, key_name, title, approvals.digest, token, expires_at {_HELD} AND decision IS NULL"
+            f"SELECT job_id, key_name, title, approvals.digest, token, expires_at, kind {_HELD} AND decision IS NULL"
             " AND expires_at > ? AND token = coalesce(?, token) AND job_id = coalesce(?, job_id) ORDER BY seq"
         )
         return [PendingApproval(*row) for row in self._db.rows(sql, (time.time(), token, job_id))]

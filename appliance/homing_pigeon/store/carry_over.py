@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.host_grants import HostGrants
 
 
 @dataclass
@@ -18,7 +19,7 @@ class CarriedOver:
 
 
 def copy_decisions(old_file: Path, db: Database) -> CarriedOver:
-    """Copy revocations and the pause switch, and report rotated keys.
+    """Copy revocations and the pause switch, drop the grants that have since been revoked, and report rotated keys.
 
     What cannot be read of the old database is passed over, since damage may be the reason for replacing it.
     """
@@ -32,6 +33,7 @@ def copy_decisions(old_file: Path, db: Database) -> CarriedOver:
         for row in _rows(old, "SELECT id, name, fingerprint FROM principals WHERE name IS NOT NULL"):
             if db.row("SELECT 1 FROM principals WHERE id = ? AND name = ? AND fingerprint != ?", row):
                 carried.rotated.append(str(row[1]))
+        HostGrants(db).keep_only({row[0] for row in _rows(old, "SELECT id FROM host_grants")})
     return carried
 
 

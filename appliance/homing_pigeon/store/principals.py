@@ -60,5 +60,11 @@ class Principals:
         return [Principal(ids[key], key) for key in keyring]
 
 
+def active_names(db: Database) -> dict[str, str]:
+    """The names of the holders whose key is not revoked, by id, as of when the config was last read."""
+    sql = "SELECT id, name FROM principals WHERE name IS NOT NULL AND fingerprint NOT IN (SELECT key FROM revoked_keys)"
+    return {row["id"]: row["name"] for row in db.rows(sql)}
+
+
 def _has_secret(row: sqlite3.Row, key: Key) -> bool:
     return bool(row["fingerprint"] == key.fingerprint and row["secret_digest"] in (None, key.digest))

@@ -29,8 +29,11 @@ def card(control: Control, job_id: str) -> ApprovalCard:
 
 
 @operation_without_settings
-def decide(control: Control, token: str, decision: Decision) -> PendingApproval:
-    """Approve or deny the request that a card showed. A token works once, and not after the job has changed."""
-    request = Approvals(control.context).decide(token, decision, control.by)
+def decide(control: Control, token: str, decision: Decision, for_good: bool = False) -> PendingApproval:
+    """Approve or deny the request that a card showed. A token works once, and not after the job has changed.
+
+    Approving a request for hosts grants them for an hour, or `for_good`.
+    """
+    request = Approvals(control.context).decide(token, decision, control.by, for_good=for_good)
     control.apply()
     return request

@@ -1,13 +1,15 @@
 """The box as a whole: how it is, what it allows, and the pause switch."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from homing_pigeon import __version__
 from homing_pigeon.config.live import ConfigStatus
-from homing_pigeon.config.posture_report import Posture, explain
+from homing_pigeon.config.posture import REACH
+from homing_pigeon.config.posture_report import Posture, SourcedStatement, explain
 from homing_pigeon.control.health import saved_statuses
+from homing_pigeon.control.operations.grants import list_grants
 from homing_pigeon.control.registry import Control, operation, operation_without_settings
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import Ledger
@@ -61,7 +63,15 @@ def posture(control: Control) -> Posture:
     """What the settings in force allow, in plain words."""
     settings, config = control.settings, control.context.config
     revoked = [key for key in settings.keyring if is_revoked(control.db, key)]
-    return explain(settings, config.loaded, config.status(), revoked, login_holders(settings, control.db))
+    told = explain(settings, config.loaded, config.status(), revoked, login_holders(settings, control.db))
+    granted = [
+        SourcedStatement(
+            REACH, f"Jobs of {grant.key_name} may also reach {grant.host}, {grant.term}.", {f"grant {grant.id}": "you"}
+        )
+        for grant in list_grants(control)
+    ]
+    end = 1 + max(index for index, statement in enumerate(told.statements) if statement.topic == REACH)
+    return replace(told, statements=[*told.statements[:end], *granted, *told.statements[end:]])
 
 
 @operation_without_settings

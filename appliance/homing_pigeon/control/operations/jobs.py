@@ -21,6 +21,7 @@ from homing_pigeon.store import job_lists
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.outbox import Outbox
+from homing_pigeon.store.secret_uses import SecretUses
 
 Status = Literal["queued", "held", "running"] | Outcome
 
@@ -111,7 +112,8 @@ def details(control: Control, job_id: str) -> JobDetails:
         summary=summarize(record),
         request_text=json.dumps(ledger.request(record) or {}),
         result=dict(told_result(ledger, record, settings)),
-        findings={name: whole[name] for name in _FINDINGS if name in whole},
+        findings={name: whole[name] for name in _FINDINGS if name in whole}
+        | SecretUses(control.db, record.seq).names(),
         opening=opening(control.db, record),
         output_bytes={name: Output(ledger.folder(record)).stream(name).size for name in STREAMS},
     )

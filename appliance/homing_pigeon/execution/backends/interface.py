@@ -29,9 +29,18 @@ class Backend(ABC):
 
     @abstractmethod
     def environment(
-        self, workdir: Workdir, settings: Settings, env: Mapping[str, str] = {}, hosts: Sequence[str] = ()
+        self,
+        workdir: Workdir,
+        settings: Settings,
+        env: Mapping[str, str] = {},
+        hosts: Sequence[str] = (),
+        *,
+        with_proxy: bool = False,
     ) -> JobEnvironment:
-        """What a job with these variables and allowed hosts would find. It changes nothing. Raises Rejection."""
+        """What a job with these variables and allowed hosts would find. It changes nothing. Raises Rejection.
+
+        A sandboxed job has a proxy if it has hosts, or `with_proxy`.
+        """
 
     def plain_environment(self, settings: Settings) -> JobEnvironment:
         """What a job with no workspace would find."""

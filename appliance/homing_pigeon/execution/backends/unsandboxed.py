@@ -28,7 +28,13 @@ class UnsandboxedBackend(Backend):
     _inherited: tuple[Settings, dict[str, str]] | None = None  # the runner's variables, less these settings' secrets
 
     def environment(
-        self, workdir: Workdir, settings: Settings, env: Mapping[str, str] = {}, hosts: Sequence[str] = ()
+        self,
+        workdir: Workdir,
+        settings: Settings,
+        env: Mapping[str, str] = {},
+        hosts: Sequence[str] = (),
+        *,
+        with_proxy: bool = False,
     ) -> JobEnvironment:
         inherited = self._inherited
         if inherited is None or inherited[0] is not settings:

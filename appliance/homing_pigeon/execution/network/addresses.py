@@ -32,11 +32,18 @@ class HostList:
     """Entries are `host`, `*.domain`, an address or a network; all but a network may end in `:port`."""
 
     def __init__(self, entries: Iterable[str]) -> None:
-        self._entries = [_split_port(entry.strip().lower()) for entry in entries]
+        self._entries = [split_port(entry.strip().lower()) for entry in entries]
 
     @property
     def includes_loopback(self) -> bool:
         return any(self.covers(address, port or 0) for _, port in self._entries for address in _LOOPBACK)
+
+    def lists(self, host: str, port: int) -> bool:
+        """Whether the host is listed by its name, or is an address that is covered. No name is looked up."""
+        try:
+            return self.names(host, port) or self.covers(ipaddress.ip_address(host), port)
+        except ValueError:
+            return False
 
     def names(self, host: str, port: int) -> bool:
         """Whether the host is listed by its name."""
@@ -75,7 +82,8 @@ def connect(host: str, port: int, permitted: Callable[[Address], bool]) -> socke
     raise failure
 
 
-def _split_port(entry: str) -> tuple[str, int | None]:
+def split_port(entry: str) -> tuple[str, int | None]:
+    """An entry's host without brackets, and its port if it names one."""
     host, _, port = entry.rpartition(":")
     if port.isdecimal() and host and (":" not in host or host.endswith("]")):
         return host.strip("[]"), int(port)

@@ -3,20 +3,24 @@
 The sandbox has a network of its own with nothing in it. A launcher opens the proxy's port in there, hands that
 socket to us over a Unix socket, and becomes the job. So tools see an ordinary HTTP proxy, and nothing listens outside.
 A request for localhost goes to the job's own server if one listens on that port, and otherwise to the machine's.
+TLS passes through unopened, except to the hosts of a job's secrets.
 """
 
-import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
 from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
 from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.threads import start_thread
+
+if TYPE_CHECKING:
+    from homing_pigeon.execution.network.interception import Interceptor
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +49,22 @@ class _LauncherChannel:
 
 
 class JobProxy:
-    """One job's proxy. `own_ports` are the runner's loopback ports, which no list can open."""
+    """One job's proxy.
 
-    def __init__(self, job_id: str, allowed_hosts: Sequence[str], own_ports: Collection[int | None]) -> None:
+    `allowed_hosts` is asked for each connection, since a grant can end while the job runs. `own_ports` are the runner's
+    loopback ports, which no list can open. A job with secrets has an `interceptor`.
+    """
+
+    def __init__(
+        self,
+        job_id: str,
+        allowed_hosts: Callable[[], Sequence[str]],
+        own_ports: Collection[int | None],
+        interceptor: "Interceptor | None" = None,
+    ) -> None:
         self.refused: dict[str, None] = {}
-        self._job_id, self._allowed, self._own_ports = job_id, HostList(allowed_hosts), own_ports
+        self._job_id, self._allowed_hosts, self._own_ports = job_id, allowed_hosts, own_ports
+        self._interceptor = interceptor
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
@@ -95,31 +110,29 @@ class JobProxy:
                 with self._tracked(upstream, launch):
                     if request.forward is None:
                         client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                        interceptor = None if own_server else self._interceptor
+                        if interceptor and interceptor.takes(client, upstream, request, early):
+                            interceptor.serve(client, upstream, request)
+                            return
                     upstream.sendall((request.forward or b"") + early)
                     _relay(client, upstream)
         finally:
             self._slots.release()
 
     def _dial(self, request: ProxyRequest) -> socket.socket:
-        host, port = request.host, request.port
+        host, port, allowed = request.host, request.port, HostList(self._allowed_hosts())
 
         def permitted(address: Address) -> bool:
             ours = port in self._own_ports and (address.is_loopback or address.is_unspecified)
-            return not ours and (is_public(address) or self._allowed.covers(address, port))
+            return not ours and (is_public(address) or allowed.covers(address, port))
 
         # A name that is not listed is never looked up: the lookup alone could carry data out.
-        if not (self._allowed.names(host, port) or self._covers_literal(host, port)):
+        if not allowed.lists(host, port):
             raise self._refusal(host, port, "is not in allowed_hosts")
         try:
             return connect(host, port, permitted)
         except PrivateAddress:
             raise self._refusal(host, port, "has a private address that is not in allowed_hosts") from None
-
-    def _covers_literal(self, host: str, port: int) -> bool:
-        try:
-            return self._allowed.covers(ipaddress.ip_address(host), port)
-        except ValueError:
-            return False
 
     def _refusal(self, host: str, port: int, why: str) -> PermissionError:
         with self._lock:

@@ -1,5 +1,6 @@
 """The kinds of job. Each is the module of its name, and has a `KIND`."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -62,8 +63,18 @@ class JobKind:
         """The result's members, for a kind that only describes the box and needs no worker. No view is applied."""
         return None
 
+    def admit(self, context: AppContext, record: JobRecord) -> Rejection | None:
+        """Apply this kind's own limits, in the transaction that accepts the job. Returns the reason to refuse it."""
+        return None
+
     def run(self, job: StartedJob) -> Completion:
         return job.run_programs()
+
+
+def text_members(text: str) -> dict[str, Any]:
+    """The members of a result whose output is a text of the runner's own, for `answer_at_once`."""
+    streams = {"stdout": text, "stderr": "", "stdout_truncated": False, "stderr_truncated": False}
+    return {"view": "full", **streams, "output_digest": hashlib.sha384(text.encode()).hexdigest()}
 
 
 def kind_named(name: object) -> JobKind:

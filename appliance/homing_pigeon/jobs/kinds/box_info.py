@@ -1,12 +1,11 @@
 """`box_info`: tell a key what it may do here. It names nothing that the key could not use."""
 
-import hashlib
 import json
 from typing import Any, get_args
 
 from homing_pigeon.config.platform import platform_card
 from homing_pigeon.execution.backends.interface import Backend
-from homing_pigeon.jobs.kinds import JobKind
+from homing_pigeon.jobs.kinds import JobKind, text_members
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.workspace_use import offered_folders, own_workspaces
 from homing_pigeon.protocol.fields import Kind
@@ -34,10 +33,7 @@ class BoxInfoKind(JobKind):
         notes = {"notes": ["The programs on hand are not listed. The owner could set pong_platform to full."]}
         if settings.pong_platform == "full":
             info["programs"], notes = list(filter(which, _PROGRAMS.split())), {}
-        text = json.dumps(info, indent=1, ensure_ascii=False) + "\n"
-        streams = {"stdout": text, "stderr": "", "stdout_truncated": False, "stderr_truncated": False}
-        digest = hashlib.sha384(text.encode()).hexdigest()
-        return {"view": "full", **streams, "output_digest": digest, "info": info, **notes}
+        return text_members(json.dumps(info, indent=1, ensure_ascii=False) + "\n") | {"info": info, **notes}
 
 
 def _network(spec: JobSpec) -> str:
@@ -61,6 +57,11 @@ def _rights(spec: JobSpec) -> dict[str, Any]:
         "sandboxed": settings.sandboxed,
         "network": _network(spec),
         "hosts": list(spec.hosts),
+        "may_ask": policy.may_ask,
+        "secrets": [
+            {"name": name, "hosts": secret.hosts, "use": f"Put ${name} in an HTTPS header or a Basic password."}
+            for name, secret in settings.secrets_of(spec.principal.key).items()
+        ],
     }
 
 
