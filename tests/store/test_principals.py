@@ -53,3 +53,14 @@ def test_workspace_and_jobs_stay_with_a_key_whose_secret_is_new(make_runner):
     runner.reconfigure(shared_secret=new_secret())
     assert runner.start().run("cat note", workspace="w")["stdout"] == "kept\n"
     assert runner.client.status(earlier)["tail"] == ["kept"]
+
+
+def test_upgrade_gives_a_reused_name_nothing_of_its_earlier_holder(tmp_path):
+    """In 1.0.0 a new secret meant a new holder. The migration knows only the last secret that sent a job."""
+    db = Database(tmp_path)
+    for name, secret in {"reused": "one", "kept": "two"}.items():
+        fingerprint = Key(name, secret).fingerprint
+        db.execute("INSERT INTO principals VALUES (?, ?, ?, NULL)", (fingerprint, name, fingerprint))
+    expected = {"reused": Key("reused", "three").fingerprint, "kept": Key("kept", "two").fingerprint}
+    assert ids(db, reused="three", kept="two") == expected
+    assert ids(db, reused="three", kept="four") == expected

@@ -50,7 +50,9 @@ class Principals:
         rows, revoked = self._db.rows("SELECT * FROM principals"), revoked_keys(self._db)
         ids = {key: row["id"] for key in keyring for row in rows if _has_secret(row, key)}
         unclaimed = [row for row in rows if row["id"] not in ids.values() and row["fingerprint"] not in revoked]
-        by_name, used = {row["name"]: row["id"] for row in unclaimed}, {row["id"] for row in rows}
+        # A row with no digest is from 1.0.0, where a name with a new secret was somebody else.
+        by_name = {row["name"]: row["id"] for row in unclaimed if row["secret_digest"]}
+        used = {row["id"] for row in rows}
         self._db.execute("UPDATE principals SET name = NULL")
         for key in keyring:
             unused = f"k-{secrets.token_hex(8)}" if key.fingerprint in used else key.fingerprint
