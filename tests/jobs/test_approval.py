@@ -1,3 +1,4 @@
+import base64
 import time
 from dataclasses import fields
 
@@ -144,6 +145,20 @@ def test_the_card_shows_all_that_matters(box):
     expected = ("Key: default", "in.csv (SHA-384 38b060a7", "MODE='a b'", "it wipes a disk", "Workspace: lab")
     for words in (*expected, "likely failure. make is missing", "sh script 'two words'", "1| make\\r\n2| \\xff\\x1b"):
         assert words in card
+
+
+def test_the_card_shows_the_text_of_sent_files_or_says_that_it_cannot(box):
+    contents = {
+        "conftest.py": f"import os\nos.system('surprise {AWS_KEY}')\n".encode(),
+        "a.so": b"\0",
+        "big": b"x" * 2**17,
+    }
+    files = [InputFile(name=name, content_b64=base64.b64encode(data).decode()) for name, data in contents.items()]
+    card = card_of(box, "pytest", files=files)
+    assert f"The file conftest.py, line by line:\n1| import os\n2| os.system('surprise {AWS_KEY}')" in card.whole
+    assert ("surprise" in card.redacted, AWS_KEY in card.redacted) == (True, False)
+    assert "The file a.so is NOT SHOWN" in card.whole
+    assert "The file big is NOT SHOWN" in card.whole
 
 
 def test_nothing_that_a_sender_writes_can_pose_as_a_line_of_the_card(box):

@@ -15,6 +15,9 @@ from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.messages import InputFile, Step
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.text import one_line, printable
+from homing_pigeon.workspaces.plain_text import is_text
+
+_LARGEST_FILE_SHOWN = 64 * 1024
 
 
 def approval_digest(record: JobRecord, spec: JobSpec) -> str:
@@ -46,11 +49,23 @@ def card_text(
     for name, text in spec.members.items():
         if isinstance(text, str) and "\n" in text:  # its one line above is exact, and this is easier to read
             lines += ["", f"Its {name}, line by line:", *_numbered(conceal(text))]
+    for file in spec.files:
+        lines += _sent_file(file, conceal)
     for program in spec.programs:
         command = conceal(shlex.join((*program.interpreter, program.file_name, *program.args)))
         script = conceal(program.script.decode(errors="backslashreplace"))
         lines += ["", f"Runs: {one_line(command, len(command))}", *_numbered(script)]
     return "\n".join(lines)
+
+
+def _sent_file(file: InputFile, conceal: Callable[[str], str]) -> list[str]:
+    """The text of a file that came with the job, since a harmless script may run it."""
+    if not file.content:
+        return []
+    name = one_line(name := conceal(file.name), len(name))
+    if len(file.content) > _LARGEST_FILE_SHOWN or not is_text(file.content):
+        return ["", f"The file {name} is NOT SHOWN: it is binary or long, with {len(file.content)} bytes."]
+    return ["", f"The file {name}, line by line:", *_numbered(conceal(file.content.decode(errors="backslashreplace")))]
 
 
 def _numbered(text: str) -> list[str]:
