@@ -26,6 +26,7 @@ GROUPS = {
         "deny": ("approval:deny", "Reject a held job."),
         "grant": ("grants:app", "List and revoke the hosts that you allowed on request."),
         "stop": ("jobs:stop", "End any key's job."),
+        "services": ("services:app", "List, stop and open the servers that assistants keep running."),
         "pause": ("approval:pause", "End running jobs and refuse new ones."),
         "resume": ("approval:resume", "Take jobs again."),
         "ask": ("ask:ask", "Ask the Oracle about this box."),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from homing_pigeon.config.live import ConfigStatus, is_within
 from homing_pigeon.config.loading import Loaded
-from homing_pigeon.config.posture import describe
+from homing_pigeon.config.posture import REACH, Statement, describe
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.keys import Key
 
@@ -30,15 +30,25 @@ class Posture:
 
 
 def explain(
-    settings: Settings, loaded: Loaded, status: ConfigStatus, revoked: Collection[Key], login_holders: Sequence[str]
+    settings: Settings,
+    loaded: Loaded,
+    status: ConfigStatus,
+    revoked: Collection[Key],
+    login_holders: Sequence[str],
+    limits: Sequence[Statement] = (),
 ) -> Posture:
-    """`settings` are those in force, which differ from the ones in `loaded` as `status` says."""
+    """`settings` are those in force, which differ from the ones in `loaded` as `status` says.
+
+    `limits` say what the running box holds each job to.
+    """
+    topics = describe(settings, revoked, login_holders)
+    topics[REACH] += limits
     sections = {key.rpartition(".")[0] for key in loaded.sources}
     sources = {key: source for key, source in loaded.sources.items() if key not in sections}
     sources |= dict.fromkeys(status.waiting, "as at the start, until a restart")
     statements = [
         SourcedStatement(topic, said.text, {key: _source(key, sources) for key in said.settings})
-        for topic, topic_statements in describe(settings, revoked, login_holders).items()
+        for topic, topic_statements in topics.items()
         for said in topic_statements
     ]
     file = loaded.path if loaded.path.exists() else None

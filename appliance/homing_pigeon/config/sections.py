@@ -106,6 +106,15 @@ class Confinement(Section):
     allowed_hosts: list[str] = Field([], description="Hosts that all jobs may reach: `host`, `host:port`, `*.domain`.")
     max_processes: Positive = Field(512, description="Processes and threads in one job.")
     max_memory_bytes: Positive = Field(4 * GIB, description="Private memory of each of a job's processes.")
+    max_job_memory_bytes: int | None = Field(
+        None,
+        ge=16 * 1024**2,
+        le=2**62,
+        description="Memory of a whole job, which needs a delegated cgroup. Unset: nearly all of the machine's.",
+    )
+    max_job_cpus: float | None = Field(
+        None, ge=0.01, le=4096, description="Cores that a whole job may keep busy, which needs a delegated cgroup."
+    )
     max_file_bytes: Positive = Field(4 * GIB, description="The largest file that a job may write.")
     max_tmp_bytes: Positive = Field(GIB, description="The size of each of `/tmp`, `/dev/shm` and a temporary home.")
 

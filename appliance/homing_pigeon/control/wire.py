@@ -20,14 +20,14 @@ _ERRORS = {kind.exit_code: kind for kind in (UsageError, ConfigError, Unavailabl
 
 
 @contextmanager
-def socket_address(base_dir: Path) -> Iterator[str]:
-    """A name for the socket that is short enough to bind or connect to, however deep the state folder is."""
-    if len(os.fsencode(base_dir / SOCKET_NAME)) <= _LONGEST_ADDRESS:
-        yield str(base_dir / SOCKET_NAME)
+def socket_address(base_dir: Path, name: str = SOCKET_NAME) -> Iterator[str]:
+    """A name for a socket in the state folder that is short enough to bind or connect to, however deep it is."""
+    if len(os.fsencode(base_dir / name)) <= _LONGEST_ADDRESS:
+        yield str(base_dir / name)
         return
     folder = os.open(base_dir, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{folder}/{SOCKET_NAME}"
+        yield f"/proc/self/fd/{folder}/{name}"
     finally:
         os.close(folder)
 

@@ -49,6 +49,15 @@ class Mount:
     link: str | None = None  # if set, the target is a link to this path of the job's
 
 
+@dataclass(frozen=True)
+class ServiceWiring:
+    """How a sandbox is joined to services. The channels are descriptors of Unix sockets to the runner."""
+
+    ports: tuple[int, ...] = ()  # of the services that it may reach, which its localhost then has too
+    listen_channel: int | None = None  # takes the sockets that listen on those ports
+    dial_channel: int | None = None  # in a service's own sandbox: asks for sockets with which to reach it
+
+
 class _Found(NamedTuple):
     """A file on the host: its path there, its status, and its target if it is a link."""
 
@@ -73,6 +82,7 @@ class JobEnvironment:
     known_folders: Mapping[str, str] = field(default_factory=dict)
     files_may_grow: bool = True  # false in a workspace so far over its quota that a job may only delete
     guard_sockets: bool = False  # a read-only folder of the owner's is shown, which may hold sockets and pipes
+    services: ServiceWiring | None = None
 
     def host_path(self, path: str) -> Path | None:
         """Where the host keeps what the job would find there, or None if it would find nothing of the host's."""
@@ -90,12 +100,12 @@ class JobEnvironment:
 
     def read(self, path: str, most: int) -> bytes | None:
         """The start of a regular file of the host's. Never waits on a pipe, and never opens a device."""
-        found = self._find(self.resolve(path))
+        found = self._find(resolved := self.resolve(path))
         if found is None or not stat.S_ISREG(found.status.st_mode):
             return None
         try:
             with os.fdopen(os.open(found.source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                return file.read(min(most, found.status.st_size))
+                return file.read(min(most, found.status.st_size)) if self._is_at(file.fileno(), resolved) else None
         except OSError:
             return None
 
@@ -141,6 +151,14 @@ class JobEnvironment:
             if inside.startswith(prefix):
                 return mount
         return None
+
+    def _is_at(self, descriptor: int, resolved: str) -> bool:
+        """Whether an open file is the one at that path. A service could have swapped a folder on the way for a link."""
+        mount = self.mount_of(resolved)
+        if not (self.sandboxed and mount and mount.source and mount.writable):
+            return True
+        expected = mount.source.resolve() / resolved[len(mount.target) :].lstrip("/")
+        return Path(f"/proc/self/fd/{descriptor}").readlink() == expected
 
     @cached_property
     def _latest_first(self) -> list[tuple[str, Mount]]:

@@ -99,7 +99,7 @@ class Execution:
             finished = None
         if finished is None or cancel_token.halt == "aborted":
             return Ending(ENDED_BY_RUNNER, 0, None, cancel_token.halt, cancel_token.detail)
-        return Ending(finished.code, 0, finished.signal)
+        return Ending(finished.code, 0, finished.signal, detail=finished.limit_met)
 
     def _run_to_end(self, program: Program, deadline: float) -> Exit | None:
         """Run one program and wait for it. Returns None if the runner ended it."""

@@ -18,6 +18,7 @@ class LaunchError(Exception):
 class Exit(NamedTuple):
     code: int
     signal: int | None = None
+    limit_met: str | None = None  # which of the kernel's limits it ran into, in words for the sender
 
 
 class ProcessTree(ABC):

@@ -4,6 +4,7 @@ from homing_pigeon.handlers.questions import handle_question, own_job, reply_onc
 from homing_pigeon.handlers.request import Services, VerifiedRequest
 from homing_pigeon.protocol.replies import CancelReply
 from homing_pigeon.store.answered import Answered
+from homing_pigeon.store.services import ServiceRecords
 from homing_pigeon.transports.interface import Receipt
 
 
@@ -15,6 +16,7 @@ def handle(request: VerifiedRequest, services: Services) -> Receipt:
         if (record := own_job(request, services)) is None:
             refuse_when_it_comes()
             return CancelReply(status="will_refuse")
+        record = ServiceRecords(services.context.db).standing_for(record)
         if record.state == "finished":
             return CancelReply(status="finished")
         return CancelReply(status="killed" if services.jobs.stop(record).state == "started" else "will_refuse")

@@ -79,8 +79,8 @@ def run_operation(job: StartedJob, operation: Callable[[FileAccess], ToolAnswer]
         failure, ending = f"{access.shown_name(str(error))}\n", Ending(1, time.monotonic() - began)
     except FileJobHalted as stop:
         ending = Ending(ENDED_BY_RUNNER, time.monotonic() - began, halt=stop.halt, detail=stop.detail)
-    _keep(job.workdir.job_folder, "stdout", answer.text)
-    _keep(job.workdir.job_folder, "stderr", failure)
+    keep_output(job.workdir.job_folder, "stdout", answer.text)
+    keep_output(job.workdir.job_folder, "stderr", failure)
 
     def members(now: ViewFilter) -> dict[str, Any]:
         if not now.still_allows(view.stamp):
@@ -94,7 +94,8 @@ def run_operation(job: StartedJob, operation: Callable[[FileAccess], ToolAnswer]
     return Completion(Run(ending, Output(job.workdir.job_folder)), extras=[members])
 
 
-def _keep(folder: Path, name: StreamName, text: str) -> None:
+def keep_output(folder: Path, name: StreamName, text: str) -> None:
+    """Store a text of the runner's own as one of a job's streams."""
     content = text.encode()
     with closing(StreamWriter(folder, name, 2 * len(content))) as stream:  # all of it fits the head
         stream.write(content)

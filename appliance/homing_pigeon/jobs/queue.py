@@ -1,41 +1,79 @@
-"""The queue of jobs and its worker threads. Jobs start in order, and those that share a workspace never overlap."""
+"""The queue of jobs and its worker threads.
+
+Keys take turns. One key's jobs start in order, and jobs that share a workspace never overlap.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
 
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Halt
+from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.catalog import concurrency_key
+
+
+class QueuedJob(NamedTuple):
+    record: JobRecord
+    needs: str | None  # its `concurrency_key`
+
+
+@dataclass
+class KeyQueue:
+    """One key's waiting jobs, oldest first, and what decides when its turn comes."""
+
+    key: Key | None = None
+    waiting: dict[int, QueuedJob] = field(default_factory=dict)
+    running: int = 0
+    last_turn: int = 0
+
+    def may_start(self, settings: Settings) -> bool:
+        policy = settings.written_policy(self.key) if self.running and self.key else None
+        return policy is None or policy.max_running is None or self.running < policy.max_running
 
 
 class JobQueue:
     def __init__(self, context: AppContext, work: Callable[[JobRecord, CancelToken], None]) -> None:
         self._context, self._work = context, work
         self._changed = threading.Condition()
-        self._queue: dict[int, tuple[JobRecord, str | None]] = {}
+        self._queues: dict[str, KeyQueue] = {}  # by the principal's id
         self._active: dict[int, tuple[CancelToken, str | None]] = {}
+        self._turns = count(1)
         self._threads = 0
+        self.queued = 0
 
-    @property
-    def queued(self) -> int:
-        return len(self._queue)
+    def queued_for(self, principal_id: str) -> int:
+        queue = self._queues.get(principal_id)
+        return len(queue.waiting) if queue else 0
 
     def add(self, record: JobRecord) -> None:
         settings = self._context.settings
+        key = next((each.key for each in self._context.principals.all() if each.id == record.key), None)
         with self._changed:
-            self._queue[record.seq] = record, concurrency_key(record.key, record.workspace, settings)
-            while self._threads < min(settings.workers, len(self._queue) + len(self._active)):
+            queue = self._queues.setdefault(record.key, KeyQueue())
+            self.queued += record.seq not in queue.waiting
+            queue.key = key
+            queue.waiting[record.seq] = QueuedJob(record, concurrency_key(record.key, record.workspace, settings))
+            while self._threads < min(settings.workers, self.queued + len(self._active)):
                 self._threads += 1
                 start_thread(f"worker {self._threads}", self._keep_working, retry_until=self._context.stopping)
             self._changed.notify_all()
 
+    def wake(self) -> None:
+        """Have idle workers look at the queue again, since the owner may have raised a limit."""
+        with self._changed:
+            self._changed.notify_all()
+
     def halt(self, record: JobRecord, halt: Halt, detail: str | None = None) -> None:
         with self._changed:
-            self._queue.pop(record.seq, None)
+            self._remove(record)
             if record.seq in self._active:
                 self._active[record.seq][0].cancel(halt, detail)
             self._changed.notify_all()
@@ -53,7 +91,7 @@ class JobQueue:
         """Once the box is stopping, queued jobs do not count: they stay in the ledger for the next start."""
         with self._changed:
             return self._changed.wait_for(
-                lambda: not self._active and (not self._queue or self._context.stopping.is_set()), timeout
+                lambda: not self._active and (not self.queued or self._context.stopping.is_set()), timeout
             )
 
     def _keep_working(self) -> None:
@@ -65,24 +103,35 @@ class JobQueue:
     def _turn(self) -> Iterator[tuple[JobRecord, CancelToken]]:
         with closing(CancelToken()) as cancel_token:
             with self._changed:
-                while (seq := self._next()) is None or not self._has_room():
+                while not self._has_room() or (job := self._next()) is None:
                     self._changed.wait()
-                record, its_key = self._queue.pop(seq)
-                self._active[seq] = cancel_token, its_key
+                record, queue = job.record, self._queues[job.record.key]
+                self._remove(record)
+                self._active[record.seq] = cancel_token, job.needs
+                queue.running += 1
+                queue.last_turn = next(self._turns)
                 self._changed.notify_all()
             try:
                 yield record, cancel_token
             finally:
                 with self._changed:
-                    del self._active[seq]
+                    del self._active[record.seq]
+                    queue.running -= 1
                     self._changed.notify_all()
+
+    def _remove(self, record: JobRecord) -> None:
+        if (queue := self._queues.get(record.key)) and queue.waiting.pop(record.seq, None):
+            self.queued -= 1
 
     def _has_room(self) -> bool:
         return not self._context.stopping.is_set() and len(self._active) < self._context.settings.workers
 
-    def _next(self) -> int | None:
-        busy = {its_key for _, its_key in self._active.values()} - {None}
-        return next(
-            (seq for seq, (_, its_key) in self._queue.items() if its_key not in busy and seq not in self._active),
-            None,
-        )
+    def _next(self) -> QueuedJob | None:
+        """The oldest job that can start, of the key that runs the fewest and then has waited longest for a turn."""
+        settings, busy = self._context.settings, {needs for _, needs in self._active.values()} - {None}
+        queues = [queue for queue in self._queues.values() if queue.waiting and queue.may_start(settings)]
+        for queue in sorted(queues, key=lambda queue: (queue.running, queue.last_turn)):
+            for seq, job in queue.waiting.items():
+                if job.needs not in busy and seq not in self._active:
+                    return job
+        return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.execution.backends.interface import Backend
@@ -14,6 +15,7 @@ from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.quota import Quota
 from homing_pigeon.jobs.kinds import Completion, kind_named
 from homing_pigeon.jobs.network import secret_members, with_proxy
+from homing_pigeon.jobs.services.registry import ServiceRegistry
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.tracking import JobTracking, update_private_copy
 from homing_pigeon.jobs.workspace_use import job_outputs, require_workspace, starting_in
@@ -21,6 +23,7 @@ from homing_pigeon.oracle.watch import Watch
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.workspaces.catalog import choose_workdir
+from homing_pigeon.workspaces.trees import remove_tree
 from homing_pigeon.workspaces.workdir import Workdir
 
 
@@ -34,7 +37,7 @@ class PreparedJob:
 
 class ProgramRunner:
     def __init__(self, context: AppContext, backend: Backend, watch: Watch) -> None:
-        self.backend, self._watch = backend, watch
+        self.backend, self.services, self._watch = backend, ServiceRegistry(), watch
         self._context, self._ledger = context, Ledger(context.db)
 
     def prepare(self, record: JobRecord, spec: JobSpec) -> PreparedJob:
@@ -87,7 +90,15 @@ class ProgramRunner:
                 monitor.look(tree)
                 quota.look()
 
-            run = Execution(plan, cancel_token, PeriodicCheck(settings.remediation_sample_sec, look), proxy).run()
+            check = PeriodicCheck(settings.remediation_sample_sec, look)
+            with self.services.wired(job.record, environment) as wired:
+                run = Execution(replace(plan, environment=wired), cancel_token, check, proxy).run()
             run = replace(run, files=job_outputs(spec, workdir))
             report = monitor.conclude(run)
         return Completion(quota.settle(run), report, secret_members(self._context, job.record, spec))
+
+
+def remove_working_files(folder: Path) -> None:
+    """Remove all of a job's own folder but its output."""
+    for leftover in filter(lambda path: path.is_dir(), folder.iterdir() if folder.is_dir() else ()):
+        remove_tree(leftover)

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.outcome import JobOutcome
@@ -19,7 +18,8 @@ from homing_pigeon.jobs.queue import JobQueue
 from homing_pigeon.jobs.replies import CANCELLED
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.jobs.results import Results
-from homing_pigeon.jobs.running import ProgramRunner
+from homing_pigeon.jobs.running import ProgramRunner, remove_working_files
+from homing_pigeon.jobs.shares import Shares
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.worker import KEY_GONE, Worker
 from homing_pigeon.oracle.review import Reviewer
@@ -59,9 +59,10 @@ class Jobs:
         self, context: AppContext, reviewer: Reviewer, programs: ProgramRunner, results: Results, guard: RollbackGuard
     ) -> None:
         self._context, self._db, self._ledger = context, context.db, Ledger(context.db)
-        self._backend, self._rollback_guard = programs.backend, guard
+        self.backend, self._rollback_guard = programs.backend, guard
         self._worker = Worker(context, reviewer, programs, results, guard)
         self.results, self.approvals, self.queue = results, Approvals(context), JobQueue(context, self._worker.work)
+        self.services, self._shares = programs.services, Shares(context.db, self.queue)
 
     def submit(self, request: JobRequest, principal: Principal, origin: Origin) -> None:
         """Record a job, and then queue, answer or reject it. A repeat of a known job runs nothing.
@@ -95,7 +96,8 @@ class Jobs:
 
     def one_commit_for(self, count: int) -> AbstractContextManager[None]:
         """Share a commit between the next few jobs. They count as queued only after it, so all must have room."""
-        return self._db.transaction() if count <= self._room(self._context.settings) else nullcontext()
+        has_room = count <= self._shares.room_for_any_key(self._context.settings)
+        return self._db.transaction() if has_room else nullcontext()
 
     def stop(self, record: JobRecord, reason: str | None = None, halt: Halt | None = "cancelled") -> JobRecord:
         """End a job, or keep it from starting. Returns its record as it stood just before.
@@ -105,6 +107,7 @@ class Jobs:
         with self._db.transaction():  # so that the job cannot start between our look and our act
             current = self._ledger.find(record.job_id) or record
             self._db.after_commit(lambda: self.queue.halt(current, "cancelled", reason))
+            self._db.after_commit(lambda: self.services.halt(current, "cancelled", reason))
             if current.state in ("received", "held"):
                 self.results.replies.reject(current, reason or CANCELLED, halt=halt)
         return current
@@ -123,21 +126,22 @@ class Jobs:
                 self.results.replies.reject(record, refusal)
             elif self._ledger.release(record):
                 self.queue.add(record)
+        self.queue.wake()
 
     def recover(self) -> None:
         """At the runner's start: report the jobs that were running when it died, and queue those that were waiting."""
         if started := self._ledger.in_state("started"):
-            self._backend.end_leftovers()
+            self.backend.end_leftovers()
         for record in started:
             self.results.give_up(record, "the runner died while it ran; it is not run again", Findings())
-            self._worker.remove_working_files(record)
+            remove_working_files(self._ledger.folder(record))
         for record in self._ledger.in_state("received"):
             self.queue.add(record)
 
     def _accept(self, record: JobRecord, spec: JobSpec) -> Rejection | None:
         """Answer or queue a job that its policy allows. Returns the reason if the box cannot take it now."""
         settings = spec.settings
-        if (members := kind_named(spec.kind).answer_at_once(spec, self._backend)) is not None:
+        if (members := kind_named(spec.kind).answer_at_once(spec, self.backend, self._db)) is not None:
             outcome = JobOutcome(record.job_id, record.kind, record.digest, Ending(0, 0.0), content=dict(members))
             self.results.replies.finish(record, "ok", outcome)
         elif Answered(self._db).was_cancelled(record.job_id, record.key):
@@ -148,24 +152,23 @@ class Jobs:
             )
         elif is_paused(self._db):
             return Rejection(PAUSED, "paused")
-        elif self._room(settings) <= 0:
-            return Rejection(f"max_queued_jobs ({settings.max_queued_jobs}) are waiting; send it again later", "quota")
+        elif refusal := self._shares.refusal(spec):
+            return refusal
         elif disk_is_full(settings.base_dir):
             return Rejection("the box's disk is full", "quota")
         elif refusal := kind_named(spec.kind).admit(self._context, record):
             return refusal
-        elif spec.wanted_hosts:  # there is nothing to review, so the owner is asked even while all workers are busy
-            self.approvals.hold(record, spec, Findings())
         else:
-            self._db.after_commit(lambda: self._enqueue(record))
+            self._shares.note_accepted(spec)
+            if spec.wanted_hosts:  # there is nothing to review, so the owner is asked even while all workers are busy
+                self.approvals.hold(record, spec, Findings())
+            else:
+                self._db.after_commit(lambda: self._enqueue(record))
         return None
 
     def _enqueue(self, record: JobRecord) -> None:
         log.info("job %s received by %s from the key %s", record.job_id, record.origin.transport, record.key_name)
         self.queue.add(record)
-
-    def _room(self, settings: Settings) -> int:
-        return settings.max_queued_jobs - self.queue.queued - self._ledger.count("held")
 
     def _repeat(self, request: JobRequest, known: JobRecord, origin: Origin) -> None:
         if (known.digest, known.key) != (request.digest, origin.key):

@@ -15,7 +15,8 @@ from homing_pigeon.jobs.fetching import Fetcher
 from homing_pigeon.jobs.kinds import StartedJob, kind_named
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.jobs.results import Results, until_stored
-from homing_pigeon.jobs.running import PreparedJob, ProgramRunner
+from homing_pigeon.jobs.running import PreparedJob, ProgramRunner, remove_working_files
+from homing_pigeon.jobs.services.supervisor import ServiceSupervisor
 from homing_pigeon.jobs.tracking import track_job
 from homing_pigeon.jobs.workspace_use import check_before_start, is_new_workspace
 from homing_pigeon.oracle.review import Review, Reviewer
@@ -26,7 +27,7 @@ from homing_pigeon.store.pause import PAUSED, is_paused
 from homing_pigeon.store.principals import Principal
 from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.workspaces.catalog import prepare_workdir
-from homing_pigeon.workspaces.trees import disk_is_full, remove_tree
+from homing_pigeon.workspaces.trees import disk_is_full
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Worker:
     ) -> None:
         self._context, self._reviewer, self._programs, self._results = context, reviewer, programs, results
         self._ledger, self._approvals, self._rollback_guard = Ledger(context.db), Approvals(context), guard
+        self._supervisor = ServiceSupervisor(context, programs, results)
 
     def work(self, record: JobRecord, cancel_token: CancelToken) -> None:
         """Whatever happens, the job ends up finished, held, or still `received` for the runner's next start."""
@@ -49,15 +51,9 @@ class Worker:
             if cancel_token.halt != "interrupted":
                 until_stored(partial(self._results.replies.reject, record, str(rejection), halt=halt))
         except Exception as error:  # noqa: BLE001 - it is logged and reported
-            self.remove_working_files(record)  # the fault may be a full disk
+            remove_working_files(self._ledger.folder(record))  # the fault may be a full disk
             self._results.report_fault(record, error)
-        self.remove_working_files(record)
-
-    def remove_working_files(self, record: JobRecord) -> None:
-        """Of a job's own folder, only its output is kept."""
-        folder = self._ledger.folder(record)
-        for leftover in filter(lambda path: path.is_dir(), folder.iterdir() if folder.is_dir() else ()):
-            remove_tree(leftover)
+        remove_working_files(self._ledger.folder(record))
 
     def _work(self, record: JobRecord, cancel_token: CancelToken) -> None:
         # It is resolved here, and not kept from its arrival, because the owner may have tightened a rule since.
@@ -87,14 +83,23 @@ class Worker:
             place_inputs(inputs, job.workdir, tracking.lasting_bytes)
             if not self._start(job, review):
                 return
-            run_programs = partial(self._programs.run, job, inputs, fetcher.seconds_left, cancel_token, tracking)
-            started = StartedJob(self._context, record, job.spec, job.workdir, cancel_token, tracking, run_programs)
+            started = StartedJob(
+                self._context,
+                record,
+                job.spec,
+                job.workdir,
+                cancel_token,
+                tracking,
+                self._programs.services,
+                run_programs=partial(self._programs.run, job, inputs, fetcher.seconds_left, cancel_token, tracking),
+                start_service=partial(self._supervisor.start, job, review, inputs),
+            )
             completion = kind.run(started)
         completion = replace(completion, extras=(*completion.extras, tracking.members))
         if created:
             completion = replace(completion, extras=(*completion.extras, lambda _view: {"workspace_created": True}))
         if disk_is_full(spec.settings.base_dir):
-            self.remove_working_files(record)  # the result needs the room
+            remove_working_files(self._ledger.folder(record))  # the result needs the room
         self._reviewer.score(review, completion.run.ending)
         self._results.conclude(record, spec.job.result_policy, completion, review)
 

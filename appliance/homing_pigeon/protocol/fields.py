@@ -16,7 +16,8 @@ FileKind = Literal[
     "read_file", "write_file", "edit_file", "list_files", "search_files", "delete_workspace",
     "list_tree", "get_files", "put_files", "show_changes", "undo",
 ]  # fmt: skip
-Kind = Literal["exec", "ping", "runbook", "recipe", "sensor_alert", "box_info", "request_access", FileKind]
+ServiceKind = Literal["start_service", "service_logs", "stop_service"]
+Kind = Literal["exec", "ping", "runbook", "recipe", "sensor_alert", "box_info", "request_access", FileKind, ServiceKind]
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _ADDRESS = re.compile(r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.-]{1,64}@[A-Za-z0-9.-]{1,253}")

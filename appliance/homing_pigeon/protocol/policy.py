@@ -9,7 +9,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.fields import Address, FileKind, Kind, Seconds, Sha384, View, Word
+from homing_pigeon.protocol.fields import Address, FileKind, Kind, Seconds, ServiceKind, Sha384, View, Word
 from homing_pigeon.protocol.messages import Job
 
 Approval = Annotated[Literal["off", "flagged", "always"], Word]
@@ -21,6 +21,7 @@ DANGEROUS_ENV = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONUSERBASE", "PYTHONWARNINGS", "PYTHONBREAKPOINT"),
     *("NODE_OPTIONS", "NODE_PATH", "*JAVA_OPTIONS", "JAVA_TOOL_OPTIONS", "GIT_CONFIG*", "GIT_SSH*", "GIT_EXEC_PATH"),
 )
+_SCRIPT_KINDS = ("exec", "runbook", "start_service")
 _SPECIAL = re.compile(r"(?<![^/ ])-.*|[^\w./-]")
 
 
@@ -77,6 +78,12 @@ class KeyPolicy(BaseModel):
     allowed_hosts: list[str] = Field([], description="Hosts that its jobs may reach, besides those of the box.")
     may_ask: bool = Field(False, description="It may ask you for more hosts, with `request_access`.")
     allowed_secrets: list[str] = Field([], description="The names of the `job_secrets` that its jobs may use.")
+    max_services: int = Field(0, ge=0, le=64, description="Services that it may keep running at once.")
+    max_running: int | None = Field(None, ge=1, description="Its jobs that run at once. More wait.")
+    max_queued: int | None = Field(None, ge=1, description="Its jobs that wait or are held. More are rejected.")
+    max_jobs_per_hour: int | None = Field(
+        None, ge=1, le=10**9, description="Its jobs that are accepted in any hour. More are rejected."
+    )
     max_result_view: Annotated[View, Word] | None = Field(
         None, description="Replaces the box's `max_result_view` for this key, whether it is wider or narrower."
     )
@@ -109,6 +116,10 @@ class KeyPolicy(BaseModel):
             return True
         if kind == "request_access":
             return self.may_ask
+        if kind in get_args(ServiceKind):
+            if not self.max_services:
+                return False
+            kind = "start_service"  # a key that may start one may read and stop it
         if self.allowed_kinds is not None:
             return kind in self.allowed_kinds
         if kind in get_args(FileKind) and (self.allowed_script_sha384, self.allowed_interpreters) != (None, None):
@@ -121,7 +132,7 @@ class KeyPolicy(BaseModel):
     @property
     def runs_own_scripts(self) -> bool:
         """Whether it may choose what runs. A key that may not gets only the workspaces and outputs that are named."""
-        return self.allowed_script_sha384 is None and (self.allows_kind("exec") or self.allows_kind("runbook"))
+        return self.allowed_script_sha384 is None and any(map(self.allows_kind, _SCRIPT_KINDS))
 
     def allows_workspace(self, name: str) -> bool:
         listed = is_listed(name, self._or_nothing_if_restricted(self.allowed_workspaces))
@@ -142,6 +153,8 @@ class KeyPolicy(BaseModel):
 
     def check_kind(self, kind: object) -> None:
         _require(kind != "request_access" or self.may_ask, "ask for hosts; the owner could set its may_ask")
+        is_service = kind in get_args(ServiceKind)
+        _require(not is_service or self.max_services > 0, "run services; the owner could set its max_services")
         _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
 
     def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
@@ -151,7 +164,7 @@ class KeyPolicy(BaseModel):
             return
         if job.kind == "recipe":
             _require(self.allows_recipe(job.recipe or ""), f"run the recipe {job.recipe} (allowed_recipes)")
-        elif job.kind not in get_args(FileKind) and not _script_may_name_interpreter(job):
+        elif job.kind in _SCRIPT_KINDS and not _script_may_name_interpreter(job):
             self.check_interpreter(job.interpreter or default_interpreter, default_interpreter)
         _require(
             self.max_timeout_sec is None or (job.timeout_sec or 0) <= self.max_timeout_sec,
@@ -208,7 +221,7 @@ class KeyPolicy(BaseModel):
 
 def _script_may_name_interpreter(job: Job) -> bool:
     """Whether the script may have a `#!` line. If so, the interpreter is checked once that has been read."""
-    return job.kind == "exec" and not job.interpreter and bool(job.script_url or "#!" in (job.script or "")[:3])
+    return job.kind != "runbook" and not job.interpreter and bool(job.script_url or "#!" in (job.script or "")[:3])
 
 
 def is_listed(name: str, patterns: Sequence[str] | None) -> bool:

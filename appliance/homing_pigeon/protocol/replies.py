@@ -83,6 +83,7 @@ class JobResult(Reply, StreamsReport, total=False):
     steps: list[StepReport]
     outputs: list[OutputReport]
     workspace_created: bool
+    service: dict[str, Any]
     refused_hosts: list[str]
     secrets_allowed: list[str]
     secrets_used: list[str]

@@ -45,6 +45,7 @@ from homing_pigeon.workspaces.changes.registry import trackers
 
 log = logging.getLogger(__name__)
 
+_STOPPED = "the runner was stopped while it ran"
 _FLUSH_SEC = 4  # for each of: ended jobs to be answered, and answers to be sent
 
 
@@ -183,9 +184,10 @@ class Runner:
         deadline = time.monotonic() + self._context.settings.shutdown_grace_sec
         while not self._jobs.queue.wait_until_idle(0.1) and time.monotonic() < deadline and not self._second_signal:
             continue
-        self._jobs.queue.halt_all("interrupted", "the runner was stopped while it ran")
+        self._jobs.queue.halt_all("interrupted", _STOPPED)
         deadline = time.monotonic() + _FLUSH_SEC
-        self._jobs.queue.wait_until_idle(_FLUSH_SEC)
+        self._jobs.services.end_all(_STOPPED, _FLUSH_SEC)  # only now, since the jobs may have needed them
+        self._jobs.queue.wait_until_idle(max(0, deadline - time.monotonic()))
         self._results.slow_queries.wait_until_idle(max(0, deadline - time.monotonic()))
         self._sent_all.set()
         for delivery in self._deliveries.values():

@@ -16,6 +16,7 @@ from homing_pigeon.protocol.signing import payload_digest
 from homing_pigeon.sender.file_calls import FileCalls
 from homing_pigeon.sender.messages import BadReply, Signer, checked_id, open_reply
 from homing_pigeon.sender.result import Result
+from homing_pigeon.sender.service_calls import ServiceCalls
 from homing_pigeon.sender.transfer import message_bytes
 
 REPLY_WAIT_SEC = 120
@@ -29,7 +30,7 @@ class NoReply(PigeonError):
     exit_code = 75  # EX_TEMPFAIL
 
 
-class Client(FileCalls):
+class Client(FileCalls, ServiceCalls):
     """Make one with `from_config` or `from_settings`. Threads may share it."""
 
     def __init__(

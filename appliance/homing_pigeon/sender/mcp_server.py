@@ -20,10 +20,11 @@ from homing_pigeon.sender.tools.declaring import MAX_CHARS, tools_of
 from homing_pigeon.sender.tools.files import FileTools
 from homing_pigeon.sender.tools.jobs import JobTools
 from homing_pigeon.sender.tools.results import json_result
+from homing_pigeon.sender.tools.services import ServiceTools
 from homing_pigeon.sender.tools.shortening import shortened
 
 # Each is built from a BoxCalls, and marks its tools with `reads` or `changes`.
-TOOL_GROUPS: tuple[Callable[[BoxCalls], object], ...] = (FileTools, JobTools, AccessTools)
+TOOL_GROUPS: tuple[Callable[[BoxCalls], object], ...] = (FileTools, JobTools, ServiceTools, AccessTools)
 
 _INSTRUCTIONS = (
     "Runs jobs and edits files on the user's own machine. box_info says what you may use."

@@ -110,6 +110,10 @@ class Ledger:
     def count(self, state: Literal["received", "held", "started"]) -> int:
         return int(self._db.value("SELECT count(*) FROM jobs WHERE state != 'finished' AND state = ?", (state,)))
 
+    def count_held_of(self, key: str) -> int:
+        sql = "SELECT count(*) FROM jobs WHERE state != 'finished' AND state = 'held' AND key = ?"
+        return int(self._db.value(sql, (key,)))
+
     def latest(self, limit: int) -> list[JobRecord]:
         return self._select("NOT swept ORDER BY seq DESC LIMIT ?", limit)
 

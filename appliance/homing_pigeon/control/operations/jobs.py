@@ -22,6 +22,7 @@ from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord, Ledger
 from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.store.secret_uses import SecretUses
+from homing_pigeon.store.services import ServiceRecords
 
 Status = Literal["queued", "held", "running"] | Outcome
 
@@ -145,7 +146,7 @@ def summary(control: Control, job_id: str) -> JobSummary:
 def stop(control: Control, job_id: str) -> JobSummary:
     """End any key's job, or keep it from starting. Returns the job as it stood just before."""
     with control.db.transaction():
-        record = find_job(control.db, job_id)
+        record = ServiceRecords(control.db).standing_for(find_job(control.db, job_id))
         if record.state == "finished":
             raise PigeonError(f"Job {record.job_id} had already ended ({record.outcome}). Nothing was changed.")
         if control.jobs:

@@ -15,11 +15,12 @@ from functools import cache
 from pathlib import Path
 
 from homing_pigeon.config.sections import Confinement
+from homing_pigeon.execution.backends.cgroups import CgroupTree, JobCgroup
 from homing_pigeon.execution.backends.landlock import landlock_guards_sockets, landlock_rules
 from homing_pigeon.execution.backends.mount_points import open_real
 from homing_pigeon.execution.backends.seccomp import seccomp_program
 from homing_pigeon.execution.builder import PYTHON, SandboxBuilder
-from homing_pigeon.execution.environment import JobEnvironment, Mount
+from homing_pigeon.execution.environment import JobEnvironment, Mount, ServiceWiring
 from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.network.addresses import HostList
 from homing_pigeon.execution.network.variables import PROXY_PORT
@@ -49,11 +50,16 @@ class SandboxedProcess(ProcessTree):
         stdout: int,
         stderr: int,
         proxy_channel: int | None = None,
+        cgroups: CgroupTree | None = None,
     ) -> None:
+        self._cgroups = cgroups
+        self._cgroup: JobCgroup | None = None
+        self._unlimited: str | None = None  # why its limits could not be set
         self._killed, self._limits = False, builder.limits
         if not environment.files_may_grow:
             self._limits = builder.limits.model_copy(update={"max_file_bytes": 0})
-        passed = [] if proxy_channel is None else [proxy_channel]
+        services = environment.services or ServiceWiring()
+        passed = [each for each in (proxy_channel, services.listen_channel, services.dial_channel) if each is not None]
         with ExitStack() as ours_if_it_fails, ExitStack() as theirs:
 
             def pass_in(descriptor: int) -> str:
@@ -127,12 +133,15 @@ class SandboxedProcess(ProcessTree):
         began = bool(_readable(self._status, 0)) and b"exit-code" in os.read(self._status, 4096)
         for descriptor in (self._status, self._ended, self._release):
             os.close(descriptor)
-        if not (began or self._killed or code < 0):
+        limit_met = self._cgroup.remove() if self._cgroup else None
+        if self._unlimited and not self._killed:
+            raise LaunchError(f"its limits could not be set ({self._unlimited})")
+        if not (began or self._killed or code < 0 or limit_met):
             raise LaunchError("the sandbox did not start")
         # bwrap reports death by signal N as 128+N, as a shell does, so `exit 137` reads as signal 9 too.
         if code < 0:
-            return Exit(128 - code, -code)
-        return Exit(code, code - 128) if 128 < code < 128 + signal.NSIG else Exit(code)
+            return Exit(128 - code, -code, limit_met)
+        return Exit(code, code - 128 if 128 < code < 128 + signal.NSIG else None, limit_met)
 
     def exceeded_limit(self) -> str | None:
         most = self._limits.max_memory_bytes
@@ -165,7 +174,13 @@ class SandboxedProcess(ProcessTree):
         try:
             for kind, limit in _resource_limits(self._limits):
                 resource.prlimit(self.root_pid, kind, limit)
-        except OSError:
+            if self._cgroups:
+                self._cgroup = self._cgroups.for_sandbox(self.root_pid)
+                self._cgroup.enclose(self.root_pid)
+        except ProcessLookupError:
+            pass  # bwrap has failed, and says why itself
+        except OSError as error:
+            self._unlimited = error.strerror
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(init, signal.SIGKILL)  # it must not run without its limits
         with suppress(OSError):
@@ -216,6 +231,10 @@ def _launcher_orders(environment: JobEnvironment, proxy_channel: int | None) -> 
         orders["landlock"] = rules
     if proxy_channel is not None:
         orders["proxy"] = (proxy_channel, PROXY_PORT, HostList(environment.allowed_hosts).includes_loopback)
+    if (services := environment.services) and services.listen_channel is not None:
+        orders["service ports"] = (services.listen_channel, services.ports)
+    if services and services.dial_channel is not None:
+        orders["service"] = services.dial_channel
     if orders:
         orders["env"] = {**environment.env, "PWD": environment.cwd}
     return orders

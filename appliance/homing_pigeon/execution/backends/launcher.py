@@ -9,6 +9,10 @@ import marshal
 import os
 import sys
 
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's calls, the same on every machine
 WRITE_FILE, REFER, RESOLVE_UNIX = 1 << 1, 1 << 13, 1 << 16
 _PATH_BENEATH = 1
@@ -44,21 +48,64 @@ def open_proxy_port(channel: int, port: int, dial_for_proxy: bool) -> None:
     with socket.socket(fileno=channel) as runner:
         with socket.create_server(("127.0.0.1", port)) as listener:
             socket.send_fds(runner, [b"."], [listener.fileno()])
-        if not dial_for_proxy:
-            return
-        if child := os.fork():
-            os.waitpid(child, 0)
-            return
-        try:
-            if os.fork() == 0:  # forked twice, so that the job has no child that it did not start
-                while wanted := runner.recv(2):
-                    try:
-                        with socket.create_connection(("localhost", int.from_bytes(wanted)), 1) as server:
-                            socket.send_fds(runner, [b"."], [server.fileno()])
-                    except OSError:
-                        runner.send(b".")
-        finally:
-            os._exit(0)
+
+        def dial() -> None:
+            while wanted := runner.recv(2):
+                try:
+                    with socket.create_connection(("localhost", int.from_bytes(wanted)), 1) as server:
+                        socket.send_fds(runner, [b"."], [server.fileno()])
+                except OSError:
+                    runner.send(b".")
+
+        if dial_for_proxy:
+            stay_behind(dial)
+
+
+def open_service_ports(channel: int, ports: tuple[int, ...]) -> None:
+    """Listen on these ports of the sandbox's own loopback, and hand the sockets to the runner."""
+    import socket
+
+    listeners = [socket.create_server(("127.0.0.1", port)) for port in ports]
+    if os.path.exists("/proc/net/if_inet6"):  # noqa: PTH110 - pathlib is slow to import
+        for port in ports:
+            try:
+                listeners.append(socket.create_server(("::1", port), family=socket.AF_INET6))
+            except OSError:
+                break  # IPv6 is turned off
+    with socket.socket(fileno=channel) as runner:
+        socket.send_fds(runner, [b"."], [listener.fileno() for listener in listeners])
+    for listener in listeners:
+        listener.close()
+
+
+def hand_out_sockets(channel: int) -> None:
+    """Leave a process that gives the runner a socket of this sandbox's network for each address family it names."""
+    import socket
+
+    with socket.socket(fileno=channel) as runner:
+
+        def hand_out() -> None:
+            runner.send(b".")
+            while family := runner.recv(1):
+                try:
+                    with socket.socket(family[0]) as inside:
+                        socket.send_fds(runner, [b"."], [inside.fileno()])
+                except OSError:
+                    runner.send(b".")
+
+        stay_behind(hand_out)
+
+
+def stay_behind(work: "Callable[[], None]") -> None:
+    """Do `work` in a process of its own. It is forked twice, so that the job has no child that it did not start."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        if os.fork() == 0:
+            work()
+    finally:
+        os._exit(0)
 
 
 def main(orders_descriptor: int, argv: list[str]) -> None:
@@ -67,8 +114,12 @@ def main(orders_descriptor: int, argv: list[str]) -> None:
     try:
         if "landlock" in orders:
             restrict(*orders["landlock"])
+        if "service ports" in orders:
+            open_service_ports(*orders["service ports"])
         if "proxy" in orders:
             open_proxy_port(*orders["proxy"])
+        if "service" in orders:
+            hand_out_sockets(orders["service"])
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execvpe(argv[0], argv, orders["env"])

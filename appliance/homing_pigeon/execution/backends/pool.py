@@ -12,6 +12,7 @@ from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
+from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.builder import WORKDIR, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.process import PipedProcess, with_pipes
@@ -24,8 +25,8 @@ _SURPLUS_KEPT_SEC = 1
 
 
 class SandboxPool:
-    def __init__(self, builder: SandboxBuilder, settings: Settings) -> None:
-        self._builder = builder
+    def __init__(self, builder: SandboxBuilder, settings: Settings, cgroups: CgroupTree | None) -> None:
+        self._builder, self._cgroups = builder, cgroups
         workdirs = [Workdir(builder.folder, builder.folder / f"pool-{number}") for number in range(_MOST)]
         self._environments = {workdir.path: builder.environment(workdir, settings) for workdir in workdirs}
         self._pooled_setup = _apart_from_workdir(self._environments[workdirs[0].path])
@@ -76,7 +77,9 @@ class SandboxPool:
         with self._lock:
             folder = next(folder for folder in self._environments if folder not in self._made)
         folder.mkdir(exist_ok=True)
-        made = with_pipes(partial(SandboxedProcess, _ARGV, self._environments[folder], self._builder))
+        made = with_pipes(
+            partial(SandboxedProcess, _ARGV, self._environments[folder], self._builder, cgroups=self._cgroups)
+        )
         with self._lock:
             self._made[folder] = made
 

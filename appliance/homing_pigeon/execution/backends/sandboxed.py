@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess, kill_strays
+from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.backends.mount_points import mount_points
 from homing_pigeon.execution.backends.pool import SandboxPool
@@ -18,6 +19,7 @@ from homing_pigeon.workspaces.workdir import Workdir
 
 class SandboxedBackend(SandboxBuilder, Backend):
     description = "sandboxed"
+    cgroups: CgroupTree | None = None  # only the runner's own backend has them
     _pool: SandboxPool | None = None
 
     def end_leftovers(self) -> None:
@@ -25,7 +27,7 @@ class SandboxedBackend(SandboxBuilder, Backend):
 
     def start(self, jobs_waiting: Callable[[], int], stopping: threading.Event) -> None:
         if self.shows_only_the_system:
-            self._pool = SandboxPool(self, self.settings_at_start)
+            self._pool = SandboxPool(self, self.settings_at_start, self.cgroups)
             start_thread("sandbox pool", partial(self._pool.keep_ready, jobs_waiting), retry_until=stopping)
 
     @contextmanager
@@ -38,6 +40,6 @@ class SandboxedBackend(SandboxBuilder, Backend):
                 yield ready
             return
         workdir.script_folder.mkdir(exist_ok=True)
-        start = partial(SandboxedProcess, argv, environment, self, proxy_channel=proxy_channel)
+        start = partial(SandboxedProcess, argv, environment, self, proxy_channel=proxy_channel, cgroups=self.cgroups)
         with mount_points(environment.mounts), closing(with_pipes(start)) as process:
             yield process

@@ -5,6 +5,7 @@ import os
 
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.errors import Unavailable
+from homing_pigeon.execution.backends.cgroups import take_delegated_cgroup
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
 from homing_pigeon.execution.backends.unsandboxed import UnsandboxedBackend
@@ -23,6 +24,7 @@ def open_backend(config: LiveConfig) -> Backend:
     if not settings.sandboxed:
         return UnsandboxedBackend()
     backend = SandboxedBackend(settings, settings.base_dir.resolve() / "sandbox", lambda: private_paths(config.loaded))
+    backend.cgroups = take_delegated_cgroup(settings.security.confinement)
     if fault := sandbox_fault(settings, backend):
         raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
     if os.geteuid() == 0:

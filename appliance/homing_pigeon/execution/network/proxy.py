@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
 from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
+from homing_pigeon.execution.network.relay import relay, shut
 from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.threads import start_thread
 
@@ -82,7 +83,7 @@ class JobProxy:
             with self._lock:
                 self._launch += 1
                 for connection in self._open:
-                    _shut(connection, socket.SHUT_RDWR)
+                    shut(connection, socket.SHUT_RDWR)
 
     def _accept(self, handoff: socket.socket, launch: int) -> None:
         launcher = _LauncherChannel(handoff)
@@ -115,7 +116,7 @@ class JobProxy:
                             interceptor.serve(client, upstream, request)
                             return
                     upstream.sendall((request.forward or b"") + early)
-                    _relay(client, upstream)
+                    relay(client, upstream)
         finally:
             self._slots.release()
 
@@ -176,23 +177,3 @@ def _status_for(error: Exception) -> str:
 def _answer(client: socket.socket, status: str, text: str) -> None:
     body = text.encode()
     client.sendall(f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
-
-
-def _relay(client: socket.socket, upstream: socket.socket) -> None:
-    for connection in (client, upstream):
-        connection.settimeout(None)
-    outward = start_thread("egress", partial(_pump, client, upstream))
-    _pump(upstream, client)
-    outward.join()
-
-
-def _pump(source: socket.socket, sink: socket.socket) -> None:
-    with suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
-    _shut(sink, socket.SHUT_WR)
-
-
-def _shut(connection: socket.socket, how: int) -> None:
-    with suppress(OSError):
-        connection.shutdown(how)

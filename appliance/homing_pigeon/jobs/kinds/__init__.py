@@ -13,11 +13,13 @@ from homing_pigeon.disclosure.service import ExtraMembers
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Run
+from homing_pigeon.jobs.services.registry import RunningService, ServiceRegistry
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.tracking import JobTracking
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import Kind
 from homing_pigeon.protocol.messages import Job
+from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -41,7 +43,9 @@ class StartedJob:
     workdir: Workdir
     cancel_token: CancelToken
     tracking: JobTracking
+    services: ServiceRegistry
     run_programs: Callable[[], Completion]  # runs `spec.programs` under the watch
+    start_service: Callable[[], RunningService]  # does the same in the background; raises Rejection
 
 
 class JobKind:
@@ -59,7 +63,7 @@ class JobKind:
         """What lists of jobs show for it."""
         return ""
 
-    def answer_at_once(self, spec: JobSpec, backend: Backend) -> Mapping[str, Any] | None:
+    def answer_at_once(self, spec: JobSpec, backend: Backend, db: Database) -> Mapping[str, Any] | None:
         """The result's members, for a kind that only describes the box and needs no worker. No view is applied."""
         return None
 

@@ -6,9 +6,12 @@ from typing import Any, get_args
 from homing_pigeon.config.platform import platform_card
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.jobs.kinds import JobKind, text_members
+from homing_pigeon.jobs.services.answers import service_member
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.workspace_use import offered_folders, own_workspaces
 from homing_pigeon.protocol.fields import Kind
+from homing_pigeon.store.database import Database
+from homing_pigeon.store.services import ServiceRecords
 
 _PROGRAMS = """
 bash cargo cc clang cmake curl docker dotnet g++ gcc git go gradle java jq make mvn node npm patch perl php
@@ -18,16 +21,27 @@ _BOX_LIMITS = (
     *("max_job_bytes", "max_script_bytes", "max_output_bytes", "max_output_file_bytes"),
     *("max_workspaces", "max_workspace_bytes", "workspace_retention_days"),
 )
-_KEY_LIMITS = ("allowed_interpreters", "allowed_workspaces", "allowed_files", "allowed_outputs")
+_KEY_LIMITS = (
+    "allowed_interpreters",
+    "allowed_workspaces",
+    "allowed_files",
+    "allowed_outputs",
+    "max_services",
+    "max_running",
+    "max_queued",
+    "max_jobs_per_hour",
+)
 
 
 class BoxInfoKind(JobKind):
     def title(self, spec: JobSpec) -> str:
         return "box_info"
 
-    def answer_at_once(self, spec: JobSpec, backend: Backend) -> dict[str, Any]:
+    def answer_at_once(self, spec: JobSpec, backend: Backend, db: Database) -> dict[str, Any]:
         settings = spec.settings
         info = _rights(spec) | _places(spec)
+        running = ServiceRecords(db).running()
+        info["services"] = [service_member(service) for service in running if service.job.key == spec.principal.id]
         which = backend.plain_environment(settings).which
         info["platform"] = platform_card(settings.pong_platform, settings, which)
         notes = {"notes": ["The programs on hand are not listed. The owner could set pong_platform to full."]}

@@ -3,6 +3,7 @@
 from homing_pigeon.file_tools.access import FileAccess, ToolAnswer
 from homing_pigeon.jobs.file_job import run_operation
 from homing_pigeon.jobs.kinds import Completion, JobKind, StartedJob
+from homing_pigeon.jobs.services.answers import failure
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.file_jobs import FileJob
@@ -23,6 +24,9 @@ class DeleteWorkspaceKind(JobKind):
         return f"delete_workspace {spec.workspace}"
 
     def run(self, job: StartedJob) -> Completion:
+        if running := ", ".join(service.record.name for service in job.services.beside(job.record)):
+            return failure(job, f"Nothing was deleted. First stop the services that run there: {running}.")
+
         def delete(_access: FileAccess) -> ToolAnswer:
             for workspace in list_workspaces(job.spec.settings):
                 if (workspace.key, workspace.name) == (job.record.key, job.spec.workspace):

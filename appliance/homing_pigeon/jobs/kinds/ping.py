@@ -7,10 +7,11 @@ from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.jobs.kinds import JobKind
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.replies import JobResult
+from homing_pigeon.store.database import Database
 
 
 class PingKind(JobKind):
-    def answer_at_once(self, spec: JobSpec, backend: Backend) -> JobResult:
+    def answer_at_once(self, spec: JobSpec, backend: Backend, db: Database) -> JobResult:
         settings = spec.settings
         environment = backend.plain_environment(settings)
         return JobResult(

@@ -12,6 +12,7 @@ from homing_pigeon.jobs.kinds import Completion, JobKind, StartedJob, text_membe
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.access import AccessRequest
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.store.database import Database
 from homing_pigeon.store.host_grants import HostGrants
 from homing_pigeon.store.jobs import JobRecord, Ledger
 
@@ -32,7 +33,7 @@ class RequestAccessKind(JobKind):
     def title(self, spec: JobSpec) -> str:
         return " ".join([spec.kind, *spec.wanted_hosts])
 
-    def answer_at_once(self, spec: JobSpec, backend: Backend) -> dict[str, Any] | None:
+    def answer_at_once(self, spec: JobSpec, backend: Backend, db: Database) -> dict[str, Any] | None:
         if spec.proposed_by or not (spec.open_network or set(spec.wanted_hosts) <= set(spec.listed_hosts)):
             return None
         return text_members("This key's jobs can already reach these hosts, so the owner was not asked.\n")

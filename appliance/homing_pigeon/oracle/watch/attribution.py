@@ -11,6 +11,7 @@ from typing import Literal
 from homing_pigeon.oracle.watch.snapshot import ChangedPath
 
 _CLOCK_SLACK_SEC = 0.02  # file times lag the clock by a tick
+_MOST_REMEMBERED = 256
 
 
 @dataclass(eq=False)
@@ -39,6 +40,15 @@ class Attribution:
             running_job.ended, running_job.own_text = time.time(), [text[:65536] for text in running_job.own_text]
             oldest_start = min((other.began for other in self._recent if other.ended == math.inf), default=math.inf)
             self._recent = [other for other in self._recent if other.ended >= oldest_start]
+            if len(self._recent) > _MOST_REMEMBERED:
+                self._merge_oldest()
+
+    def _merge_oldest(self) -> None:
+        """Keep only the time span of the older ended jobs, since a service overlaps with any number of them."""
+        oldest = [job for job in self._recent if job.ended < math.inf][: _MOST_REMEMBERED // 2]
+        if oldest:
+            merged = RunningJob([], min(job.began for job in oldest), max(job.ended for job in oldest))
+            self._recent = [merged, *(job for job in self._recent if job not in oldest)]
 
     def author(self, change: ChangedPath, me: RunningJob) -> Literal["me", "another", "unknown"]:
         """With several jobs running at the time, the one whose own text names the file is taken to have changed it."""

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -58,6 +58,21 @@ class TrackedTree:
     keeps_copies: bool = True
 
 
+@dataclass(eq=False)
+class ServiceWrites:
+    """The files that count as a running service's: those last written by the job that started it, or between jobs."""
+
+    start_job: int | None
+    paths: dict[str, None] = field(default_factory=dict)  # the latest last
+
+    def note(self, change: Change, job: int | None) -> None:
+        self.paths.pop(change.path, None)
+        if job in (None, self.start_job) and change.after and change.after.kind != "folder":
+            self.paths[change.path] = None
+            if len(self.paths) > _MOST_WRITTEN:
+                del self.paths[next(iter(self.paths))]
+
+
 class Tracker:
     """Any thread may call it. Between `begin` and `end`, all that changes in the tree counts as that job's."""
 
@@ -72,6 +87,7 @@ class Tracker:
         self._job: int | None = None
         self._most_room = 0  # the largest sum of free disk and the tree's size since it was last looked at whole
         self._heartbeat = tree.store / "heartbeat"
+        self._services: list[ServiceWrites] = []
 
     def begin(self, job_id: str, key: str) -> None:
         """Take in what others changed since the last job, and start recording this one."""
@@ -105,6 +121,24 @@ class Tracker:
             changes = self._history.changes(self._job or 0)
             written = (change.path for change in changes if change.after and change.after.kind != "folder")
             return list(islice(written, _MOST_WRITTEN))
+
+    @contextmanager
+    def following_service(self) -> Iterator[Callable[[], list[str]]]:
+        """Follow what a service writes during the block. Gives a function that lists those files, the latest first."""
+
+        def written() -> list[str]:
+            with self._working():
+                self._refresh(final=False)
+                return list(reversed(service.paths))
+
+        with self._working():
+            self._refresh(final=False)  # the files that came with its start are not its work
+            self._services.append(service := ServiceWrites(self._job))
+        try:
+            yield written
+        finally:
+            with self._lock:
+                self._services.remove(service)
 
     def end(self) -> ChangeSummary:
         with self._working():
@@ -190,7 +224,7 @@ class Tracker:
     def apply(self, digest: str | None) -> Sequence[Change]:
         """Write all that waits to the real folder, or nothing. With a `digest`, only if that is what was shown."""
         with self._working():
-            self._require_idle()
+            self._require_still()
             layer, proposal = self._review_layer(), self.proposal()
             if proposal.conflicts:
                 reasons = [f"{shown_name(path)}: {why}" for path, why in list(proposal.conflicts.items())[:10]]
@@ -209,7 +243,7 @@ class Tracker:
     def discard(self, paths: Sequence[str] = (), digest: str | None = None) -> None:
         """Drop the waiting changes at and below these paths, or all of them."""
         with self._working():
-            self._require_idle()
+            self._require_still()
             if digest is not None and digest != self.proposal().digest:
                 raise ChangesError("Nothing was discarded: the changes are no longer those that were shown.")
             self._recover()
@@ -251,6 +285,14 @@ class Tracker:
     def _require_idle(self) -> None:
         if self._job is not None:
             raise ChangesError("A job is running in this workspace. Let it end, or stop it, and try again.")
+
+    def _require_still(self) -> None:
+        """Raise unless nothing can write to the tree, so that what is applied or dropped is what was shown."""
+        self._require_idle()
+        if self._services:
+            raise ChangesError(
+                "A service is running in this folder. Stop it with `pigeon services stop`, and try again."
+            )
 
     def _review_layer(self) -> ReviewLayer:
         assert self._layer
@@ -297,12 +339,18 @@ class Tracker:
                 self._history.record(job, change)
             if self._layer:
                 self._layer.note(change)
+            for service in self._services:
+                service.note(change, job)
 
         self._index.refresh(report, final=final, thorough=thorough)
 
     def _bring_in(self) -> None:
         if self._layer and self._job is None and self._layer.bring_in(self.tree.most_bytes):
-            self._refresh()
+            services, self._services = self._services, []  # the owner's edits are no service's work
+            try:
+                self._refresh()
+            finally:
+                self._services = services
             self._layer.done()
 
     def _find(self, job_id: str, key: str | None) -> RecordedJob:
