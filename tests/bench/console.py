@@ -77,7 +77,7 @@ def report(console):
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        runner = Runner(Path(scratch), security=SANDBOX, max_retained_bytes=4 * OUTPUT_BYTES)
+        runner = Runner(Path(scratch), security=SANDBOX, max_retained_bytes=4 * OUTPUT_BYTES, output_retention_days=30)
         try:
             runner.start().run("echo 'a short job, like most'; uname -a; ls -l /usr/bin | wc -l")
             runner.stop()
