@@ -11,7 +11,7 @@ import pytest
 from homing_pigeon.config.file import write_config
 from tests.support.boxes import base_config, wait_for
 from tests.support.consoles import Console, stranger
-from tests.support.runners import pigeon
+from tests.support.runners import free_port, pigeon
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -115,3 +115,18 @@ def test_a_taken_port_and_a_missing_box_are_explained(box, console, tmp_path):
     assert (taken.returncode, "Check --port" in taken.stderr, taken.stdout) == (69, True, "")
     write_config(tmp_path / "config.json", base_config(tmp_path))
     assert "There is no box here" in pigeon("console", "--no-open", "--config", tmp_path / "config.json").stderr
+
+
+def test_a_job_that_may_reach_the_consoles_port_is_refused_there(start_runner):
+    port = free_port()
+    security = {"modes": {"confinement": "enforce"}, "confinement": {"allowed_hosts": [f"127.0.0.1:{port}"]}}
+    runner = start_runner(security=security)
+    script = f"""
+import http.client, os, urllib.parse
+connection = http.client.HTTPConnection(urllib.parse.urlsplit(os.environ["http_proxy"]).netloc)
+connection.request("GET", "http://127.0.0.1:{port}/jobs")
+page = connection.getresponse()
+print(page.status, b"Sign in to the console" in page.read())
+"""
+    with Console.of(runner, "--no-open", "--port", port):
+        assert runner.run(script, interpreter=["python3"])["stdout"] == "403 True\n"

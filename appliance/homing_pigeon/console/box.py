@@ -18,6 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _STALE_AFTER_SEC = 10  # for what the records do not show: the config, the owner's own files, and the clock
+_REST_FACTOR = 9  # so that an open page keeps the runner comparing folders a tenth of the time at most
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class BoxReader:
         self._client = ControlClient(config, by="the console")
         self.state_folder = self._client.location.base_dir
         self.known_folders: list[FolderSummary] = []
-        self._compared_at = ""
+        self._compared_at, self._rest_until = "", 0.0
         self._compared = threading.Event()  # clear while a comparison runs
         self._compared.set()
         self._lock = threading.Lock()
@@ -64,7 +65,8 @@ class BoxReader:
     def compare_folders(self, snapshot: BoxSnapshot, patience_sec: float | None = None) -> list[FolderSummary]:
         """The folders under review. A large one takes time, so once patience runs out the last answer is given."""
         with self._lock:
-            if self._compared_at != snapshot.moment and self._compared.is_set():
+            rested = patience_sec is None or time.monotonic() > self._rest_until
+            if self._compared_at != snapshot.moment and self._compared.is_set() and rested:
                 self._compared_at = snapshot.moment
                 self._compared.clear()
                 start_thread("folders", self._compare)
@@ -72,11 +74,13 @@ class BoxReader:
         return self.known_folders
 
     def _compare(self) -> None:
+        began = time.monotonic()
         try:
             self.known_folders = [self._summary(name) for name in self.call(changes.folders_under_review)]
         except PigeonError:  # the page's own calls meet the same fault, and show it
             self._compared_at = ""
         finally:
+            self._rest_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - began)
             self._compared.set()
 
     def _summary(self, name: str) -> FolderSummary:

@@ -67,8 +67,8 @@ def _programs(policy: KeyPolicy, settings: Settings) -> str:
         return "No programs."
     place = "in the sandbox" if settings.sandboxed else "with no sandbox"
     longest = min(filter(None, (policy.max_timeout_sec, settings.max_timeout_sec)))
-    limit = f"{longest / 60:g} min" if longest % 60 == 0 else f"{longest:g} s"
-    text = f"{' and '.join(programs)}, {place}, for up to {limit}."
+    unit, length = next((each for each in (("h", 3600), ("min", 60)) if longest % each[1] == 0), ("s", 1))
+    text = f"{' and '.join(programs)}, {place}, for up to {longest / length:g} {unit}."
     return text[0].upper() + text[1:]
 
 

@@ -94,7 +94,7 @@ def _scripts(request: dict[str, Any]) -> list[tuple[str, str]]:
     for number, step in enumerate(steps if isinstance(steps, list) else [steps], 1):
         members = step if isinstance(step, dict) else {"run": step}
         scripts += [
-            (f"Step {number}, {members.get('name', 'unnamed')}: {name}", _as_text(value))
+            (f"Step {number}: {members.get('name', '')}" + ("" if name == "run" else f" ({name})"), _as_text(value))
             for name, value in members.items()
             if name != "name"
         ]
