@@ -36,7 +36,7 @@ def test_without_bubblewrap_the_demo_says_so(tmp_path):
 def test_the_console_demo_has_a_real_history_and_leaves_nothing(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     shown = {
-        "/": ["nightly asks to run a job", "Changes to website", "Checked page 1 of", "93% full"],
+        "/": ["nightly asks for your approval", "Changes to website", "Checked page 1 of", "93% full"],
         "/jobs/read-settings": ["[REDACTED:url_password]"],
         "/oracle": ["grep croissant", "gnuplot5 is absent", "process_storm", "From the records"],
     }

@@ -117,10 +117,10 @@ def test_a_taken_port_and_a_missing_box_are_explained(box, console, tmp_path):
     assert "There is no box here" in pigeon("console", "--no-open", "--config", tmp_path / "config.json").stderr
 
 
-def test_a_job_that_may_reach_the_consoles_port_is_refused_there(start_runner):
+def test_a_job_that_may_reach_the_consoles_port_is_refused_there(make_runner):
     port = free_port()
     security = {"modes": {"confinement": "enforce"}, "confinement": {"allowed_hosts": [f"127.0.0.1:{port}"]}}
-    runner = start_runner(security=security)
+    runner = make_runner(security=security)
     script = f"""
 import http.client, os, urllib.parse
 connection = http.client.HTTPConnection(urllib.parse.urlsplit(os.environ["http_proxy"]).netloc)

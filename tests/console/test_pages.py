@@ -11,7 +11,9 @@ from homing_pigeon.control.operations import masked, overview
 from homing_pigeon.control.registry import Control
 from homing_pigeon.execution.output import StreamWriter
 from homing_pigeon.store.jobs import Ledger
-from tests.support.boxes import make_box, receive_job
+from tests.support.boxes import make_box, receive_job, wait_for
+from tests.support.consoles import Console
+from tests.support.runners import SANDBOX
 
 sandboxed = pytest.mark.needs("bwrap")
 
@@ -153,3 +155,15 @@ def test_a_keys_powers_in_plain_words(tmp_path, policy, confinement, sentences):
     settings = make_box(tmp_path, key_policies={"default": policy}, security=security, recipes=recipes).settings
     text = " ".join(power.text for power in powers_of(settings.keyring.find(""), settings))
     assert [sentence for sentence in sentences if sentence not in text] == []
+
+
+@sandboxed
+def test_a_request_for_hosts_is_granted_and_then_shown_with_its_key(make_runner):
+    runner = make_runner(security=SANDBOX, key_policies={"default": {"may_ask": True}})
+    with Console.of(runner) as console:
+        console.sign_in()
+        runner.client.submit(kind="request_access", hosts=["packages.example"], reason="To install")
+        wait_for(lambda: "Allow for good" in console.get("/approvals").text)
+        card = console.get("/approvals")
+        assert console.post("/approvals/approve", token=field(card, "token"), term=field(card, "term")).ok
+        wait_for(lambda: "(granted for good). It may ask you for more." in console.get("/assistants").text)

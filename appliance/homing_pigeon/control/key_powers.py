@@ -1,6 +1,6 @@
 """Say in plain words what one key may do under the settings in force."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -23,7 +23,8 @@ _APPROVALS = {
 # The rules that the sentences below cover. Any other rule that is set is listed by its name, so that none goes unseen.
 _DESCRIBED = {
     *("allowed_kinds", "allowed_script_sha384", "allowed_recipes", "allowed_workspaces", "allowed_hosts"),
-    *("max_result_view", "approval", "max_timeout_sec", "readable", "allow_dangerous_env"),
+    *("max_result_view", "approval", "max_timeout_sec", "readable", "allow_dangerous_env", "may_ask"),
+    "allowed_secrets",
 }
 
 
@@ -34,8 +35,8 @@ class Power:
     wide: bool = False  # whether it deserves the owner's second look
 
 
-def powers_of(key: Key, settings: Settings) -> Iterator[Power]:
-    """Raises Rejection for a key that may do nothing."""
+def powers_of(key: Key, settings: Settings, granted: Sequence[str] = ()) -> Iterator[Power]:
+    """`granted` describes the hosts that it was granted. Raises Rejection for a key that may do nothing."""
     policy = settings.policy_for(key)
     if policy.allowed_kinds == ["sensor_alert"]:
         yield Power("Sends", "A sensor's alerts, and nothing else.")
@@ -43,7 +44,9 @@ def powers_of(key: Key, settings: Settings) -> Iterator[Power]:
     view = settings.view_ceiling(key)
     yield Power("Runs", _programs(policy, settings), wide=not settings.sandboxed)
     yield Power("Files", _files(policy, settings))
-    yield _network(policy, settings)
+    yield _network(policy, settings, granted)
+    if secrets := [f"{name} (at {_listed(secret.hosts)})" for name, secret in settings.secrets_of(key).items()]:
+        yield Power("Secrets", f"Its jobs may use {_listed(secrets)}.", wide=True)
     yield Power("Sees", _VIEWS[view], wide=view == "full")
     yield Power("Asks you", _APPROVALS[policy.approval or settings.approval])
     if policy.allow_dangerous_env and not policy.runs_own_scripts:  # it adds nothing to a script of its own
@@ -94,12 +97,13 @@ def _files(policy: KeyPolicy, settings: Settings) -> str:
     return " ".join(sentences)
 
 
-def _network(policy: KeyPolicy, settings: Settings) -> Power:
+def _network(policy: KeyPolicy, settings: Settings, granted: Sequence[str]) -> Power:
     sandbox = settings.security.confinement
     if not settings.sandboxed or sandbox.network == "open":
         return Power("Network", "All that this machine can reach.", wide=True)
-    hosts = [*sandbox.allowed_hosts, *policy.allowed_hosts]
-    return Power("Network", f"Only {_listed(hosts)}." if hosts else "None.")
+    hosts = [*sandbox.allowed_hosts, *policy.allowed_hosts, *granted]
+    asking = " It may ask you for more." if policy.may_ask else ""
+    return Power("Network", (f"Only {_listed(hosts)}." if hosts else "None.") + asking)
 
 
 def _listed(items: Iterable[object]) -> str:

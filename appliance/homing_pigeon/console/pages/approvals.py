@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from homing_pigeon.console.routing import ActionDone, PageContent, Visit, action, page
-from homing_pigeon.control.operations import approvals
+from homing_pigeon.control.operations import approvals, jobs
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.jobs.approval import Decision
 
@@ -19,11 +19,12 @@ def show(visit: Visit) -> PageContent:
             cards.append(visit.box.call(approvals.card, request.job_id))
     shown = {card.request.job_id for card in cards}
     others = [request for request in waiting if request.job_id not in shown]
-    return PageContent("approvals.html", {"cards": cards, "others": others})
+    kinds = {job_id: visit.box.call(jobs.summary, job_id).kind for job_id in shown}
+    return PageContent("approvals.html", {"cards": cards, "kinds": kinds, "others": others})
 
 
 def decide(decision: Decision, visit: Visit) -> ActionDone:
-    request = visit.box.call(approvals.decide, visit.text("token"), decision)
+    request = visit.box.call(approvals.decide, visit.text("token"), decision, for_good=visit.text("term") == "for good")
     return ActionDone(f"{decision.capitalize()} {request.job_id}.", "/approvals")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from homing_pigeon.control.ids import find_job
 from homing_pigeon.control.key_powers import Power, powers_of
-from homing_pigeon.control.operations import box, keys
+from homing_pigeon.control.operations import box, grants, keys
 from homing_pigeon.control.registry import Control, operation, operation_without_settings
 from homing_pigeon.store import overview
 
@@ -65,11 +65,12 @@ def key_holders(control: Control) -> list[KeyHolder]:
     entries, settings = keys.list_keys(control).keys, control.settings
     use, ids = overview.use_by_principal(control.db), overview.principal_ids(control.db)
     in_force = {key.fingerprint: key for key in settings.keyring}
-    holders = []
+    all_grants, holders = grants.list_grants(control), []
     for entry in entries:
         key = in_force.get(entry.key_id) if entry.state == "active" else None
         jobs, last_job_at = use.get(ids.get(entry.key_id, entry.key_id), (0, None))
-        holders.append(KeyHolder(entry, list(powers_of(key, settings)) if key else [], jobs, last_job_at))
+        granted = [f"{grant.host} (granted {grant.term})" for grant in all_grants if grant.key_name == entry.name]
+        holders.append(KeyHolder(entry, list(powers_of(key, settings, granted)) if key else [], jobs, last_job_at))
     return holders
 
 
