@@ -138,16 +138,23 @@ class KeyPolicy(BaseModel):
         listed = is_listed(name, self._or_nothing_if_restricted(self.allowed_workspaces))
         return listed and name not in self._closed_folders
 
-    def check_workspace(self, name: str) -> None:
+    def check_folder(self, name: str) -> None:
+        """Raise Rejection if this is a folder that is offered to other keys only."""
         _require(name not in self._closed_folders, f"use the workspace {name} (folders.{name}.keys)")
+
+    def check_workspace(self, name: str) -> None:
+        self.check_folder(name)
         _require(self.allows_workspace(name), f"use the workspace {name} (allowed_workspaces)")
 
     def check_file(self, name: str) -> None:
         allowed = is_listed_file(name, self._or_pinned(self.allowed_files))
         _require(allowed, f"send the file {name} (allowed_files{wildcard_hint(name)})")
 
-    def check_outputs(self, names: Iterable[str]) -> None:
+    def check_outputs(self, names: Iterable[str], workspace: str | None = None) -> None:
+        """A recipe may run in a `workspace` that the key cannot use itself. From there it gets only what is named."""
         allowed = self._or_nothing_if_restricted(self.allowed_outputs)
+        if allowed is None and workspace and not self.allows_workspace(workspace):
+            allowed = []
         for name in names:
             _require(is_listed(name, allowed), f"bring home the file {name} (allowed_outputs)")
 

@@ -18,7 +18,10 @@ class RecipeKind(JobKind):
         _check_inputs(job, recipe)
         if job.workspace and job.workspace != recipe.workspace:
             spec.policy.check_workspace(job.workspace)
-        spec.policy.check_outputs([name for name in job.outputs if not is_listed(name, recipe.allowed_outputs)])
+        if recipe.workspace:
+            spec.policy.check_folder(recipe.workspace)
+        unnamed = [name for name in job.outputs if not is_listed(name, recipe.allowed_outputs)]
+        spec.policy.check_outputs(unnamed, recipe.workspace)
         wanted = job.timeout_sec or recipe.timeout_sec or spec.timeout_sec
         spec = replace(
             spec,
