@@ -37,6 +37,35 @@ def test_policy_can_name_them(make_guarded, app):
     assert run(recipe="clock", workspace="app", outputs=["notes.txt"]).files == {"notes.txt": b"private"}
 
 
+def test_recipe_opens_no_workspace_that_the_keys_policy_closes(make_guarded, app):
+    run = make_guarded({"allowed_workspaces": ["mine"]}, recipes=RECIPES, folders=app).helper.run
+    assert "allowed_outputs" in run(recipe="build", outputs=["notes.txt"]).stderr
+    built = run(recipe="build", outputs=["report.txt"])
+    assert (built.files, built.members["changes"]) == (
+        {"report.txt": b"built\n"},
+        {"counts": {"added": 1, "changed": 0, "removed": 0}},
+    )
+
+
+def test_recipe_does_not_run_in_a_folder_that_is_for_other_keys(make_guarded, app):
+    app["app"]["keys"] = ["default"]
+    box = make_guarded(recipes=RECIPES, folders=app)
+    assert "folders.app.keys" in box.helper.run(recipe="build", outputs=["report.txt"]).stderr
+    assert box.runner.client.run(recipe="build", outputs=["notes.txt"]).files == {"notes.txt": b"private"}
+
+
+def test_narrow_keys_are_told_no_file_names_and_no_hosts_that_they_cannot_use(make_guarded, app):
+    policies = {
+        "helper": {"allowed_recipes": ["*"], "allowed_workspaces": ["app"]},
+        "probe": {"allowed_kinds": ["ping"]},
+    }
+    security = {"modes": {"confinement": "enforce"}, "confinement": {"allowed_hosts": ["git.corp.example"]}}
+    keys = {"additional_secrets": {name: new_secret() for name in policies}, "key_policies": policies}
+    box = make_guarded(recipes=RECIPES, folders=app, security=security, **keys)
+    assert "report.txt" not in json.dumps(box.helper.run(recipe="build").members)
+    assert "git.corp.example" in box.helper.box_info().stdout
+
+
 def test_pinned_script_takes_no_file_from_a_workspace(make_guarded, app):
     script = "echo made > out"
     policy = {"allowed_script_sha384": [hashlib.sha384(script.encode()).hexdigest()], "allowed_workspaces": ["app"]}

@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+from homing_pigeon.sender import inline_file
+from homing_pigeon.workspaces.changes.database import FILE_NAME
 from tests.support.boxes import wait_for
 
 TAIL = [{"op": "tail"}]
@@ -108,3 +112,27 @@ def test_judge_tells_nothing_of_a_workspace_before_approval(make_guarded, tmp_pa
 
     own = box.helper.run(OBJECTIONABLE.format("ownfs") + "sh clean.sh", workspace="app")
     assert ("ownfs" in own.stderr, "privatefs" in json.dumps(own.members)) == (True, False)
+
+
+def test_verdict_before_approval_is_the_same_whatever_the_workspace_holds(make_guarded, tmp_path):
+    """Otherwise "held" or "rejected" would answer a question about the owner's files."""
+    folders = {"app": {"path": str(tmp_path), "writable": True}}
+    box = make_guarded({"approval": "always"}, judge="enforce", folders=folders)
+    script = '[ -n "$NEVER_SET" ] || exit 0\nT=/dev/sdzz\n. ./settings.sh\ndd if=/dev/zero of="$T" count=0\n'
+    for settings in ("", "T=image\n"):
+        (tmp_path / "settings.sh").write_text(settings)
+        job_id = box.helper.submit(script, workspace="app")
+        wait_for(lambda: box.helper.status(job_id)["state"] in ("held", "finished"))  # noqa: B023
+        assert box.helper.status(job_id)["state"] == "finished"
+
+
+def test_job_that_is_stopped_while_its_folder_is_indexed_leaves_no_file(make_guarded, tmp_path):
+    box = make_guarded(folders={"app": {"path": str(tmp_path), "writable": True}})
+    box.helper.run("true", workspace="app")
+    (records,) = box.runner.state.glob(f"workspaces/offered/*/{FILE_NAME}")
+    with closing(sqlite3.connect(records)) as index:
+        index.execute("BEGIN IMMEDIATE")  # stands in for a folder so large that indexing it takes a while
+        job_id = box.helper.submit("true", workspace="app", files=[inline_file("late.txt", "x")])
+        wait_for(lambda: list(box.runner.state.glob("jobs/2/*")), "the job's folder")
+        assert box.helper.cancel(job_id)["status"] == "will_refuse"
+    assert box.helper.run("ls", workspace="app").stdout == ""

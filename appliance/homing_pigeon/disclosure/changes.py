@@ -11,13 +11,13 @@ from homing_pigeon.workspaces.changes.versions import shown_name
 _NAME_CHARS = 4000  # for each list, so that long names cannot crowd out a job's output
 
 
-def changes_member(summary: ChangeSummary, view_filter: ViewFilter) -> dict[str, Any]:
-    """Return the result's `changes`: paths where the view shows text, counts under `summary`, and otherwise nothing."""
+def changes_member(summary: ChangeSummary, view_filter: ViewFilter, *, with_paths: bool = True) -> dict[str, Any]:
+    """Return the result's `changes`: counts unless the view is `attested`, and paths if it shows text."""
     if summary.is_empty or view_filter.view == "attested":
         return {}
     counts = dict(summary.counts)
     changes: dict[str, Any] = {"counts": counts}
-    if view_filter.shows_text:
+    if with_paths and view_filter.shows_text:
         changes |= {status: _first_names(paths, view_filter) for status, paths in summary.paths.items()}
         names = _first_names(list(summary.untracked), view_filter, sort=False)
         if untracked := sorted(zip(names, summary.untracked.values(), strict=False)):

@@ -57,7 +57,7 @@ class KeySummary:
 def describe_key(info: Mapping[str, Any]) -> Iterator[str]:
     """An outline of a `box_info` answer. It counts hosts, folders and secrets, since a stranger may see the page."""
     kinds, folders = set(info["kinds"]), info["folders"]
-    if kinds & {"exec", "runbook"}:
+    if kinds & {"exec", "runbook", "start_service"}:
         yield _scripts(info)
     elif info["recipes"]:
         yield f"Run {len(info['recipes'])} of your recipes, and no script of its own."

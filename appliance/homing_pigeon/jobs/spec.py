@@ -83,6 +83,13 @@ class JobSpec:
         """Whether it gets its key's lasting $HOME. Recipes and pinned scripts do not: its files can run code."""
         return bool(self.programs) and self.recipe is None and self.policy.runs_own_scripts
 
+    @property
+    def may_list_workspace(self) -> bool:
+        """Whether its key could list the workspace by itself. If not, a result names no file that changed there."""
+        policy = self.policy
+        can_look = not self.programs or policy.runs_own_scripts or policy.allows_kind("list_files")
+        return can_look and policy.allows_workspace(self.workspace or "")
+
     def with_script(self, script: bytes, *, interpreter_is_named: bool) -> "JobSpec":
         """This job with its one script, whose `#!` line chooses the interpreter if none is named."""
         spec = self

@@ -56,9 +56,9 @@ class JobTracking:
                 return self.tracker.written_files()
         return None
 
-    def members(self, view_filter: ViewFilter) -> dict[str, Any]:
+    def members(self, view_filter: ViewFilter, *, with_paths: bool) -> dict[str, Any]:
         """Return `changes` for the job's result, once the tracking has ended."""
-        return changes_member(self.summary, view_filter)
+        return changes_member(self.summary, view_filter, with_paths=with_paths)
 
 
 @contextmanager

@@ -72,14 +72,15 @@ class Worker:
         if not self._is_cleared(job, review):
             return
         inputs = list(fetcher.files(self._ledger.folder(record) / "downloads"))
-        self._check_authority(record)
-        if cancel_token.halt is not None or self._context.stopping.is_set():
+        if self._is_called_off(record, cancel_token):
             return
         check_before_start(job.spec, job.workdir, inputs)
         created = is_new_workspace(job.workdir)
         prepare_workdir(job.workdir)
         kind = kind_named(spec.kind)
         with track_job(self._context, record, job.workdir, spec.settings, kind.changes_workspace) as tracking:
+            if inputs and self._is_called_off(record, cancel_token):  # the first look at a large folder takes a while
+                return
             place_inputs(inputs, job.workdir, tracking.lasting_bytes)
             if not self._start(job, review):
                 return
@@ -95,7 +96,8 @@ class Worker:
                 start_service=partial(self._supervisor.start, job, review, inputs),
             )
             completion = kind.run(started)
-        completion = replace(completion, extras=(*completion.extras, tracking.members))
+        changes = partial(tracking.members, with_paths=job.spec.may_list_workspace)
+        completion = replace(completion, extras=(*completion.extras, changes))
         if created:
             completion = replace(completion, extras=(*completion.extras, lambda _view: {"workspace_created": True}))
         if disk_is_full(spec.settings.base_dir):
@@ -111,14 +113,19 @@ class Worker:
             raise Rejection(KEY_GONE)
         return principal
 
+    def _is_called_off(self, record: JobRecord, cancel_token: CancelToken) -> bool:
+        """Whether the job was cancelled or the runner is stopping. Raises Rejection as `_check_authority` does."""
+        self._check_authority(record)
+        return cancel_token.halt is not None or self._context.stopping.is_set()
+
     def _is_cleared(self, job: PreparedJob, review: Review) -> bool:
         """Whether the judge and the owner let the job run. If not, it has been rejected or put on hold."""
         record, spec, findings = job.record, job.spec, review.findings
         is_gated = spec.approval == "always" or (spec.approval == "flagged" and findings.objections)
         must_wait = is_gated and not self._approvals.allows_run(record, spec, findings)
         blocked = review.blocked
-        if blocked and must_wait and spec.approval == "always" and spec.workspace:
-            # Even the bare verdict would tell the sender about the workspace's files, before the owner has agreed.
+        if must_wait and spec.approval == "always" and spec.settings.judge == "enforce":
+            # A file can turn the verdict either way, so even "held" would tell of it before the owner has agreed.
             findings = review.findings_without_workspace()
             blocked = bool(findings.objections)
         if blocked:
