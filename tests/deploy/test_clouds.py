@@ -15,7 +15,7 @@ from homing_pigeon.config.file import editing_config, read_config, write_config
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.seed import apply_seed
 from homing_pigeon.errors import Unavailable
-from pigeon_deploy import proof, record
+from pigeon_deploy import gateway, proof, record
 from pigeon_deploy.providers import host, rented
 from pigeon_deploy.recipes import hardening, layout
 from pigeon_deploy.recipes.session import RecipeFailed
@@ -476,6 +476,33 @@ def test_with_no_release_it_offers_a_build_and_yes_does_not_accept(cloud, comman
         assert outcome.code == 2 and "--build" in outcome.said and not cloud.exchanges
     offered = succeeded(command("fly", "--dry-run", answers="a@gmail.com\ny\n"))
     assert "as an UNSIGNED image" in offered and "a@gmail.com" in offered
+
+
+@on("fly")
+def test_a_fly_gateway_opens_only_https_and_holds_only_one_key(cloud, command, releases, tmp_path, monkeypatch):
+    monkeypatch.setattr(gateway, "await_public", lambda url, token: None)
+    words, key = ["gateway", "fly", *releases["1.9.0"], "--yes"], {"additional_secrets": {"web": new_secret()}}
+    assert "--box NAME" in command(*words).said
+    words += ["--config", tmp_path / "web.json"]
+    write_config(tmp_path / "web.json", key | {"shared_secret": new_secret()})
+    assert "never the box's own" in command(*words).said and not cloud.writes()
+
+    write_config(tmp_path / "web.json", key | {"mailbox_user": "a@gmail.com", "mailbox_password": PASSWORD})
+    cloud.fault("POST .*/ip_assignments", "lose")
+    said, app = succeeded(command(*words)), cloud.apps[-1]
+    (service,) = cloud.machines()[0]["config"]["services"]
+    assert [(port["port"], port["handlers"]) for port in service["ports"]] == [(443, ["tls", "http"])]
+    assert len(app["ips"]) == 2 and f"https://{app['name']}.fly.dev/queue" in said and PASSWORD not in str(app)
+    token = record.DeploymentRecord.load("gateway").token_file.read_text().strip()
+    assert token in app["secrets"]["PIGEON_TRANSPORT_QUEUES"] and token not in said + str(cloud.machines())
+
+    assert "is a gateway" in command("fly", "--name", "gateway").said + command("rotate-secret").said
+    assert "only `gateway` commands" in command("exec", "--", "pause").said
+    succeeded(command("restart"))
+    succeeded(command("upgrade", *releases["1.10.0"], "--yes"))
+    shutil.rmtree(record.home())
+    succeeded(command("destroy", "--from", "fly", "--gateway", "--yes"))
+    assert cloud.inventory() == cloud.strangers
 
 
 def _resign(folder, sigstore, file="release.json", **signer):
