@@ -27,6 +27,7 @@ from homing_pigeon.workspaces.changes.versions import (
     name_some,
     open_path,
     pieces,
+    same,
     shown_name,
 )
 from homing_pigeon.workspaces.changes.writer import Journal, TreeWriter
@@ -66,6 +67,8 @@ class ServiceWrites:
     paths: dict[str, None] = field(default_factory=dict)  # the latest last
 
     def note(self, change: Change, job: int | None) -> None:
+        if change.after and change.after.content and same(change.before, change.after):
+            return  # it was only read again
         self.paths.pop(change.path, None)
         if job in (None, self.start_job) and change.after and change.after.kind != "folder":
             self.paths[change.path] = None
