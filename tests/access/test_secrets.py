@@ -62,7 +62,8 @@ def box(shared):
         site.seen.clear()
     config = dict(shared.runner.config)
     yield shared
-    shared.runner.reconfigure(**config)
+    shared.runner.config = config
+    shared.runner.reconfigure()
     assert VALUE not in shared.runner.log
 
 
@@ -82,11 +83,20 @@ import os, urllib.request
 request = urllib.request.Request("URL", headers={"Authorization": "Bearer " + os.environ["TOKEN"]})
 print(urllib.request.urlopen(request).read().decode(), end="")
 END"""
+JAVA = """cat > Get.java <<'END'
+public class Get { public static void main(String[] a) throws Exception {
+    var connection = java.net.URI.create("URL").toURL().openConnection();
+    connection.setRequestProperty("Authorization", "Bearer " + System.getenv("TOKEN"));
+    connection.getInputStream().transferTo(System.out);
+} }
+END
+java Get.java 2> errors || cat errors"""
 NODE_HEADERS = "{headers: {Authorization: `Bearer ${process.env.TOKEN}`}}"
 CLIENTS = {
     "curl": f"{CURL} URL",
     "python3": PYTHON,
     "wget": 'wget -qO- --header "Authorization: Bearer $TOKEN" URL',
+    "java": JAVA,
     "node": f"""node -e 'fetch("URL", {NODE_HEADERS}).then(r => r.text()).then(t => process.stdout.write(t))'""",
     "node https": f"""node -e 'require("https").get("URL", {NODE_HEADERS}, r => r.pipe(process.stdout))'""",
 }

@@ -156,11 +156,17 @@ class _Conversation:
         filled, mask = self._injector.inject(own, self._host, self._port)
         headers = [(b"Host", self._authority.encode()), (b"Accept-Encoding", b"identity"), *filled]
         self._send_request(h11.Request(method=request.method, target=request.target, headers=headers))
-        while isinstance(response := self._server.receive(), h11.InformationalResponse):
-            continue
-        if not isinstance(response, h11.Response):
-            raise UnreadableBody
-        self._return_response(response, mask)
+        self._return_response(self._receive_response(), mask)
+
+    def _receive_response(self) -> h11.Response:
+        try:
+            while not isinstance(event := self._server.receive(), h11.Response):
+                continue  # an interim response; h11 raises if the connection closes here
+        except h11.RemoteProtocolError:
+            if self._server.http.trailing_data == (b"", True):
+                raise ConnectionAbortedError from None  # closed without a word, which a client knows how to retry
+            raise
+        return event
 
     def _send_request(self, request: h11.Request) -> None:
         if self._job.http.they_are_waiting_for_100_continue:
