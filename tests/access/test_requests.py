@@ -143,6 +143,11 @@ def test_denied_request_grants_nothing_and_a_key_needs_may_ask(runner, new_key):
     assert "was not asked" in client.wait(ask(client, " Listed.Test. "), 60).stdout
     assert "may_ask" in runner.client.wait(ask(runner.client, "a.test"), 60).stderr
     assert "takes no script" in client.wait(client.request_access("a.test", "why", script="id"), 60).stderr
+    job_id = ask(client, "a.test")
+    runner.config["key_policies"]["denied"]["may_ask"] = False
+    runner.reconfigure()
+    assert "no longer has may_ask" in runner.owner("approve", job_id).stderr
+    assert (client.status(job_id)["state"], "a.test" in client.box_info().stdout) == ("held", False)
 
 
 @sandboxed

@@ -14,7 +14,7 @@ from homing_pigeon.execution.network.variables import placeholder
 from homing_pigeon.sender import Client
 from tests.support.boxes import base_config, wait_for
 from tests.support.echo_site import ADDRESS, EchoSite
-from tests.support.runners import SANDBOX, Runner
+from tests.support.runners import SANDBOX, Runner, free_port
 
 pytestmark = pytest.mark.needs("bwrap", "curl")
 
@@ -80,31 +80,31 @@ def trusting_all(box):
 
 PYTHON = """python3 - <<'END'
 import os, urllib.request
-request = urllib.request.Request("URL", headers={"Authorization": "Bearer " + os.environ["TOKEN"]})
+request = urllib.request.Request("SITE", headers={"Authorization": "Bearer " + os.environ["TOKEN"]})
 print(urllib.request.urlopen(request).read().decode(), end="")
 END"""
 JAVA = """cat > Get.java <<'END'
 public class Get { public static void main(String[] a) throws Exception {
-    var connection = java.net.URI.create("URL").toURL().openConnection();
+    var connection = java.net.URI.create("SITE").toURL().openConnection();
     connection.setRequestProperty("Authorization", "Bearer " + System.getenv("TOKEN"));
     connection.getInputStream().transferTo(System.out);
 } }
 END
-java Get.java 2> errors || cat errors"""
+java -Dhttp.nonProxyHosts= Get.java 2> errors || cat errors"""
 NODE_HEADERS = "{headers: {Authorization: `Bearer ${process.env.TOKEN}`}}"
 CLIENTS = {
-    "curl": f"{CURL} URL",
+    "curl": f"{CURL} SITE",
     "python3": PYTHON,
-    "wget": 'wget -qO- --header "Authorization: Bearer $TOKEN" URL',
+    "wget": 'wget -qO- --header "Authorization: Bearer $TOKEN" SITE',
     "java": JAVA,
-    "node": f"""node -e 'fetch("URL", {NODE_HEADERS}).then(r => r.text()).then(t => process.stdout.write(t))'""",
-    "node https": f"""node -e 'require("https").get("URL", {NODE_HEADERS}, r => r.pipe(process.stdout))'""",
+    "node": f"""node -e 'fetch("SITE", {NODE_HEADERS}).then(r => r.text()).then(t => process.stdout.write(t))'""",
+    "node https": f"""node -e 'require("https").get("SITE", {NODE_HEADERS}, r => r.pipe(process.stdout))'""",
 }
 
 
 @pytest.mark.parametrize("client", [pytest.param(name, marks=pytest.mark.needs(name.split()[0])) for name in CLIENTS])
 def test_host_gets_the_value_and_the_job_does_not(box, client):
-    assert output(box, CLIENTS[client].replace("URL", box.home.url)) == MASKED
+    assert output(box, CLIENTS[client].replace("SITE", box.home.url)) == MASKED
     assert box.home.credentials == [BEARER]
 
 
@@ -194,6 +194,26 @@ def test_value_is_in_nothing_that_a_job_can_read_and_is_redacted_from_elsewhere(
     assert output(box, f"echo '{VALUE}'", result_policy={"view": "redacted"}) == "[REDACTED:runner_secret]\n"
 
 
+@pytest.mark.needs("openssl")
+def test_jobs_own_server_on_a_secrets_address_gets_the_placeholder(box):
+    host = f"127.0.0.1:{free_port()}"
+    box.runner.reconfigure(
+        job_secrets={"TOKEN": {"value": VALUE, "hosts": [host]}},
+        key_policies={"default": {"allowed_secrets": ["TOKEN"], "allowed_hosts": [host]}},
+    )
+    script = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=own -keyout k -out c 2>e
+        sleep 30 | openssl s_server -accept {host} -key k -cert c > heard 2>e &
+        until grep -q ACCEPT heard 2>e; do sleep 0.05; done
+        {CURL} -k https://{host}/ 2>e &
+        until grep Authorization heard; do sleep 0.05; done"""
+    assert output(box, script, timeout_sec=20).strip() == f"Authorization: {UNFILLED}"
+
+
+def test_each_step_of_a_runbook_can_use_it(box):
+    steps = [{"name": name, "run": f"{CURL} {box.home.url}"} for name in ("one", "two")]
+    assert output(box, None, steps=steps) == MASKED * 2
+
+
 def test_its_hosts_must_be_allowed_as_usual(box):
     assert box.runner.run('curl -fsS -H "X-Key: $SPARE" https://unlisted.invalid')["refused_hosts"] == [
         "unlisted.invalid"
@@ -223,7 +243,7 @@ def test_new_value_and_withdrawal_reach_a_running_job(box):
     job_id = runner.client.submit(script, workspace="live")
     try:
         wait_for(lambda: len(box.home.seen) == 1, "the first request")
-        (workspace,) = runner.state.glob("workspaces/*/live")
+        (workspace,) = runner.state.glob("workspaces/*/live/files")
         box.value_file.write_text("a-rotated-value")
         (workspace / "1").touch()
         wait_for(lambda: len(box.home.seen) == 2, "the second request")

@@ -3,7 +3,9 @@
 import ipaddress
 from collections.abc import Iterator
 
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
+from homing_pigeon.errors import UsageError
 from homing_pigeon.execution.network.addresses import is_public, split_port
 from homing_pigeon.protocol.access import AccessRequest
 from homing_pigeon.protocol.admission import read_shape
@@ -41,8 +43,11 @@ def _name_warnings(name: str, ports: str) -> Iterator[str]:
         yield f"{name} looks like a private name. Jobs reach a private address only if that is allowed too."
 
 
-def grant_requested_hosts(db: Database, record: JobRecord, *, for_good: bool) -> None:
+def grant_requested_hosts(db: Database, record: JobRecord, settings: Settings, *, for_good: bool) -> None:
     """Call it in the transaction that approves the request, so that the grants hold from the very next job."""
+    key = settings.keyring.find(record.key_name)  # there is none to find while a stopped box's config is broken
+    if key and not ((policy := settings.written_policy(key)) and policy.may_ask):
+        raise UsageError(f"The key {key.name} no longer has may_ask. Set it again, or deny job {record.job_id}.")
     request = read_shape(AccessRequest, Ledger(db).request(record) or {})
     HostGrants(db).add(record.key, request.hosts, record.job_id, request.reason, for_good=for_good)
 

@@ -115,7 +115,7 @@ class Approvals:
             self._records.decide(token, decision)
             detail = f"from {by}, digest {request.digest}"
             if decision == "approved" and request.asks_for_hosts and (record := self._ledger.find(request.job_id)):
-                grant_requested_hosts(self._db, record, for_good=for_good)
+                grant_requested_hosts(self._db, record, settings, for_good=for_good)
                 detail += f", {'for good' if for_good else 'for an hour'}: {record.title}"
             audit.record(self._db, decision, request.job_id, detail, keep=settings.security.audit_max_lines)
         return request

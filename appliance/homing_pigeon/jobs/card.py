@@ -76,6 +76,8 @@ def _effects(spec: JobSpec) -> Iterator[str]:
     """A line for each labelled field that is set, or for each item of one that is a list or a mapping."""
     for field in fields(spec):
         label, value = field.metadata.get("label"), getattr(spec, field.name)
+        if spec.wanted_hosts and field.name in ("timeout_sec", "view"):
+            continue  # a request for hosts runs nothing, and its timeout could be taken for the grant's
         if label and isinstance(value, Mapping):
             yield from (f"{label}: {name}={shlex.quote(_describe(value[name]))}" for name in sorted(value))
         elif label and value:

@@ -1,15 +1,12 @@
 """Give a job its proxy, with the hosts that it was granted and the secrets that it may use."""
 
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from homing_pigeon.config.job_secrets import JobSecret
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.service import ExtraMembers
-from homing_pigeon.execution.environment import JobEnvironment, Mount
-from homing_pigeon.execution.network.variables import TRUST_FILE
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.store.host_grants import HostGrants
 from homing_pigeon.store.jobs import JobRecord, Ledger
@@ -17,9 +14,6 @@ from homing_pigeon.store.secret_uses import SecretUses
 
 if TYPE_CHECKING:
     from homing_pigeon.execution.network.proxy import JobProxy
-
-_SYSTEM_TRUST_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
-_MOST_TRUST_BYTES = 8 * 1024 * 1024
 
 
 def with_proxy(
@@ -34,12 +28,13 @@ def with_proxy(
     if spec.secrets:
         from homing_pigeon.execution.network.injection import SecretInjector
         from homing_pigeon.execution.network.interception import Interceptor
+        from homing_pigeon.execution.network.trust import trusting
 
         uses = SecretUses(context.db, record.seq)
         uses.note_allowed(spec.secrets)
         interceptor = Interceptor(SecretInjector(spec.secrets, partial(_secrets_now, context, record), uses.note_used))
         folder = Ledger(context.db).folder(record) / "trust"
-        environment = _trusting(environment, interceptor.authority.certificate_pem, folder)
+        environment = trusting(environment, interceptor.authority.certificate_pem, folder)
     own_ports = (spec.settings.metrics.port, spec.settings.local_signal_port)
     return environment, JobProxy(record.job_id, partial(_hosts_now, context, spec), own_ports, interceptor)
 
@@ -60,13 +55,3 @@ def _hosts_now(context: AppContext, spec: JobSpec) -> list[str]:
 def _secrets_now(context: AppContext, record: JobRecord) -> dict[str, JobSecret]:
     principal = context.principals.find(record.key)
     return context.settings.secrets_of(principal.key) if principal else {}
-
-
-def _trusting(environment: JobEnvironment, authority_pem: bytes, folder: Path) -> JobEnvironment:
-    """Add the authority to the system's list of them, both where the variables point and where the system keeps it."""
-    system = next((path for path in _SYSTEM_TRUST_FILES if environment.status(path)), None)
-    known = environment.read(system, _MOST_TRUST_BYTES) if system else None
-    folder.mkdir(parents=True, exist_ok=True)
-    (file := folder / "authorities.pem").write_bytes(authority_pem + (known or b""))
-    targets = [TRUST_FILE, *([environment.resolve(system)] if system else [])]
-    return replace(environment, mounts=(*environment.mounts, *(Mount(target, file) for target in targets)))

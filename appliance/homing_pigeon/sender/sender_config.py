@@ -79,9 +79,12 @@ def what_it_allows(settings: Settings, key: Key) -> Iterator[str]:
         if policy.allows_recipe(name):
             args = f"args matching `{recipe.args_pattern}`" if recipe.args_pattern else "no args"
             yield f"The recipe `{name}` takes {args}. {recipe.description}".strip()
-    if rules := policy.model_dump_json(exclude_defaults=True, exclude={"allow_dangerous_env", "allowed_hosts"}).strip(
-        "{}"
-    ):
+    if policy.may_ask:
+        yield "To reach a refused host, ask the owner: a job of kind `request_access`, with `hosts` and a `reason`."
+    for name, secret in settings.secrets_of(key).items():
+        yield f"${name} stands for a secret. Put it in an HTTPS header or password for {', '.join(secret.hosts)}."
+    described = {"allow_dangerous_env", "allowed_hosts", "may_ask", "allowed_secrets"}
+    if rules := policy.model_dump_json(exclude_defaults=True, exclude=described).strip("{}"):
         yield f"This key is held to: {rules}"
 
 
