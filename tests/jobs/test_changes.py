@@ -202,3 +202,16 @@ def test_old_records_are_swept_but_what_waits_for_review_stays(make_runner, tmp_
         assert "output_retention_days" in runner.client.undo(name, job.job_id).stderr
     assert "+x" in runner.client.show_changes("held").stdout
     assert (tmp_path / "live/new").exists()
+
+
+def test_a_restored_backup_can_still_undo_and_apply(make_runner, tmp_path):
+    (app := tmp_path / "app").mkdir()
+    runner = make_runner(security=SANDBOX, folders={"app": {"path": str(app), "writable": True, "review": True}})
+    job = runner.client.run("echo x > a", workspace="own")
+    runner.run("echo x > b", workspace="app")
+    assert runner.owner("backup", tmp_path / "saved").returncode == 0
+    runner.stop()
+    assert runner.owner("restore", tmp_path / "saved", "--force").returncode == 0
+    assert "1 paths" in runner.owner("workspace", "undo", job.job_id).stdout
+    assert runner.owner("workspace", "apply", "app", "--yes").returncode == 0
+    assert (app / "b").read_text() == "x\n"

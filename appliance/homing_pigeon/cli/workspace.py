@@ -9,15 +9,11 @@ import typer
 from homing_pigeon.cli.asking import at_a_terminal, confirm
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_rows
-from homing_pigeon.cli.state import open_context
-from homing_pigeon.config.settings import Settings
+from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.client import ControlClient
-from homing_pigeon.control.operations import changes
+from homing_pigeon.control.operations import changes, workspaces
 from homing_pigeon.errors import PigeonError, UsageError
-from homing_pigeon.store.jobs import Ledger
 from homing_pigeon.text import printable
-from homing_pigeon.workspaces.catalog import Workspace, list_workspaces
-from homing_pigeon.workspaces.trees import remove_tree
 
 app = typer.Typer(help="List and remove workspaces, and review or undo what jobs changed in them.")
 
@@ -28,18 +24,11 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")]
 @app.command("list")
 def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List workspaces with their keys and sizes."""
-    settings = open_context(config).settings
-    rows = [
-        {
-            "name": each.name,
-            "key": _owner(each, settings),
-            "bytes": each.size(),
-            "used_at": each.used_at,
-            "path": each.files,
-        }
-        for each in list_workspaces(settings)
-    ]
-    print_rows(rows, ("name", "key", "bytes", "used_at", "path"), as_json=as_json, empty="No job has made a workspace.")
+    with open_box(config, quiet=as_json) as box:
+        rows = [asdict(each) for each in box.call(workspaces.list_all)]
+        print_rows(
+            rows, ("name", "key", "bytes", "used_at", "path"), as_json=as_json, empty="No job has made a workspace."
+        )
 
 
 @app.command()
@@ -49,21 +38,9 @@ def remove(
     config: ConfigOption = None,
 ) -> None:
     """Delete a workspace and all that is in it. A folder that you offered is never touched."""
-    context = open_context(config)
-    settings = context.settings
-    found = [each for each in list_workspaces(settings) if each.name == name]
-    found = [each for each in found if key in (None, each.key, _owner(each, settings))]
-    if not found:
-        raise UsageError(f"There is no such workspace as {name}. See `pigeon workspace list`.")
-    if len(found) > 1:
-        owners = ", ".join(_owner(each, settings) for each in found)
-        raise UsageError(f"Several keys have a workspace {name}: {owners}. Choose one with --key.")
-    with context.db.transaction():  # no job can be admitted for it meanwhile
-        if Ledger(context.db).uses_workspace(found[0].key, name):
-            raise PigeonError(f"A job is running or waiting in {name}. Let it end, or cancel it.")
-        removed = found[0].set_aside()
-    remove_tree(removed)
-    print(f"Removed {name}.")
+    with open_box(config) as box:
+        box.call(workspaces.remove, name, key)
+        print(f"Removed {name}.")
 
 
 @app.command()
@@ -150,8 +127,3 @@ def _require_consent(question: str, *, yes: bool) -> None:
         raise UsageError("Nothing was changed: there is no terminal to ask at. Pass --yes.")
     if not (yes or confirm(question, default=False)):
         raise PigeonError("Nothing was changed.")
-
-
-def _owner(workspace: Workspace, settings: Settings) -> str:
-    key = settings.keyring.find(workspace.key)
-    return key.name if key else workspace.key

@@ -125,7 +125,8 @@ def _reach(settings: Settings) -> Iterator[Statement]:
     for name, folder in settings.folders.items():
         hidden = f", except {_list(folder.hidden)}" if folder.hidden else ""
         whose = "Jobs" if folder.keys is None else f"Jobs of {', '.join(folder.keys) or 'no key'}"
-        yield _say(f"{whose} may {'change' if folder.writable else 'read'} {folder.path}{hidden}.", f"folders.{name}")
+        deed = "read" if not folder.writable else "propose changes to" if folder.review else "change"
+        yield _say(f"{whose} may {deed} {folder.path}{hidden}.", f"folders.{name}")
     if hosts := settings.allowed_download_hosts:
         yield _say(f"Downloads may come from these private hosts too: {_list(hosts)}.", "allowed_download_hosts")
     yield _say(

@@ -1,7 +1,7 @@
 """Record what a job changes in its workspace, and tell the quota and the watch, so that neither walks the tree."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -110,18 +110,29 @@ def workdir_for_owner(context: AppContext, workspace: str, key: str = "") -> Wor
 
 def recover_offered_folders(context: AppContext) -> None:
     """Finish any apply or undo in the owner's folders that a crash cut short."""
-    settings = context.settings
+    _for_offered_folders(context, Tracker.recover)
+
+
+def index_offered_folders(context: AppContext) -> None:
+    """Look at each folder that jobs may change, so that its first job need not wait for that."""
+    for name in _for_offered_folders(context, Tracker.catch_up):
+        context.events.publish(ChangesWaiting(name))
+
+
+def _for_offered_folders(context: AppContext, act: Callable[[Tracker], None]) -> list[str]:
+    """Return the folders in which something waits for review afterwards."""
+    settings, waiting = context.settings, []
     for name in settings.folders:
-        with suppress(Rejection):  # its jobs will be told why
-            workdir = workdir_for_owner(context, name)
-            try:
-                if workdir.records and workdir.records.exists():
-                    with trackers.use(workdir, settings) as tracker:
-                        tracker.recover()
-                        if workdir.reviewed and tracker.has_pending():
-                            context.events.publish(ChangesWaiting(name))
-            except ChangesError as error:
-                log.warning("folder %s: %s", name, error)
+        try:
+            if (workdir := workdir_for_owner(context, name)).records:
+                with trackers.use(workdir, settings) as tracker:
+                    act(tracker)
+                    waiting += [name] if workdir.reviewed and tracker.has_pending() else []
+        except Rejection:
+            continue  # `pigeon doctor` and each job there say why
+        except ChangesError as error:
+            log.warning("folder %s: %s", name, error)
+    return waiting
 
 
 def _cannot_review(error: ChangesError) -> Rejection:

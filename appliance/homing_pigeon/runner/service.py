@@ -24,7 +24,7 @@ from homing_pigeon.handlers.request import Services
 from homing_pigeon.jobs.results import Results
 from homing_pigeon.jobs.running import ProgramRunner
 from homing_pigeon.jobs.service import Jobs
-from homing_pigeon.jobs.tracking import recover_offered_folders
+from homing_pigeon.jobs.tracking import index_offered_folders, recover_offered_folders
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.oracle.watch import Watch
@@ -93,6 +93,7 @@ class Runner:
             self._start_receiving(name)
         backend = self._programs.backend
         backend.start(lambda: self._jobs.queue.queued, context.stopping)
+        start_thread("folder index", partial(index_offered_folders, context))
         start_thread("sweep", self._sweeper.keep_sweeping, retry_until=context.stopping)
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), backend.description)
         while not context.stopping.is_set():

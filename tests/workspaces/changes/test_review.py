@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from homing_pigeon.workspaces.changes import layer
+from homing_pigeon.workspaces.changes import layer, limits
 from homing_pigeon.workspaces.changes.report import build_report
 from homing_pigeon.workspaces.changes.versions import ChangesError
 from tests.support.trees import contents, scramble
@@ -177,3 +177,13 @@ def test_a_folder_too_large_to_copy_is_refused_with_the_fix(make_bench):
     (bench.real / "big").write_bytes(b"x" * 10_000)
     with pytest.raises(ChangesError, match="max_workspace_bytes"):
         bench.tracker.begin("job", "k")
+
+
+def test_a_folder_nested_too_deep_is_not_applied_and_can_be_discarded(make_bench, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DEPTH", 2)
+    bench = make_bench(review=True)
+    with bench.job():
+        (bench.work / "a/b/c/d/e").mkdir(parents=True)
+    assert list(bench.tracker.proposal().conflicts) == ["a/b/c"]
+    bench.tracker.discard()
+    assert contents(bench.work) == {}

@@ -2,6 +2,8 @@ import os
 import random
 import shutil
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -173,7 +175,7 @@ def test_a_tree_past_the_limit_says_so(make_bench, monkeypatch):
 
 
 def test_a_folder_nested_too_deep_is_named(make_bench, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_PATH_CHARS", 4)
+    monkeypatch.setattr(limits, "MAX_DEPTH", 2)
     bench = make_bench()
     with bench.job():
         (bench.work / "a/b/c/d").mkdir(parents=True), os.mkfifo(bench.work / "pipe")
@@ -215,3 +217,24 @@ def test_a_job_in_a_large_tree_looks_only_at_what_it_touched(make_bench, monkeyp
     with bench.job():
         (bench.work / "3/3").write_text("x")
     assert (bench.summary.paths["changed"], len(looks) < 15) == (["3/3"], True)
+
+
+def test_more_events_than_the_kernel_keeps_lose_no_change(make_bench):
+    bench = make_bench()
+    with bench.job(), (bench.work / "a").open("wb", 0) as first, (bench.work / "b").open("wb", 0) as second:
+        for _ in range(min(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()), 100_000)):
+            first.write(b"."), second.write(b".")
+        (bench.work / "last").touch()
+    assert bench.summary.paths["added"] == ["a", "b", "last"]
+
+
+def test_growth_through_a_passing_hard_link_is_found_once_the_disk_shows_it(make_bench, monkeypatch):
+    bench, free = make_bench(), [10**12]
+    monkeypatch.setattr(shutil, "disk_usage", lambda _path: SimpleNamespace(free=free[0]))
+    (bench.work / "a").touch(), time.sleep(0.03)
+    with bench.job():
+        bench.tracker.size()
+        (bench.work / "b").hardlink_to(bench.work / "a"), (bench.work / "b").write_bytes(b"x" * 50_000)
+        (bench.work / "b").unlink()
+        free[0] -= 10**9
+        assert bench.tracker.size() == tree_bytes(bench.work)

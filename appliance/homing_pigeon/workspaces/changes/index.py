@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import astuple, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ from homing_pigeon.workspaces.changes.versions import (
     pieces,
     same,
 )
+from homing_pigeon.workspaces.trees import walk
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +102,6 @@ class TreeIndex:
         if time.monotonic() < self._scan_after:
             raise TreeTooLarge
         self._scan(report, final, thorough)
-        if self._notifications is None and self._wants_notifications():
-            self._scan(report, final, thorough)  # it has just grown large: set the watches now, not in the next job
 
     def is_complete(self) -> bool:
         """Tell whether every folder could be looked into."""
@@ -138,11 +138,12 @@ class TreeIndex:
         """Return the paths to look at, or None for all."""
         status = self.root.lstat()
         known, self._root_identity = self._root_identity, (status.st_dev, status.st_ino)
-        if known != self._root_identity or not self._wants_notifications():
+        wanted = self._wants_notifications()
+        if known != self._root_identity or not wanted:
             self.close()
         if self._notifications:
             return self._notifications.take()
-        if self._wants_notifications():
+        if wanted:
             try:
                 self._notifications = TreeNotifications()
             except OSError as error:
@@ -150,7 +151,8 @@ class TreeIndex:
         return None
 
     def _wants_notifications(self) -> bool:
-        return self.totals.entries > SMALL_TREE and time.monotonic() >= self._watch_after
+        is_large = self.totals.entries > SMALL_TREE or is_large_tree(self.root)
+        return is_large and time.monotonic() >= self._watch_after
 
     def _do_without_notifications(self, why: str) -> None:
         log.warning("each job in %s looks at the whole tree, because %s", self.root, why)
@@ -248,6 +250,7 @@ class _Scan:
         if is_folder(before) and not is_folder(version):
             self._remove_below(path)
         self._store(path, old, _Entry(stamp, status.st_blocks * 512, dump(version) or "", recheck), status.st_ino)
+        self.totals.copied += _copied_bytes(version)
         # A job can set a file's time back, so one that was not read counts as changed whenever its stamp has.
         unread = version.kind == "file" and version.content is None and old is not None and old.stamp != stamp
         if unread or not same(before, version) or (old and old.recheck == _READ_AGAIN):
@@ -264,7 +267,7 @@ class _Scan:
         name = path.rpartition("/")[2]
         if version.kind == "folder":
             readable = job_could_read(status) and os.access(name, os.R_OK | os.X_OK, dir_fd=folder)
-            if readable and len(path) <= limits.MAX_PATH_CHARS:
+            if readable and path.count("/") < limits.MAX_DEPTH:
                 return version, 0
             return version._replace(content=CLOSED), _UNREADABLE
         if version.kind != "file":
@@ -321,7 +324,6 @@ class _Scan:
             self._db.execute("DELETE FROM entries WHERE tree = ? AND folder = ? AND name = ?", *self._key(path))
             return
         totals.entries, totals.bytes = totals.entries + 1, totals.bytes + new.bytes
-        totals.copied += _copied_bytes(load(new.version))
         if totals.entries > limits.MAX_ENTRIES:
             raise TreeTooLarge
         values = (*self._key(path), new.stamp, inode % 2**63, new.bytes, new.version, new.recheck)
@@ -350,6 +352,10 @@ class _Scan:
         index = "INDEXED BY entries_to_recheck" if "recheck" in condition else ""
         rows = self._db.execute(f"SELECT folder, name FROM entries {index} WHERE {condition}", *values)
         return [os.fsdecode(folder + b"/" + name if folder else name) for folder, name in rows]
+
+
+def is_large_tree(root: Path) -> bool:
+    return sum(1 for _ in islice(walk(root), SMALL_TREE + 1)) > SMALL_TREE
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -24,6 +24,7 @@ from homing_pigeon.workspaces.changes.versions import (
     Change,
     ChangesError,
     HiddenPaths,
+    cannot_enter,
     dump,
     is_folder,
     is_unread,
@@ -100,8 +101,7 @@ class ReviewLayer:
         paths = self._paths("incoming")
         self._require_room(paths, most_bytes)
         failed: dict[str, OSError] = {}
-        steps = [step for path in paths if (step := self._step_in(path))] if len(paths) <= _BATCH else None
-        for batch in [steps] if steps is not None else self._batches(paths):
+        for batch in self._batches(paths):
             failed |= self._mirror.write(batch)
         self._hold_back(failed)
         self._make_stand_ins()
@@ -113,26 +113,24 @@ class ReviewLayer:
 
     def proposal(self, most_bytes: int) -> Proposal:
         changes, conflicts, room = [], {}, most_bytes
-        for encoded, stored in self._db.execute("SELECT path, base FROM pending").fetchall():
+        unchanged = []
+        for encoded, stored in self._db.execute("SELECT path, base FROM pending"):
             path, base = os.fsdecode(encoded), load(stored)
             try:
-                new = look(self._copy, path, room)
-                room -= new.size if new and new.content else 0
-                change = Change(path, look(self.real, path, most_bytes), new)
+                change = Change(path, look(self.real, path, most_bytes), new := look(self._copy, path, room))
             except OSError as error:
-                change, conflicts[path] = Change(path, base, base), f"it cannot be read ({error.strerror})"
-            is_cache = limits.ignored_folder(path, limits.CACHE_FOLDERS)
-            if path not in conflicts:
-                if same(change.before, new) and not is_unread(new):
-                    self._release([path])
-                    continue
-                if new and (is_cache or new.kind == "special"):
-                    continue
-                if not same(change.before, base) and not is_cache:
-                    conflicts[path] = OWNER_CHANGED
-                elif is_unread(new):
-                    conflicts[path] = "it is unreadable, or the changes are over max_workspace_bytes in all"
-            changes.append(change)
+                changes.append(Change(path, base, base))
+                conflicts[path] = f"it cannot be read ({error.strerror})"
+                continue
+            room -= new.size if new and new.content else 0
+            is_cache = limits.ignored_folder(path, limits.CACHE_FOLDERS) is not None
+            if same(change.before, new) and not is_unread(new):
+                unchanged.append(path)
+            elif not (new and (is_cache or new.kind == "special")):
+                changes.append(change)
+                if not is_cache and (why := _conflict(change, base)):
+                    conflicts[path] = why
+        self._release(unchanged)
         changes = _without_git_refreshes(changes, conflicts)
         conflicts |= dict.fromkeys(occupied_folders(self.real, changes), "the real folder has other files in it")
         conflicts |= dict.fromkeys(missing_folders(self.real, changes), OWNER_CHANGED)
@@ -186,7 +184,7 @@ class ReviewLayer:
 
     def _batches(self, paths: Sequence[str]) -> Iterable[list[Change]]:
         """Divide the work so that memory stays flat: first all that goes, innermost first, and then the rest."""
-        for start in reversed(range(0, len(paths), _BATCH)):
+        for start in reversed(range(0, len(paths), _BATCH)) if len(paths) > _BATCH else ():
             there = [path for path in paths[start : start + _BATCH] if os.path.lexists(f"{self._copy}/{path}")]
             steps = filter(None, map(self._step_in, there))
             yield [
@@ -243,6 +241,16 @@ _AT_OR_BELOW = "path = ? OR (path > ? AND path < ?)"
 def _bounds(path: str) -> tuple[bytes, bytes, bytes]:
     encoded = os.fsencode(path)
     return encoded, encoded + b"/", encoded + b"0"  # "0" is the character after "/"
+
+
+def _conflict(change: Change, base: Version | None) -> str | None:
+    if not same(change.before, base):
+        return OWNER_CHANGED
+    if is_unread(change.after):
+        return "it is unreadable, or the changes are over max_workspace_bytes in all"
+    if cannot_enter(change.path, change.after):
+        return "it is a folder that is unreadable or nested too deep"
+    return None
 
 
 def _without_git_refreshes(changes: list[Change], conflicts: dict[str, str]) -> list[Change]:

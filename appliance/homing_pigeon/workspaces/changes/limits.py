@@ -3,7 +3,7 @@
 MIB = 1024 * 1024
 
 MAX_ENTRIES = 500_000  # files and folders in one tree
-MAX_PATH_CHARS = 2000
+MAX_DEPTH = 100  # of folders
 MAX_COPY_BYTES = 8 * MIB  # of one file
 MAX_TREE_COPY_BYTES = 512 * MIB  # copies of the files as they are now
 MAX_HISTORY_BYTES = 512 * MIB  # copies of earlier versions
@@ -17,8 +17,8 @@ IGNORED_FOLDERS = CACHE_FOLDERS | PACKAGE_FOLDERS | REPOSITORY_FOLDERS
 
 def ignored_folder(path: str, names: frozenset[str] = IGNORED_FOLDERS) -> str | None:
     """Return the outermost folder with one of these names that is `path` or holds it."""
+    if names.isdisjoint(path.lower().split("/")):
+        return None
     parts = path.split("/")
-    for depth, part in enumerate(parts):
-        if part.lower() in names:
-            return "/".join(parts[: depth + 1])
-    return None
+    depth = next(depth for depth, part in enumerate(parts) if part.lower() in names)
+    return "/".join(parts[: depth + 1])

@@ -8,17 +8,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.workspaces.catalog import record_folders
 from homing_pigeon.workspaces.changes.database import FILE_NAME, TrackingDatabase
 from homing_pigeon.workspaces.changes.history import History
-from homing_pigeon.workspaces.changes.index import SMALL_TREE
+from homing_pigeon.workspaces.changes.index import is_large_tree
 from homing_pigeon.workspaces.changes.tracker import TrackedTree, Tracker
 from homing_pigeon.workspaces.changes.versions import ChangesError
-from homing_pigeon.workspaces.trees import remove_tree, tree_bytes, walk
+from homing_pigeon.workspaces.trees import remove_tree, tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -46,7 +45,7 @@ class Trackers:
 
     def measure(self, folder: Path) -> int:
         """Return the bytes on disk of a job's $HOME. A large one gets an index beside it, so it is walked only once."""
-        if next(islice(walk(folder), SMALL_TREE, None), None):
+        if is_large_tree(folder):
             tree = TrackedTree(folder, folder.with_name(f"{folder.name}-index"), keeps_copies=False)
             with suppress(ChangesError), self._use(tree) as tracker:
                 if (size := tracker.size()) is not None:

@@ -251,11 +251,15 @@ class Tracker:
                 raise ChangesError("Nothing was discarded: the changes are no longer those that were shown.")
             self._recover()
             self._refresh(thorough=True)
-            self._review_layer().discard(paths)
-            self._bring_in()
+            # A folder that a job had locked shows its changes only once its mode is back.
+            for _ in range(1 if paths else 3):
+                self._review_layer().discard(paths)
+                self._bring_in()
+                if not self._review_layer().has_pending():
+                    break
 
     def catch_up(self) -> None:
-        """Under review, copy in what the owner has changed, unless a job is running."""
+        """Take in what others have changed, unless a job is running. Under review, copy it in as well."""
         with self._working():
             if self._job is None:
                 self._catch_up()

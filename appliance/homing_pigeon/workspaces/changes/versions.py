@@ -13,6 +13,7 @@ from typing import BinaryIO, Literal, NamedTuple
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.text import one_line
 from homing_pigeon.workspaces import nofollow
+from homing_pigeon.workspaces.changes import limits
 
 CLOSED = "closed"  # the content of a folder that could not be looked into
 
@@ -85,6 +86,13 @@ def is_file(version: Version | None) -> bool:
 def is_unread(version: Version | None) -> bool:
     """Tell whether this is a file that is known only by its size and time, both of which a job can forge."""
     return version is not None and version.kind == "file" and version.content is None
+
+
+def cannot_enter(path: str, version: Version | None) -> bool:
+    """Tell whether this is a folder of ours that is locked or nested too deep, so that no index lists its content."""
+    if version is None or version.kind != "folder":
+        return False
+    return path.count("/") >= limits.MAX_DEPTH or (version.mode & 0o500 != 0o500 and os.geteuid() != 0)
 
 
 def is_folder(version: Version | None) -> bool:

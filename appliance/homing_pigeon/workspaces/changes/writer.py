@@ -12,6 +12,7 @@ from homing_pigeon.workspaces.changes.database import TrackingDatabase
 from homing_pigeon.workspaces.changes.versions import (
     Change,
     Version,
+    cannot_enter,
     dump,
     is_folder,
     load,
@@ -22,6 +23,7 @@ from homing_pigeon.workspaces.changes.versions import (
     same,
     same_content,
 )
+from homing_pigeon.workspaces.trees import remove_tree
 
 CHANGED_SINCE = "it has changed since"
 _STAGED = ".pigeon-partial"
@@ -77,6 +79,9 @@ class TreeWriter:
             return
         if not same_content(now, step.before):
             raise OSError(0, CHANGED_SINCE)
+        if self._mirror and cannot_enter(step.path, now):
+            remove_tree(Path(f"/proc/self/fd/{folder}", name))
+            return
         (os.rmdir if now.kind == "folder" else os.unlink)(name, dir_fd=folder)
 
     def _put(self, folder: int, name: str, step: Change) -> None:
