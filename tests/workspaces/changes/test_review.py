@@ -187,3 +187,11 @@ def test_a_folder_nested_too_deep_is_not_applied_and_can_be_discarded(make_bench
     assert list(bench.tracker.proposal().conflicts) == ["a/b/c"]
     bench.tracker.discard()
     assert contents(bench.work) == {}
+
+
+def test_a_deleted_copy_is_made_again(make_bench):
+    bench = make_bench(review=True)
+    (bench.real / "a").touch()
+    assert waiting(bench) == []
+    shutil.rmtree(bench.work)
+    assert (waiting(bench), contents(bench.work)) == ([], contents(bench.real))

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import os
-import re
 import sqlite3
 import stat
 import tarfile
@@ -27,8 +26,6 @@ from homing_pigeon.workspaces.changes.database import FILE_NAME as CHANGES_FILE
 from homing_pigeon.workspaces.nofollow import open_folder
 
 _COMPRESSION = 3  # most of what level 9 saves, in a fraction of its time
-# The databases that track changes, with their logs. No job can write in these folders.
-_CHANGE_RECORDS = re.compile(r"workspaces/(offered/[^/]+|(k|homes)-[^/]+/[^/]+/(changes|home-index))/changes\.db.*")
 
 
 @dataclass
@@ -121,10 +118,6 @@ class _StateWriter:
         if parts[:-1] in self._records and parts[-1].startswith(CHANGES_FILE):
             self._add_records(parts)
             return False
-        if _CHANGE_RECORDS.fullmatch(path := "/".join(parts)):
-            if path.endswith(".db"):  # the copy takes in its log
-                self._add_change_records(path)
-            return False
         leaf, name, descriptor, link = parts[-1], "/".join((STATE, *parts)), None, ""
         try:
             status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
@@ -152,12 +145,6 @@ class _StateWriter:
                 self.add_database(parts)
         except sqlite3.Error as error:
             self._skip(parts, str(error))
-
-    def _add_change_records(self, path: str) -> None:
-        try:
-            self.add_database(path)
-        except StoreError:
-            self._skip((path,), "it could not be read, so the jobs there cannot be undone after a restore")
 
     def _add_file(self, descriptor: int, name: str) -> None:
         try:

@@ -24,6 +24,7 @@ from homing_pigeon.workspaces.changes.versions import (
     Change,
     ChangesError,
     HiddenPaths,
+    Version,
     cannot_enter,
     dump,
     is_folder,

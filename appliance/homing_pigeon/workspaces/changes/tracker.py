@@ -315,7 +315,10 @@ class Tracker:
             return
         hidden = HiddenPaths(self.tree.hidden)
         if self._layer:
-            self.tree.root.mkdir(exist_ok=True)
+            if not self.tree.root.exists():  # a deleted copy must not look like a job's removal of every file
+                self.tree.root.mkdir()
+                self._refresh()
+                self._layer.discard()
             self.tree.root.chmod(0o755)  # in case a job locked itself out
             self._layer.hide(hidden)
         self._index.hide(hidden)
