@@ -87,6 +87,7 @@ def track_job(
             except ChangesError as error:
                 log.warning("the changes of job %s were not recorded: %s", record.job_id, error)
                 tracking.summary = ChangeSummary(note=f"changes were not tracked: {error}")
+            tracking.tracker = None  # what outlasts the job, such as a service, must not read the next job's record
             if workdir.reviewed and not tracking.summary.is_empty:
                 context.events.publish(ChangesWaiting(record.workspace or ""))
 

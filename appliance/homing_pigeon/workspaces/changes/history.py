@@ -203,6 +203,8 @@ def occupied_folders(root: Path, steps: Sequence[Change]) -> set[str]:
             try:
                 with open_folder(root, step.path) as folder, os.scandir(folder) as entries:
                     inside = [f"{step.path}/{entry.name}" for entry in entries]
+            except PermissionError:
+                inside = [f"{step.path}/"]  # nothing is known of its content
             except OSError:
                 continue
             if any(path not in going or path in occupied for path in inside):
