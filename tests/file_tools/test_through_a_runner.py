@@ -184,3 +184,11 @@ def test_commands_push_pull_and_send(runner, keys, tmp_path):
     assert (sent.stdout, "alias, a link" in sent.stderr) == ("dot", True)
     read = runner.owner("send", "--kind", "read_file", "--workspace", "ro", "--with", "path=a.py", "--with", "limit:=1")
     assert (read.stdout, "offset 2" in read.stderr) == ("one\n", True)
+
+
+def test_quota_counts_new_folders_and_the_disk_that_a_replaced_file_really_took(make_runner):
+    client = make_runner(max_workspace_bytes=200_000).client
+    assert client.run("truncate -s 1M sparse", workspace="w").ok
+    assert "max_workspace_bytes" in client.write_file("w", "sparse", "x" * 300_000).stderr
+    assert "max_workspace_bytes" in client.write_file("w", "d/" * 100 + "leaf", "x").stderr
+    assert client.write_file("w", "d/d/leaf", "x").ok

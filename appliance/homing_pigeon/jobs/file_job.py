@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar, cast
 
 from homing_pigeon.disclosure.redaction import MARK, redactor_for
@@ -153,7 +154,11 @@ class _FileLimits:
         growth, most = size + -size % _BLOCK_BYTES or _BLOCK_BYTES, self.job.workdir.max_bytes
         with suppress(FileError):
             if present := self._files.stat(path):
-                growth -= present.size + -present.size % _BLOCK_BYTES or _BLOCK_BYTES
+                growth -= max(present.disk_bytes, _BLOCK_BYTES)
+            else:
+                above = map(str, PurePosixPath(path).parents)
+                new_folders = takewhile(lambda folder: folder != "." and not self._files.stat(folder), above)
+                growth += _BLOCK_BYTES * sum(1 for _ in new_folders)
         if growth <= 0:
             return
         if disk_is_full(self.job.spec.settings.base_dir):

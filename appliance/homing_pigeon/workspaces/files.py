@@ -52,6 +52,7 @@ class FileEntry:
     mode: int  # the nine permission bits
     mtime_ns: int
     target: str | None = None  # of a link
+    disk_bytes: int = 0  # less than its size if it is sparse
 
 
 class WorkspaceFiles:
@@ -241,7 +242,9 @@ def _entry(folder: int, name: str, path: str) -> FileEntry:
     status = os.stat(name, dir_fd=folder, follow_symlinks=False)
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
     target = os.readlink(name, dir_fd=folder) if kind == "link" else None
-    return FileEntry(path, kind, status.st_size, status.st_mode & 0o777, status.st_mtime_ns, target)
+    return FileEntry(
+        path, kind, status.st_size, status.st_mode & 0o777, status.st_mtime_ns, target, status.st_blocks * 512
+    )
 
 
 def _require_file(path: str, status: os.stat_result) -> None:
