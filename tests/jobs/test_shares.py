@@ -1,14 +1,14 @@
 """Keys take turns, and each stays within its share."""
 
-from homing_pigeon.config.sections import Confinement
-from homing_pigeon.errors import Unavailable
-from homing_pigeon.execution.backends import cgroups
 import queue
 import secrets
 import threading
 
 import pytest
 
+from homing_pigeon.config.sections import Confinement
+from homing_pigeon.errors import Unavailable
+from homing_pigeon.execution.backends import cgroups
 from homing_pigeon.jobs.queue import JobQueue
 from homing_pigeon.sender import Client
 from homing_pigeon.store.database import Database

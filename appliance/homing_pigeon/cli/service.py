@@ -77,6 +77,7 @@ def unit_text(loaded: Loaded, *, system: bool) -> str:
         f"Environment={_quoted('PATH=' + os.environ.get('PATH', os.defpath))}",
         *([f"User={os.geteuid()}"] if system else []),
         *("Restart=always", "RestartSec=5", f"RestartPreventExitStatus={ConfigError.exit_code}", "OOMPolicy=continue"),
+        "Delegate=memory cpu pids",  # so that the runner can give each job a cgroup
         *("KillMode=mixed", f"TimeoutStopSec={loaded.settings.shutdown_grace_sec + _STOP_MARGIN_SEC:.0f}"),
         *("", "[Install]", f"WantedBy={'multi-user' if system else 'default'}.target"),
     ]

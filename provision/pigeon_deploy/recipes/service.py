@@ -34,7 +34,8 @@ def box_arguments(image_id: str, *, apparmor: bool) -> str:
     """The end of the box's `podman run` line."""
     profile = f" --security-opt apparmor={BOX.name}" if apparmor else ""
     variables = "--env PIGEON_SEED=/etc/pigeon/config.json --env PIGEON_WAIT_ON_BAD_CONFIG=1"
-    return f"--security-opt unmask=/proc/*{profile} {variables} {image_id}"
+    # With its cgroup writable, runc hands that to the container's user, and the runner can give each job one.
+    return f"--security-opt unmask=/proc/* --security-opt unmask=/sys/fs/cgroup{profile} {variables} {image_id}"
 
 
 def gateway_arguments(image_id: str, command: list[str]) -> str:
