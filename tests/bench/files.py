@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from homing_pigeon.sender import Client
 from tests.support.file_tools import plant
 from tests.system.test_transport_contract import Deployment
 
@@ -52,9 +53,10 @@ def main(megabytes=200, transport="file"):
         assert filecmp.cmp(source / "big.bin", folder / transport / "big.bin", shallow=False)
         peak = peak_megabytes(Path(f"/proc/{runner.process.pid}/status").read_text())
         print(f"{transport}: push {first}, again {again}, pull {back}; the runner's peak {peak} MB", flush=True)
+        client = deployment.enter_context(Client.from_config(runner.config_file, transport="file"))
         for view in ("full", "redacted"):
             asked = {"glob": "*.py", "result_policy": {"view": view}}
-            results = [deployment.pipe("file").client.search_files(transport, r"b \* 1999$", **asked) for _ in range(5)]
+            results = [client.search_files(transport, r"b \* 1999$", **asked) for _ in range(5)]
             assert len(results[0].members["matches"]) == 100
             print(f"search, {view}: {statistics.median(each.members['duration_sec'] for each in results)} s")
 
