@@ -90,6 +90,7 @@ def test_workspace_is_made_used_and_deleted_and_a_typo_makes_none(runner):
 
 
 def test_each_key_has_its_own_view(runner, keys):
+    assert "The key wide has a view of its own" in runner.owner("posture").stdout
     assert TOKEN in keys["wide"].read_file("app", "conf").stdout
     assert base64.b64decode(keys["wide"].read_file("app", "p.png").members["file"]["content_b64"]) == PNG
     read = runner.client.read_file("app", "conf")

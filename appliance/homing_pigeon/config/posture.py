@@ -165,6 +165,9 @@ def _sandbox(settings: Settings) -> Iterator[Statement]:
 
 def _disclosure(settings: Settings) -> Iterator[Statement]:
     yield _say(_VIEWS[settings.max_result_view], "max_result_view")
+    for name, policy in settings.key_policies.items():
+        if view := policy.max_result_view:
+            yield _say(f"The key {name} has a view of its own. {_VIEWS[view]}", f"key_policies.{name}.max_result_view")
     hourly = f", and {settings.max_queries_per_hour} an hour" if settings.max_queries_per_hour else ""
     queries = f"A sender may ask {settings.max_query_budget} questions about each job's output{hourly}."
     yield _say(queries, "max_query_budget", "max_queries_per_hour")
