@@ -64,6 +64,8 @@ def test_narrow_keys_are_told_no_file_names_and_no_hosts_that_they_cannot_use(ma
     box = make_guarded(recipes=RECIPES, folders=app, security=security, **keys)
     assert "report.txt" not in json.dumps(box.helper.run(recipe="build").members)
     assert "git.corp.example" in box.helper.box_info().stdout
+    with Client.from_config(box.runner.config_file, key_id="probe") as probe:
+        assert "git.corp.example" not in json.dumps(probe.box_info().members)
 
 
 def test_pinned_script_takes_no_file_from_a_workspace(make_guarded, app):

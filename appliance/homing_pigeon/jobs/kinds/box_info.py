@@ -62,6 +62,7 @@ def _rights(spec: JobSpec) -> dict[str, Any]:
     limits = {"default_timeout_sec": min(settings.default_timeout_sec, longest), "max_timeout_sec": longest}
     limits |= {name: getattr(settings, name) for name in _BOX_LIMITS}
     limits |= {name: value for name in _KEY_LIMITS if (value := getattr(policy, name, None)) is not None}
+    runs_programs = any(map(policy.allows_kind, ("exec", "runbook", "recipe", "start_service")))
     return {
         "key": spec.principal.key.name,
         "view": settings.view_ceiling(spec.principal.key),
@@ -70,7 +71,7 @@ def _rights(spec: JobSpec) -> dict[str, Any]:
         "limits": limits,
         "sandboxed": settings.sandboxed,
         "network": _network(spec),
-        "hosts": list(spec.hosts),
+        "hosts": list(spec.hosts) if runs_programs else [],
         "may_ask": policy.may_ask,
         "secrets": [
             {"name": name, "hosts": secret.hosts, "use": f"Put ${name} in an HTTPS header or a Basic password."}
