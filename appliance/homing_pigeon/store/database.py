@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from homing_pigeon.errors import Unavailable
-from homing_pigeon.store.lock import holds_runner_lock, sole_runner
 
 FILE_NAME = "pigeon.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -129,6 +128,8 @@ class Database:
         steps = {int(path.name.partition("_")[0]): path for path in sorted(MIGRATIONS.glob("*.sql"))}
         if self._version(max(steps)) == max(steps):
             return
+        from homing_pigeon.store.lock import holds_runner_lock, sole_runner  # needs fcntl, which a sender may lack
+
         with ExitStack() as stack:
             try:
                 if not holds_runner_lock(self.path.parent):
