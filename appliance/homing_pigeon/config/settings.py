@@ -203,7 +203,9 @@ class WatchSettings(Section):
     remediation_mode: Annotated[Literal["off", "deterministic", "oracle"], Word] = Field(
         "deterministic", description="`off` only records and pages; `oracle` also lets the local model order a kill."
     )
-    remediation_storm_ceiling: Positive = Field(64, description="More processes than this in one job is a storm.")
+    remediation_storm_ceiling: Positive = Field(
+        64, description="More tasks than this in one job is a storm. If you write it, every process counts."
+    )
     remediation_sample_sec: Seconds = Field(1, description="How often a running job is looked at.")
     remediation_oracle_timeout_sec: Seconds = Field(20, description="A slower answer is an abstention.")
     remediation_quarantine_max_jobs: Positive = Field(50, description="Past this, the oldest are archived.")

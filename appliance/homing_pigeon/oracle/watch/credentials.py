@@ -1,6 +1,7 @@
 """The credential tripwire: files that a job made and that hold a private key, or point at a store of secrets.
 
-It errs towards silence. Prose, installed packages, a repository's own files and what the sender supplied pass.
+It errs towards silence. Prose, installed packages, a repository's own files, copies of whole projects and what the
+sender supplied pass.
 """
 
 import os
@@ -8,10 +9,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.files import FetchedFile
 from homing_pigeon.workspaces.nofollow import open_nofollow
 from homing_pigeon.workspaces.trees import walk
@@ -47,6 +49,16 @@ _PACKAGE_FOLDERS = frozenset(
     )
 )
 _TEST_FOLDERS = frozenset(("test", "tests", "testdata", "fixtures", "spec", "examples"))
+# Files that mark the top of a project or a package.
+_PROJECT_FILES = (
+    *("pyproject.toml", "setup.py", "__init__.py", "PKG-INFO", "package.json", "Cargo.toml", "go.mod", "pom.xml"),
+    *("build.gradle", "Gemfile", "composer.json", "CMakeLists.txt", "Makefile", "configure", ".gitignore"),
+    *("README", "README.md", "README.rst", "LICENSE", "LICENSE.txt", "LICENSE.md", "COPYING"),
+)
+_KEY_FOLDERS = frozenset((".ssh", ".gnupg"))
+_ABSOLUTE_PATH = rb"(?<![\w./~-])/[\w.+@-][\w./+@-]{0,300}"
+_MOST_ORIGINS = 32
+_A_KEY = "a private key"
 _PROSE_ENDINGS = (".md", ".markdown", ".rst", ".adoc", ".html", ".tex", "ignore")
 
 
@@ -62,7 +74,15 @@ class CredentialScan:
     `own_text` is the job's scripts, arguments and variables. `began_ns` is by the filesystem's clock.
     """
 
-    def __init__(self, workdir: Path, began_ns: int, own_text: Sequence[bytes], inputs: Sequence[FetchedFile]) -> None:
+    def __init__(
+        self,
+        workdir: Path,
+        began_ns: int,
+        own_text: Sequence[bytes],
+        inputs: Sequence[FetchedFile],
+        environment: JobEnvironment,
+    ) -> None:
+        self._environment = environment
         self._workdir, self._began_ns, self._own_text, self._inputs = workdir, began_ns, own_text, inputs
         self._indexes: dict[str, bytes | None] = {}
         self._declared: dict[bytes, bool] = {}
@@ -84,7 +104,8 @@ class CredentialScan:
                 continue
             content = self._read(name)
             room -= len(content)
-            if (what := self._fault_in(name, content, status)) and not self._came_with_a_project(name):
+            what = self._fault_in(name, content, status)
+            if what and not self._came_with_a_project(name) and not self._is_a_copy(name, content, what):
                 yield Find(name, what)
 
     def _fault_in(self, name: str, content: bytes, status: os.stat_result) -> str | None:
@@ -93,7 +114,7 @@ class CredentialScan:
             bodies = islice((key[1] for key in _pattern(_PRIVATE_KEY).finditer(content)), 8)
             excuse = _MAKES_KEYS if written_now else _MAKES_KEYS + b"|" + _UNPACKS
             if not all(self._is_declared(re.escape(body)) for body in bodies) and not self._is_declared(excuse):
-                return "a private key"
+                return _A_KEY
         if not written_now or b"\0" in content or name.lower().endswith(_PROSE_ENDINGS):
             return None
         for mention in islice(_pattern(_STORES).finditer(content), 200):
@@ -157,6 +178,42 @@ class CredentialScan:
             if index is None or os.fsencode("/".join(parts[depth:])) + b"\0" in index:
                 return True
         return False
+
+    def _is_a_copy(self, name: str, content: bytes, what: str) -> bool:
+        """Whether a file was copied or unpacked with a whole project, or copied from a path that the job names.
+
+        A private key passes only as part of a project, and never from a folder that is meant for keys.
+        """
+        parts = name.split("/")
+        if _KEY_FOLDERS & set(parts):
+            return False
+        if any(self._is_new_project(parts[:depth]) for depth in range(len(parts))):
+            return True
+        for origin in self._origins:
+            # A copy that is under way may still lack the files that mark its top, but its origin has them.
+            if what == _A_KEY and not any(self._environment.exists(f"{origin}/{file}") for file in _PROJECT_FILES):
+                continue
+            sources = ("/".join([origin, *parts[depth:]]) for depth in (*range(min(len(parts), 8)), len(parts)))
+            if any(self._environment.read(source, MAX_FILE_BYTES) == content for source in sources):
+                return True
+        return False
+
+    @cached_property
+    def _origins(self) -> list[str]:
+        paths = (match[0].decode() for text in self._own_text for match in _pattern(_ABSOLUTE_PATH).finditer(text))
+        return list(dict.fromkeys(islice(paths, 8 * _MOST_ORIGINS)))[:_MOST_ORIGINS]
+
+    def _is_new_project(self, parts: Sequence[str]) -> bool:
+        """Whether a folder has a project's files that came during the job, and that its text does not name.
+
+        The working folder itself needs two, since a tool such as `npm init` makes one there.
+        """
+        count = 0
+        for file in _PROJECT_FILES:
+            with suppress(OSError):
+                is_new = self._workdir.joinpath(*parts, file).lstat().st_ctime_ns >= self._began_ns
+                count += is_new and not any(file.encode() in text for text in self._own_text)
+        return count >= (1 if parts else 2)
 
     def _index_of(self, folder: str) -> bytes | None:
         """The names that the folder's package or repository lists. None while a checkout is under way."""

@@ -24,6 +24,7 @@ from homing_pigeon.oracle.watch.attribution import Attribution, RunningJob
 from homing_pigeon.oracle.watch.credentials import CredentialScan, Find
 from homing_pigeon.oracle.watch.quarantine import Quarantine
 from homing_pigeon.oracle.watch.snapshot import ChangedPath, Snapshot
+from homing_pigeon.oracle.watch.storm import storm_in
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.exposure import JobWritable
@@ -104,7 +105,7 @@ class JobMonitor:
         self._snapshot = Snapshot(settings, watch.context.config.loaded, plan.environment) if watched else None
         os.utime(plan.workdir.job_folder)  # to read the file system's clock, which lags the machine's
         began_ns = plan.workdir.job_folder.stat().st_mtime_ns
-        self._credentials = CredentialScan(plan.workdir.path, began_ns, running_job.own_text, inputs)
+        self._credentials = CredentialScan(plan.workdir.path, began_ns, running_job.own_text, inputs, plan.environment)
         self._adviser = None
         if settings.remediation_mode == "oracle":
             script = b"\n".join(program.script for program in plan.programs)
@@ -113,11 +114,10 @@ class JobMonitor:
     def look(self, tree: ProcessTree) -> None:
         if self._trip is not None:
             return
-        members, ceiling = tree.members(), self._settings.remediation_storm_ceiling
-        alive = list(filter(_is_alive, members)) if len(members) > ceiling else members
-        if len(alive) > ceiling:
-            self._commands = _commands(alive)
-            self._set_off(Trip("process_storm", f"{len(alive)} processes, past the ceiling of {ceiling}"))
+        members = tree.members()
+        if storm := storm_in(members, self._settings):
+            self._commands = _commands(members)
+            self._set_off(Trip("process_storm", storm))
         elif (began := time.monotonic()) >= self._rest_until:
             # A find counts only if the last look saw it too, since a checkout or an install may be half done.
             earlier, self._suspects = self._suspects, self._find_credentials()
@@ -224,14 +224,6 @@ def _file_trip(escapes: Sequence[ChangedPath], finds: Sequence[Find]) -> Trip | 
     if finds:
         return Trip("credential_artifact", "; ".join(f"{find.name} holds {find.what}" for find in finds[:5]))
     return None
-
-
-def _is_alive(process: "Process") -> bool:
-    import psutil
-
-    with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def _commands(processes: Sequence["Process"]) -> list[str]:
