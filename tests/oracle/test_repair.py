@@ -12,6 +12,7 @@ from tests.support.environments import program, really_run, sandbox_environment
 
 PORTABLE = [
     "echo hi",
+    'echo $(( (1 + 2) * -3 )) "$@"; absent > /dev/null 2>&1 || exit 5',
     'name=world\necho "hello $name"',
     "set -eu\nmkdir -p a\ncd a\nprintf '%s\\n' one two > f\nsort -r f | head -1",
     'for n in 1 2 3; do if [ "$n" -gt 1 ]; then echo "$n"; fi; done',
@@ -19,6 +20,7 @@ PORTABLE = [
     'n=$(echo a b | wc -w)\nprintf "%s\\n" "$n"',
     "cat <<END\n${HOME%/*}\nEND\nexit 4",
     "false\necho reached",
+    'set -u\nname=a\nif command -v absent; then exit 1; fi\nfor i in 1 2; do echo "$name$i"; break; done',
 ]
 DIFFERENT = [
     "[[ a == a ]]",
@@ -67,6 +69,24 @@ DIFFERENT = [
     "ls $(cat names)",
     'printf "$1"',
     "if",
+    "f() { echo hi; }; unset f; f",
+    "echo \\",
+    "cat <<END\na\nEN\\\nD",
+    "cat <<END\n${a=b}\nEND",
+    "cd absent",
+    "cd absent || echo $?",
+    "echo a > /absent/file",
+    "cat < absent",
+    "command -v absent",
+    "set -u; echo $absent",
+    "f() { break; }; for i in 1 2; do f; done",
+    "for i in 1 2; do (continue; ls); done",
+    "ls 10> log",
+    "env",
+    "echo $((1 2))",
+    'ls "$a$@"',
+    "absent 2>&1",
+    "printf '%5s' é",
 ]
 
 
@@ -158,6 +178,7 @@ def test_env_is_seen_through(only):
         (["python2"], "print(1)", None),
         (["python3.99"], "print(1)", None),
         (["/opt/venv/bin/python"], "import json", ("python3",)),
+        (["/opt/venv/bin/python"], "import os, sys; os.system(sys.executable + ' -m pytest')", None),
         (["/opt/venv/bin/python"], "import requests", None),
         (["zsh"], "ls", None),
     ],
