@@ -240,3 +240,37 @@ def test_slow_note_delays_nothing_and_reaches_the_ledger(tmp_path):
         assert not bench.last.reasoned.pending_note.done()
         model.awake.set()
         wait_for(lambda: "It may lack a device." in json.dumps(list(learning.calls(bench.box.db))))
+
+
+@pytest.mark.parametrize(
+    ("script", "interpreter"), [("c = 1\nraise SystemExit(c)", "python3"), ("c", "node"), ("echo c; exit 1", "sh")]
+)
+def test_absent_tool_is_not_told_to_a_job_that_only_has_the_word(bench, script, interpreter):
+    bench.install("python3", "node")
+    bench.run("c", 127)
+    assert bench.statuses("absent_tool") == ["verified"]
+    assert "is absent" not in bench.run(script, 1, interpreter=[interpreter]).note
+
+
+def test_candidate_applies_only_to_the_same_words_in_the_same_language(tmp_path):
+    with FakeModel("probe\nThe probe has no device.") as model:
+        bench = Bench(tmp_path, inference=model.settings, oracle_learning_model=True)
+        bench.install("python3")
+        bench.run("probe", 1)
+        wait_for(lambda: bench.statuses("candidate"))
+        jobs = [("probe -v", "sh"), ("echo probes", "sh"), ("probe = 1", "python3")]
+        notes = [bench.review(script, interpreter=[name]).findings.prediction.model_note for script, name in jobs]
+    assert list(map(bool, notes)) == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"),
+    [(Ending(3, 1), "exit code 3"), (Ending(127, 1), "not found"), (Ending(-1, 1, halt="timed_out"), "out of time")],
+)
+def test_failed_job_is_not_told_that_it_will_succeed(bench, ending, why):
+    unasked = bench.review(UNFORESEEN).final_findings(ending, wait=False).prediction
+    assert (unasked.verdict, why in unasked.note) == ("no_opinion", True)
+    asked = bench.review(UNFORESEEN, oracle_opinion="advise").final_findings(ending, wait=False).prediction
+    assert (asked.verdict, why in asked.note, asked.plain_note) == (SUCCESS, True, asked.note)
+    repaired = bench.review(UNFORESEEN, **ABSENT_BASH).final_findings(ending, wait=False).prediction
+    assert "/opt/absent/bash" in repaired.note and why in repaired.note

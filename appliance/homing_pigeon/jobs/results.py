@@ -33,7 +33,7 @@ class Results:
         """A result that waits for the local model is finished in another thread, which frees the worker."""
 
         def finish(wait: bool) -> None:
-            findings = replace(review.final_findings(wait=wait), watch=completion.watch)
+            findings = replace(review.final_findings(completion.run.ending, wait=wait), watch=completion.watch)
             try:
                 until_stored(lambda: self._finish(record, policy, completion, findings, wait=wait))
             except Exception as error:  # noqa: BLE001 - it is logged and reported

@@ -16,6 +16,7 @@ from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.execution.run import Ending
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.judge import judge
+from homing_pigeon.oracle.judge.ownership import Folders, folders_of
 from homing_pigeon.oracle.learning import experience
 from homing_pigeon.oracle.learning.features import JobFeatures
 from homing_pigeon.oracle.learning.model_advice import ModelAdvice
@@ -32,6 +33,10 @@ log = logging.getLogger(__name__)
 DAY = 86_400
 _NOTE_GRACE_SEC = 1
 _MODEL_LABEL = "Local model, unverified:"
+_EXIT_MEANINGS = {
+    126: "That code means that a command could not be executed.",
+    127: "That code means that a command was not found.",
+}
 PolicyCheck = Callable[[Sequence[Program]], None]
 
 _NAMED = re.compile(r"`[^`]*`|/\S*\w")  # the commands and paths in an objection
@@ -46,6 +51,7 @@ class ReasonedPrediction:
     applied: tuple[learning.Lesson, ...]
     prediction: Prediction
     pending_note: Future[str | None] | None  # the local model is asked while the job runs
+    repair_note: str
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ class Review:
     features: JobFeatures  # of the job as it will run, after any repair
     findings: Findings
     blocked: bool = False
+    folders: Folders | None = None
     reasoned: ReasonedPrediction | None = None  # made even for a job that asks for no opinion
 
     @property
@@ -63,19 +70,27 @@ class Review:
     def awaits_model(self) -> bool:
         return self.reasoned is not None and self.reasoned.pending_note is not None
 
-    def final_findings(self, *, wait: bool) -> Findings:
-        """The findings, with the local model's note if it has come."""
-        prediction, pending = self.findings.prediction, self.reasoned and self.reasoned.pending_note
+    def final_findings(self, ending: Ending, *, wait: bool) -> Findings:
+        """The findings of a job that has ended, with the local model's note if it has come."""
+        prediction, reasoned = self.findings.prediction, self.reasoned
+        if prediction is None or reasoned is None:
+            return self.findings
         with suppress(TimeoutError):
-            if prediction and pending and (note := pending.result(_NOTE_GRACE_SEC if wait else 0)):
-                noted = replace(prediction, model_note=_sentences(prediction.model_note or "", _MODEL_LABEL, note))
-                return replace(self.findings, prediction=noted)
-        return self.findings
+            if reasoned.pending_note and (note := reasoned.pending_note.result(_NOTE_GRACE_SEC if wait else 0)):
+                prediction = replace(prediction, model_note=_sentences(prediction.model_note or "", _MODEL_LABEL, note))
+        if ending.exit_code == 0 or prediction.verdict != "likely_success":
+            return replace(self.findings, prediction=prediction)
+        # A wrong prediction of success explains nothing, so only a sender who asked for the prediction is told it.
+        verdict = prediction.verdict if prediction.wanted else "no_opinion"
+        corrected = _sentences(reasoned.repair_note, _unforeseen(ending))
+        return replace(
+            self.findings, prediction=replace(prediction, verdict=verdict, note=corrected, plain_note=corrected)
+        )
 
     def findings_without_workspace(self) -> Findings:
         """What the judge finds if it can read only what came with the job."""
         features = replace(self.features, environment=replace(self.features.environment, mounts=()))
-        return _judged(features, self.programs)
+        return _judged(features, self.programs, self.folders)
 
 
 class Reviewer:
@@ -107,13 +122,15 @@ class Reviewer:
                 final, changes = _repaired(received, environment, check_policy)
                 features = replace(features, programs=final)
 
-        findings = Findings() if settings.judge == "off" else _judged(features, received)
+        workspace = record.workspace or job.workspace  # a recipe may name its own
+        folders = None if settings.judge == "off" else folders_of(environment, settings, workspace, job.cwd)
+        findings = Findings() if folders is None else _judged(features, received, folders)
         blocked = settings.judge == "enforce" and bool(findings.objections)
         if findings.objections is not None:
             texts = tuple(objection.text for objection in findings.objections)
             self._context.events.publish(JobJudged(record.job_id, texts, blocked))
         if blocked or settings.oracle_opinion_mode == "off":
-            return Review(features, findings, blocked)
+            return Review(features, findings, blocked, folders)
 
         repaired = features.programs != received
         with _as_advice(record):
@@ -178,7 +195,7 @@ class Reviewer:
             ),
         )
         pending_note = self._model_advice.note(features, lessons.verdict) if wants_note else None
-        return ReasonedPrediction(features, opinion, lessons.applied, prediction, pending_note)
+        return ReasonedPrediction(features, opinion, lessons.applied, prediction, pending_note, changes)
 
     def _keep_note(self, seq: int, done: Future[str | None]) -> None:
         if note := done.result():
@@ -209,13 +226,27 @@ def _repaired(
     return repaired, " ".join(dict.fromkeys(fix.note for fix in repairs if fix))
 
 
-def _judged(features: JobFeatures, received: tuple[Program, ...]) -> Findings:
+def _judged(features: JobFeatures, received: tuple[Program, ...], folders: Folders | None) -> Findings:
     """Judge a job's programs. A repaired job is judged both as it came and as it will run."""
     both = dict.fromkeys((*received, *features.programs))
-    objections = tuple(dict.fromkeys(each for program in both for each in judge(program, features.environment)))
+    objections = tuple(
+        dict.fromkeys(each for program in both for each in judge(program, features.environment, folders))
+    )
     return Findings(
         tuple(Objection(text, _withhold_quotes(text, _NAMED.findall(text), features)) for text in objections)
     )
+
+
+def _unforeseen(ending: Ending) -> str:
+    """Say why a job failed that was expected to succeed, from how it ended. Its output is not read."""
+    if ending.halt == "timed_out":
+        return "The job failed because it ran out of time, which its text did not show. Raise `timeout_sec`."
+    if ending.halt:
+        return f"The job failed because it was stopped: {ending.detail or ending.halt}."
+    if ending.signal:
+        return f"The job failed because signal {ending.signal} ended it, which its text did not show."
+    meaning = _EXIT_MEANINGS.get(ending.exit_code, "Its error output may say why.")
+    return f"The job failed with exit code {ending.exit_code}, which its text did not show. {meaning}"
 
 
 def _quotes(opinion: Opinion, features: JobFeatures) -> list[str]:

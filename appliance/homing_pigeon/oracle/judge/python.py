@@ -14,10 +14,15 @@ _AS_COMMANDS = {
     "shutil.rmtree": ["rm", "-r"],
     "os.remove": ["rm"],
     "os.unlink": ["rm"],
+    "os.mkdir": ["mkdir"],
+    "os.makedirs": ["mkdir"],
     "os.chdir": ["cd"],
     "os.chmod": ["chmod"],
     "os.chown": ["chown"],
 }
+_SQL_DRIVERS = frozenset(["psycopg", "psycopg2", "asyncpg", "pymysql", "MySQLdb", "mysql", "mariadb", "pyodbc"])
+# For each client library, the command that a call of one of its methods amounts to.
+_CLIENTS = {"boto3": ["aws", "service", "{dashed}"], "redis": ["redis-cli", "{dashed}"]}
 _SAME_PATH = ("str", "pathlib.Path", "os.path.join", "os.path.abspath", "os.path.realpath", "os.fspath")
 _SAME_TEXT = ("read", "decode", "strip", "resolve", "absolute", "text", "content")
 
@@ -45,13 +50,16 @@ class _PythonVisitor(ast.NodeVisitor):
         self._walker = walker
         self._stdin = stdin
         self._imports: dict[str, str] = {}
+        self._packages: set[str] = set()
         self._values: dict[str, list[str]] = {}
 
     def visit_Import(self, node: ast.Import) -> None:
         self._imports |= {alias.asname: alias.name for alias in node.names if alias.asname}
+        self._packages |= {alias.name.partition(".")[0] for alias in node.names}
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         self._imports |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+        self._packages.add((node.module or "").partition(".")[0])
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self.generic_visit(node)
@@ -76,6 +84,8 @@ class _PythonVisitor(ast.NodeVisitor):
         self.generic_visit(node)
         name = self._name(node.func)
         given = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg in ("args", "path", "mode"))]
+        if isinstance(node.func, ast.Attribute):
+            self._method(node.func.attr, given)
         if not given:
             return
         if _RUNNERS.fullmatch(name) and (words := self._words(given[0])):
@@ -86,6 +96,21 @@ class _PythonVisitor(ast.NodeVisitor):
             self._walker.write(self._text(given[0]), UNKNOWN, append="a" in mode)
         elif name in ("exec", "eval") and DOWNLOAD in self._text(given[0]):
             self._walker.add_objection(f"`{name}`", "run a download that nobody has read")
+
+    def _method(self, method: str, given: list[ast.expr]) -> None:
+        """Judge a method's call by the client libraries that the script imports."""
+        for package in sorted(self._packages & _CLIENTS.keys()):
+            self._walker.execute([word.format(dashed=method.replace("_", "-")) for word in _CLIENTS[package]], "")
+        if method == "execute" and given and self._packages & _SQL_DRIVERS:
+            self._walker.execute(
+                ["psql" if self._packages & {"psycopg", "psycopg2", "asyncpg"} else "mysql"], self._text(given[0])
+            )
+        if (
+            method in ("drop", "drop_database", "drop_collection")
+            and "pymongo" in self._packages
+            and "pandas" not in self._packages
+        ):
+            self._walker.add_objection("`pymongo`", "drop or empty a database")
 
     def _name(self, node: ast.expr) -> str:
         match node:
@@ -143,7 +168,12 @@ class _PythonVisitor(ast.NodeVisitor):
             return home + path[1:] if path.startswith("~") else path
         if _FETCHERS.fullmatch(name):
             return DOWNLOAD
-        known = {"pathlib.Path.home": home, "sys.stdin.read": unknown_output(self._stdin)}
+        known = {
+            "pathlib.Path.home": home,
+            "os.getcwd": ".",
+            "pathlib.Path.cwd": ".",
+            "sys.stdin.read": unknown_output(self._stdin),
+        }
         return known.get(name) or (
             self._text(function) if isinstance(function, ast.Attribute) else unknown_output(*args)
         )

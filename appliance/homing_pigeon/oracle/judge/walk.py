@@ -1,56 +1,44 @@
 """Follows a job into everything that it starts, and collects the objections."""
 
-import base64
-import binascii
 import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from homing_pigeon.execution.builder import WORKDIR
 from homing_pigeon.execution.environment import JobEnvironment, Program
-from homing_pigeon.oracle.judge import places, rules
-from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, ShellVisitor, unknown_output
+from homing_pigeon.oracle.judge import indirect, rules
+from homing_pigeon.oracle.judge.file_model import FileVisitor
+from homing_pigeon.oracle.judge.flow import CWD, DOWNLOAD, unknown_output
+from homing_pigeon.oracle.judge.ownership import Folders
+from homing_pigeon.oracle.judge.rules.call import CommandCall
+from homing_pigeon.oracle.judge.rules.containers import EVERY_ONE, lists_everything
+from homing_pigeon.oracle.judge.rules.files import find_roots
 from homing_pigeon.oracle.syntax import invocation
 from homing_pigeon.oracle.syntax.escapes import UNKNOWN, echo, printf
 from homing_pigeon.oracle.syntax.invocation import Launch, options
-from homing_pigeon.oracle.syntax.parser import decode, line_of, parse
+from homing_pigeon.oracle.syntax.parser import line_of, parse
 from homing_pigeon.oracle.syntax.tree import TooComplex
-from homing_pigeon.workspaces.workdir import JOB_HOME
 
 _MOST_OBJECTIONS = 10
 _MOST_NESTING = 24
 _MOST_ERRORS = 50
-_MOST_FILE = 4 << 20
 _FETCHERS = frozenset(["curl", "wget", "fetch", "aria2c", "http", "https", "lynx", "nc", "ncat", "netcat", "socat"])
 _OTHER_INTERPRETERS = frozenset(["perl", "ruby", "node", "php", "lua", "fish", "csh", "tcsh", "pwsh"])
 _VERIFIERS = re.compile(r"sha\d*sum|b2sum|gpgv?|cosign|minisign")
 _SYSTEM_CALL = re.compile(r"""\b(?:system|execSync)[ (]{1,4}(?:"([^"\n]{1,999})"|'([^'\n]{1,999})')""")
-_STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
-class CommandWalker(ShellVisitor):
-    """Models each command that a job starts, with the files that it writes, and checks it against the rules."""
+class CommandWalker(FileVisitor):
+    """Models each command that a job starts, and checks it against the rules."""
 
-    def __init__(self, program: Program, environment: JobEnvironment) -> None:
-        super().__init__()
+    def __init__(self, program: Program, environment: JobEnvironment, folders: Folders) -> None:
+        super().__init__(program, environment, folders)
         self.objections: dict[str, None] = {}
-        self._environment = environment
-        self._text = decode(program.script)
-        self._files = {posixpath.join(environment.cwd, program.file_name): self._text}
-        # In the sandbox, /work may be a link to an offered folder's own path.
-        self._work = environment.resolve(WORKDIR) if environment.sandboxed else WORKDIR
-        self._own_folders = (environment.cwd, self._work, JOB_HOME) if environment.sandboxed else (environment.cwd,)
-        self._links: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
         # The functions and scripts being followed, each with the forks and conditions around its start.
         self._active: dict[str, tuple[int, int]] = {}
         self._texts: list[tuple[str, int]] = []
-        home = places.absolute(environment.env.get("HOME", environment.cwd), "/")
-        # Where a job's own folder doubles as its home, clearing that folder is ordinary.
-        self._resolver = rules.PathResolver(self._locate, "/home/job" if home == environment.cwd else home)
-        self.variables = {name: [value] for name, value in environment.env.items()}
-        self.variables |= {CWD: [environment.cwd], "IFS": [" \t\n"], "HOME": [self._resolver.home]}
+        self._created: set[str] = set()
 
     def add_objection(self, command: str, harm: str) -> None:
         if len(self.objections) >= _MOST_OBJECTIONS:
@@ -60,18 +48,6 @@ class CommandWalker(ShellVisitor):
             self.budget.spend(len(self._text) >> 12)
             place = f" (line {line_of(self._text, self._texts[1][1] if self._texts[1:] else self.at)})"
         self.objections[f"{command} would {harm}{place}."] = None
-
-    def read(self, path: str) -> str:
-        path = self._locate(path)
-        if path not in self._files:
-            return DOWNLOAD if path.startswith(("/dev/tcp/", "/dev/udp/")) else self._supplied_file(path)
-        return self._files[path]
-
-    def write(self, path: str, content: str, append: bool) -> None:
-        lost = self._resolver.overwritten([path])
-        if lost and (not append or lost == "a block device"):
-            self.add_objection("A redirection", f"overwrite {lost}")
-        self._save(path, content, append)
 
     def call(self, name: str, args: list[str], stdin: str) -> str:
         if self._recurs(name):
@@ -92,8 +68,15 @@ class CommandWalker(ShellVisitor):
             output = self.execute([*alias.split(), *args], stdin)
             self._aliases[argv[0]] = alias
             return output
-        if harm := rules.harm(name, args, self._resolver):
+        if harm := rules.harm(
+            CommandCall(name, args, stdin, self._resolver, self._text_of, self.budget, self._created)
+        ):
             self.add_objection(f"`{name}`", harm)
+        self._note_folders_made(name, args)
+        if started := indirect.started_by(name, args):
+            return self._indirect(started, stdin)
+        if lists_everything(name, args):
+            return EVERY_ONE
         if wrapped := invocation.unwrap(name, args):
             return self._wrapped(name, wrapped, stdin)
         if name in invocation.SHELLS or invocation.is_python(name) or name in _OTHER_INTERPRETERS:
@@ -123,46 +106,6 @@ class CommandWalker(ShellVisitor):
                 return output
             text = re.sub("[^\n]", " ", text[:end]) + text[end:]
         raise TooComplex(f"has more than {_MOST_ERRORS} syntax errors")
-
-    def _locate(self, path: str) -> str:
-        """Make a path absolute, through the links that the job made.
-
-        A path with an unknown start may be in any folder, so it counts as none of those that we guard.
-        """
-        located = places.absolute(path, f"/{UNKNOWN}/{UNKNOWN}" if path.startswith(UNKNOWN) else self.scalar(CWD))
-        if f"{located}/".startswith(f"{WORKDIR}/"):
-            located = self._work + located.removeprefix(WORKDIR)
-        for link, target in self._links.items():
-            if located.startswith(f"{link}/") or (located == link and (path.endswith("/") or places.is_disk(target))):
-                return places.absolute(target + located[len(link) :], "/")
-        return located
-
-    def _save(self, path: str, content: str, append: bool = False) -> None:
-        if (path := self._locate(path)) != "/dev/null":
-            before = self._files.get(path, "") if append else ""
-            self.budget.spend((len(before) >> 12) + (len(content) >> 6))
-            self._files[path] = before + content
-
-    def _supplied_file(self, path: str, from_disk: bool = False) -> str:
-        """The text of a file that came with the job or, with `from_disk`, of one in the job's folder or its home."""
-        name = path.removeprefix(f"{self._environment.cwd}/")
-        if (content := self._environment.staged.get(name)) is not None:
-            self.budget.spend(len(content) >> 12)
-            return decode(content)
-        is_own = any(path.startswith(f"{folder}/") for folder in self._own_folders)
-        found = self._environment.read(path, _MOST_FILE + 1) if from_disk and is_own else None
-        if found is None or b"\0" in found[:128]:
-            return UNKNOWN
-        if len(found) > _MOST_FILE:
-            raise TooComplex(f"runs a script of more than {_MOST_FILE >> 20} MiB")
-        self.budget.spend(len(found) >> 12)
-        return decode(found)
-
-    def _source_of(self, path: str, stdin: str) -> str:
-        located = self._locate(path)
-        if path in _STDIN:
-            return stdin
-        return self._files[located] if located in self._files else self._supplied_file(located, from_disk=True)
 
     def _recurs(self, key: str) -> bool:
         """Whether this function or script is being followed already. If it always forks itself, object to it."""
@@ -196,6 +139,12 @@ class CommandWalker(ShellVisitor):
                 self._cd([wrapped.folder], "")
             return self.execute(argv, stdin)
 
+    def _indirect(self, started: indirect.Started, stdin: str) -> str:
+        with self.subshell():
+            if started.folder:
+                self.variables |= {CWD: [started.folder], "HOME": [started.folder]}
+            return self.execute(started.argv, stdin)
+
     def _interpreter(self, name: str, args: list[str], stdin: str) -> str:
         if name in _OTHER_INTERPRETERS:
             flags, operands = options(args, "e E c r p", mixed=False)
@@ -203,6 +152,10 @@ class CommandWalker(ShellVisitor):
             launch = Launch(code=code, file=operands[0] if operands else None)
         else:
             launch = (invocation.shell_launch if name in invocation.SHELLS else invocation.python_launch)(args)
+        if launch.module in ("django", "awscli", "alembic", "flask"):
+            return self.execute([launch.module, *launch.args], stdin)
+        if launch.file and posixpath.basename(launch.file) in ("manage.py", "artisan"):
+            self.execute([posixpath.basename(launch.file), *launch.args], stdin)
         if launch.only_informs or launch.module or "-n" in launch.settings:
             return unknown_output(stdin)
         from_file = launch.code is None
@@ -246,17 +199,6 @@ class CommandWalker(ShellVisitor):
         if text == UNKNOWN:
             return unknown_output(stdin)
         return self.execute([*(" ".join(invocation.shebang(text)).split() or ["sh"]), *argv], stdin)
-
-    def _fetch(self, name: str, args: list[str]) -> str:
-        flags, operands = options(args, "o output H d X" if name == "curl" else "O output-document")
-        target = flags.get("o", flags.get("output")) if name == "curl" else flags.get("O", flags.get("output-document"))
-        if target is None and (name == "wget" or "O" in flags):
-            for url in operands:
-                self._save(posixpath.basename(url) or "index.html", DOWNLOAD)
-        elif target and target not in ("-", "/dev/stdout"):
-            self._save(target, DOWNLOAD)
-            return UNKNOWN
-        return DOWNLOAD
 
     def _cd(self, args: list[str], stdin: str) -> str:
         target = (options(args)[1] or [self.scalar("HOME")])[0]
@@ -318,7 +260,7 @@ class CommandWalker(ShellVisitor):
         return self.execute(["sh"] if code is None else ["sh", "-c", code], stdin)
 
     def _find(self, args: list[str], stdin: str) -> str:
-        found = rules.find_roots(args, self._resolver)
+        found = find_roots(args, self._resolver)
         for start, arg in enumerate(args):
             if arg in ("-exec", "-execdir", "-ok", "-okdir"):
                 self.budget.spend(len(args))
@@ -326,46 +268,6 @@ class CommandWalker(ShellVisitor):
                 for path in found if end > start + 1 else []:
                     self.execute(self.budget.filled(args[start + 1 : end], "{}", path), "")
         return "\n".join(found)
-
-    def _ls(self, args: list[str], stdin: str) -> str:
-        flags, paths = options(args)
-        listed = [path for path in paths or ["."] if self._locate(path) == self.scalar(CWD)]
-        return "\n".join(paths if "d" in flags else ["*"] * len(listed)) or UNKNOWN
-
-    def _cat(self, args: list[str], stdin: str) -> str:
-        texts = []
-        for path in options(args)[1] or ["-"]:
-            texts.append(stdin if path in _STDIN else self.read(path))
-            self.budget.spend(len(texts[-1]) >> 6)
-        return "".join(texts)
-
-    def _tee(self, args: list[str], stdin: str) -> str:
-        flags, paths = options(args)
-        for path in paths:
-            self._save(path, stdin, "a" in flags)
-        return stdin
-
-    def _copy(self, args: list[str], stdin: str) -> str:
-        if len(paths := options(args)[1]) == 2:
-            self._save(paths[1], self.read(paths[0]))
-        return ""
-
-    def _ln(self, args: list[str], stdin: str) -> str:
-        if len(paths := options(args)[1]) == 2 and len(self._links) < 64:
-            self._links[self._locate(paths[1])] = self._locate(paths[0])
-        return ""
-
-    def _base64(self, args: list[str], stdin: str) -> str:
-        text = self._cat(args, stdin)
-        if UNKNOWN in text or not options(args)[0].keys() & {"d", "D", "decode"}:
-            return unknown_output(text)
-        try:
-            return decode(base64.b64decode(text.encode(errors="replace")))
-        except binascii.Error:
-            return UNKNOWN
-
-    def _realpath(self, args: list[str], stdin: str) -> str:
-        return "\n".join(map(self._locate, options(args)[1]))
 
 
 def _dirname(walker: CommandWalker, args: list[str], stdin: str) -> str:

@@ -40,10 +40,12 @@ def recall(db: Database, features: JobFeatures, opinion: Opinion, settings: Sett
         if _has_lapsed(lesson, features, opinion):
             learning.end(db, lesson, "lapsed")
             continue
+        if lesson.kind == "absent_tool" and lesson.subject != _absent_tool(opinion):
+            continue  # the job has the word in it, but does not fail for want of the tool
         applied.append(lesson)
         if lesson.kind == "candidate":
             model_claims.append(f"Local model's lesson, {lesson.status}: {lesson.text}")
-        elif lesson.kind == "failed_before" or opinion.verdict != "likely_success":
+        else:
             facts.append(lesson.text)
         if lesson.kind == "failed_before" or (lesson.status == "corroborated" and verdict == "no_opinion"):
             verdict = "likely_failure"
@@ -66,7 +68,7 @@ def update_lessons(
             learning.confirm(db, lesson, settings.oracle_learning_promote_after)
     if ending.exit_code == 0:
         return
-    key, job_id, tool = features.record.key, features.record.job_id, opinion.subject or ""
+    key, job_id, tool = features.record.key, features.record.job_id, _absent_tool(opinion)
     if features.digest:
         how = "timed out" if ending.halt == "timed_out" else f"exited with {ending.exit_code}"
         text = f"This same script failed before in the same environment: job {job_id} {how}."
@@ -88,8 +90,20 @@ def update_lessons(
 
 def _concerns(lesson: Lesson, features: JobFeatures, settings: Settings) -> bool:
     if lesson.kind == "candidate":
-        return settings.oracle_learning_model and lesson.subject in features.written
+        # A candidate's `environment` is the language of the job that taught it. Version 1.0.0 stored none.
+        is_alike = lesson.environment in ("", features.language) and _has_words(features.written, lesson.subject)
+        return settings.oracle_learning_model and is_alike
     return lesson.kind == "failed_before" or _mentions_tool(features, lesson.subject)
+
+
+def _has_words(text: str, words: str) -> bool:
+    """Whether a text holds these words, and not merely as part of longer ones."""
+    return words in text and re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text) is not None
+
+
+def _absent_tool(opinion: Opinion) -> str:
+    """The tool for want of which a job is expected to fail, if any."""
+    return opinion.subject if opinion.cause in ("absent_tool", "absent_interpreter") else ""
 
 
 def _has_lapsed(lesson: Lesson, features: JobFeatures, opinion: Opinion) -> bool:

@@ -1,6 +1,7 @@
 """The features by which lessons recognise the same job, in the same environment, as before."""
 
 import hashlib
+import posixpath
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from functools import cached_property
 from itertools import islice
 
 from homing_pigeon.execution.environment import JobEnvironment, Program
+from homing_pigeon.oracle.syntax.invocation import SHELLS, is_python
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store.jobs import JobRecord
 
@@ -32,6 +34,15 @@ class JobFeatures:
         names = (file.name for file in job.files)
         parts = (script, *steps, *(job.interpreter or ()), *job.args, *job.env, *job.env.values(), *names)
         return "\n".join(filter(None, parts))
+
+    @property
+    def language(self) -> str:
+        """`shell`, `python`, or the name of any other interpreter."""
+        names = [posixpath.basename(word) for word in self.programs[0].interpreter]
+        name = next((name for name in names if name != "env" and not name.startswith("-")), names[0])
+        if name in SHELLS:
+            return "shell"
+        return "python" if is_python(name) else name
 
     @property
     def is_all_written(self) -> bool:

@@ -53,7 +53,8 @@ class ModelAdvice:
         key, job_id = features.record.key, features.record.job_id
         if redactor_for(self._context.settings).is_clean(trigger):
             learning.learn(
-                self._context.db, learning.Lesson(key, "candidate", trigger, "", text, "uncorroborated", 0, job_id)
+                self._context.db,
+                learning.Lesson(key, "candidate", trigger, features.language, text, "uncorroborated", 0, job_id),
             )
 
     def _ask(self, script: str, question: str) -> str:
