@@ -48,9 +48,9 @@ class Arrivals:
     def _start(self) -> bool:
         if sys.platform != "linux" or not self._folder.is_dir():
             return False
-        from inotify_simple import INotify, flags
+        with suppress(ImportError, OSError):  # the library may be missing, or the user's inotify instances used up
+            from inotify_simple import INotify, flags
 
-        with suppress(OSError):  # the user's inotify instances may be used up
             events = INotify()
             self._watch = events, events.add_watch(self._folder, flags.MOVED_TO)
             start_thread("reply folder", lambda: self._announce(events))
