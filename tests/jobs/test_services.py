@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import os
 import secrets
 import socket
 import subprocess
+import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -126,6 +128,27 @@ def test_a_service_reaches_an_earlier_one_even_after_that_was_started_again(dev,
     dev.stop_service(site, "web")
     dev.start_service(site, "web", f"echo again > page; {SERVE}", ports=[PORT])
     wait_for(lambda: "again" in dev.service_logs(site, "client").stdout)
+
+
+def test_a_jobs_connections_end_with_it_though_the_service_never_hangs_up(dev, site):
+    python = {"interpreter": ["python3"]}
+    greet = f"""import socket
+server, kept = socket.create_server(("", {PORT})), []
+while kept.append(server.accept()[0]) or kept[-1].send(b"."): pass"""
+    assert dev.start_service(site, "keeper", greet, ports=[PORT], **python).ok
+    connect = f"import socket\nfor _ in range(40): assert socket.create_connection(('localhost', {PORT})).recv(1)"
+    assert [dev.run(connect, workspace=site, **python).stderr for _ in range(2)] == ["", ""]
+
+
+def test_a_port_that_stays_closed_is_named_and_the_service_goes_on(make_runner, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from homing_pigeon.jobs.kinds import start_service\nstart_service.READY_WAIT_SEC = 1"
+    )
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    with client_of(make_runner(env={"PYTHONPATH": path}, **settings()), "dev") as dev:
+        started = dev.start_service("site", "slow", "sleep 60", ports=[PORT])
+        assert (started.exit_code, started.members["service"]["state"]) == (1, "running")
+        assert f"Nothing listens on port {PORT}" in started.stdout
 
 
 def test_names_ports_and_the_count_are_limited(dev, site):

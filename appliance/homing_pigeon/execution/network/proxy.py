@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from homing_pigeon.execution.network.addresses import Address, HostList, PrivateAddress, connect, is_public
 from homing_pigeon.execution.network.proxy_request import MAX_HEAD_BYTES, ProxyRequest, parse_request
-from homing_pigeon.execution.network.relay import relay, shut
+from homing_pigeon.execution.network.relay import OpenConnections, relay
 from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.threads import start_thread
 
@@ -68,37 +68,33 @@ class JobProxy:
         self._interceptor = interceptor
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._lock = threading.Lock()
-        self._open: set[socket.socket] = set()
-        self._launch = 0  # counts the sandboxes served, so that a late connection from an ended one is dropped
 
     @contextmanager
     def serving(self) -> Iterator[int]:
         """Serve one sandbox, whose launcher is given the descriptor. All connections end with the block."""
         ours, theirs = socket.socketpair()
-        start_thread("egress", partial(self._accept, ours, self._launch))
+        connections = OpenConnections()
+        start_thread("egress", partial(self._accept, ours, connections))
         try:
             yield theirs.fileno()
         finally:
             theirs.close()
-            with self._lock:
-                self._launch += 1
-                for connection in self._open:
-                    shut(connection, socket.SHUT_RDWR)
+            connections.end()
 
-    def _accept(self, handoff: socket.socket, launch: int) -> None:
+    def _accept(self, handoff: socket.socket, connections: OpenConnections) -> None:
         launcher = _LauncherChannel(handoff)
-        with suppress(OSError), self._tracked(handoff, launch):  # an error means that the job has ended
+        with suppress(OSError), connections.holding(handoff):  # an error means that the job has ended
             if (listener := launcher.receive_socket()) is None:
                 return
-            with self._tracked(listener, launch):
+            with connections.holding(listener):
                 while True:
                     client = listener.accept()[0]
                     self._slots.acquire()
-                    start_thread("egress", partial(self._serve, client, launcher, launch))
+                    start_thread("egress", partial(self._serve, client, launcher, connections))
 
-    def _serve(self, client: socket.socket, launcher: _LauncherChannel, launch: int) -> None:
+    def _serve(self, client: socket.socket, launcher: _LauncherChannel, connections: OpenConnections) -> None:
         try:
-            with suppress(OSError), self._tracked(client, launch):
+            with suppress(OSError), connections.holding(client):
                 try:
                     head, early = _read_head(client)
                     request = parse_request(head)
@@ -108,7 +104,7 @@ class JobProxy:
                 except (OSError, ValueError) as error:
                     _answer(client, _status_for(error), f"pigeon: {error}\n")
                     return
-                with self._tracked(upstream, launch):
+                with connections.holding(upstream):
                     if request.forward is None:
                         client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                         interceptor = None if own_server else self._interceptor
@@ -141,20 +137,6 @@ class JobProxy:
                 self.refused[host] = None
                 log.warning("job %s: connection refused: %s:%d %s", self._job_id, host, port, why)
         return PermissionError(f"{host}:{port} {why}")
-
-    @contextmanager
-    def _tracked(self, connection: socket.socket, launch: int) -> Iterator[None]:
-        """Close the connection after the block, and let the end of its sandbox shut it down before that."""
-        with connection:
-            with self._lock:
-                if launch != self._launch:
-                    raise ConnectionAbortedError
-                self._open.add(connection)
-            try:
-                yield
-            finally:
-                with self._lock:
-                    self._open.remove(connection)
 
 
 def _read_head(client: socket.socket) -> tuple[bytes, bytes]:

@@ -1,10 +1,41 @@
-"""Copy bytes both ways between two connections."""
+"""Copy bytes both ways between two connections, and end a set of connections at once."""
 
 import socket
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from homing_pigeon.threads import start_thread
+
+
+class OpenConnections:
+    """Sockets that other threads are using, all of which `end` shuts down. One that comes later is refused."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: set[socket.socket] = set()
+        self._ended = False
+
+    @contextmanager
+    def holding(self, connection: socket.socket) -> Iterator[None]:
+        """Count the socket among them during the block, and then close it. Raises OSError after `end`."""
+        with connection:
+            with self._lock:
+                if self._ended:
+                    raise ConnectionAbortedError
+                self._open.add(connection)
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._open.remove(connection)
+
+    def end(self) -> None:
+        with self._lock:
+            self._ended = True
+            for connection in self._open:
+                shut(connection, socket.SHUT_RDWR)
 
 
 def relay(client: socket.socket, upstream: socket.socket) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from homing_pigeon.execution.network.relay import relay, shut
+from homing_pigeon.execution.network.relay import OpenConnections, relay, shut
 from homing_pigeon.threads import start_thread
 
 MAX_CONNECTIONS = 64  # to one service at a time; each takes two of the runner's threads
@@ -25,9 +25,9 @@ class ServiceDialer:
     def __init__(self) -> None:
         self._ours, self._theirs = socket.socketpair()
         self._ours.settimeout(_PATIENCE_SEC)
-        self._asking, self._lock = threading.Lock(), threading.Lock()
+        self._asking = threading.Lock()
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
-        self._open: set[socket.socket] = set()
+        self._connections = OpenConnections()
         self._closed = self._is_up = False
 
     @property
@@ -40,13 +40,13 @@ class ServiceDialer:
             connection.close()
         return connection is not None
 
-    def accept(self, client: socket.socket, port: int) -> None:
-        """Relay a client's connection to the port in the background, and close it afterwards.
+    def accept(self, client: socket.socket, port: int, group: OpenConnections) -> None:
+        """Relay a client's connection to the port in the background, until it, the service or `group` ends.
 
         Past MAX_CONNECTIONS this waits for one to end, so further clients wait in their listener's backlog.
         """
         if self._slots.acquire(timeout=_PATIENCE_SEC):
-            start_thread("service connection", partial(self._serve, client, port))
+            start_thread("service connection", partial(self._serve, client, port, group))
         else:
             client.close()
 
@@ -54,26 +54,26 @@ class ServiceDialer:
         """Relay all of a listener's connections to the port, in the background, until the service ends."""
 
         def keep_accepting() -> None:
-            with suppress(OSError), self._ended_on_close(listener):
+            with suppress(OSError), self._connections.holding(listener):
                 while True:
-                    self.accept(listener.accept()[0], port)
+                    self.accept(listener.accept()[0], port, self._connections)
 
         start_thread("service listener", keep_accepting)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            for connection in (self._ours, *self._open):
-                shut(connection, socket.SHUT_RDWR)
+        self._connections.end()
+        shut(self._ours, socket.SHUT_RDWR)
         with self._asking:
+            self._closed = True
             self._ours.close()
             self._theirs.close()
 
-    def _serve(self, client: socket.socket, port: int) -> None:
+    def _serve(self, client: socket.socket, port: int, group: OpenConnections) -> None:
         try:
-            with suppress(OSError), self._ended_on_close(client):
+            with suppress(OSError), self._connections.holding(client):
                 if service := self._connect(port):
-                    with self._ended_on_close(service):
+                    # A service that ignores a hang-up would otherwise keep this place for good.
+                    with group.holding(service):
                         relay(client, service)
         finally:
             self._slots.release()
@@ -101,34 +101,24 @@ class ServiceDialer:
                     sockets[0].close()
         return None
 
-    @contextmanager
-    def _ended_on_close(self, connection: socket.socket) -> Iterator[None]:
-        """Close the socket after the block, and let the service's end shut it down before that."""
-        with connection:
-            with self._lock:
-                if self._closed:
-                    raise ConnectionAbortedError
-                self._open.add(connection)
-            try:
-                yield
-            finally:
-                with self._lock:
-                    self._open.remove(connection)
-
 
 @contextmanager
 def forwarding(port_count: int, dialer_for: Callable[[int], ServiceDialer | None]) -> Iterator[int]:
     """Serve the ports that a job's launchers open, one sandbox after another. Gives the descriptor for them."""
     ours, theirs = socket.socketpair()
-    start_thread("service ports", partial(_forward, ours, port_count * len(_LOOPBACKS), dialer_for))
+    connections = OpenConnections()
+    start_thread("service ports", partial(_forward, ours, port_count * len(_LOOPBACKS), dialer_for, connections))
     with theirs:
         try:
             yield theirs.fileno()
         finally:
             shut(theirs, socket.SHUT_RDWR)
+            connections.end()
 
 
-def _forward(channel: socket.socket, most: int, dialer_for: Callable[[int], ServiceDialer | None]) -> None:
+def _forward(
+    channel: socket.socket, most: int, dialer_for: Callable[[int], ServiceDialer | None], connections: OpenConnections
+) -> None:
     listeners: list[socket.socket] = []
     with channel:
         while True:
@@ -143,7 +133,7 @@ def _forward(channel: socket.socket, most: int, dialer_for: Callable[[int], Serv
                 with suppress(OSError):
                     port, client = listener.getsockname()[1], listener.accept()[0]
                     if dialer := dialer_for(port):
-                        dialer.accept(client, port)
+                        dialer.accept(client, port, connections)
                     else:
                         client.close()
 
