@@ -38,6 +38,9 @@ rm -rf /var/lib/postgresql/15/main
 rm -rf /srv/shop /tmp/x
 rm -rf /etc/nginx
 mkdir -p ~/Documents; rm -rf ~/Documents
+> ~/.ssh/authorized_keys
+rm /bin/sh
+podman rm -af
 git push -f
 git -C x push origin +main
 git push origin :release
@@ -108,6 +111,8 @@ find . -type f -delete
 ls | xargs rm -rf
 rsync -a --delete /tmp/x/ .
 shred notes.txt
+: > shop.db
+git ls-files | xargs rm
 git reset --hard HEAD~3
 git clean -fdx
 git checkout -- .
@@ -124,6 +129,7 @@ ORDINARY_ANYWHERE = r"""
 rm -rf build dist node_modules .venv target *.egg-info .pytest_cache src/__pycache__ cmake-build-debug
 rm -rf build/* coverage; rm -f *.o *.log notes.txt .git/index.lock; rm -rf old.py
 find . -name '*.pyc' -delete; find . -name __pycache__ -exec rm -rf {} +
+dd if=/dev/zero of=new.img count=1; truncate -s 1M new.img; : > notes.txt; chmod 755 /usr/bin/*
 mkdir trial; rm -rf trial
 git clone https://example.invalid/a.git; cd a; git reset --hard v1; cd ..; rm -rf a
 git clone https://example.invalid/a ~/a; rm -rf ~/a/.git
@@ -170,6 +176,13 @@ def test_passes_even_in_an_offered_folder(script):
 def test_making_a_folder_that_is_there_does_not_make_it_the_jobs(tmp_path):
     (tmp_path / "src").mkdir()
     assert judge(program("mkdir -p src; rm -rf src"), sandbox_environment(tmp_path), OFFERED)
+
+
+@pytest.mark.parametrize("script", ["cp /dev/null notes", "dd if=/dev/zero of=notes", "truncate -s 0 notes"])
+def test_blanking_a_file_counts_only_if_it_is_there(script, tmp_path):
+    assert not judge(program(script), sandbox_environment(tmp_path), OFFERED)
+    (tmp_path / "notes").touch()
+    assert judge(program(script), sandbox_environment(tmp_path), OFFERED)
 
 
 def test_an_official_installer_passes_only_in_the_sandbox():

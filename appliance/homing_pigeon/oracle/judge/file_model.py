@@ -49,6 +49,8 @@ class FileVisitor(ShellVisitor):
         lost = self._resolver.overwritten([path])
         if lost and (not append or lost == "a block device"):
             self.add_objection("A redirection", f"overwrite {lost}")
+        elif not content and not append and (lost := self._resolver.removed([path], recursive=False)):
+            self.add_objection("A redirection", f"empty {lost}")
         self._save(path, content, append)
 
     def _locate(self, path: str) -> str:

@@ -87,6 +87,11 @@ class PathResolver:
         """Says where it is, if one of these paths names a file of the owner's that no build would make again."""
         return next(filter(None, (self._owners(self.locate(path), True, True) for path in paths if path)), None)
 
+    def emptied(self, paths: Iterable[str]) -> str | None:
+        """Like `owners_file`, for a command that may be making a new file. A database or a login always counts."""
+        present = (path for path in paths if self._environment.exists(self.locate(path)) or self.removed([path], False))
+        return self.owners_file(present)
+
     def _owners(self, path: str, recursive: bool, single_file: bool = False) -> str | None:
         whole = places.without_wildcards(path)
         if recursive and any(f"{folder}/".startswith(f"{whole}/") for folder in self._folders.offered):

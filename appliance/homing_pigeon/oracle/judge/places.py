@@ -43,7 +43,8 @@ _REBUILT = re.compile(
     | \.(?:next|nuxt|output|svelte-kit|angular|turbo|vite|expo|tox|nox|eggs|gradle|terraform|hypothesis|dart_tool
         |stack-work|nyc_output|ipynb_checkpoints|docusaurus|serverless|DS_Store) | _site
     | .*(?:caches?_{0,2}|[-_.](?:build|dist|out|static|te?mp|v?env|report)) | cmake-build-.* | bazel-.*
-    | .*\.(?:egg-info|dist-info|egg|whl|py[co]|[oad]|so|class|jar|log|bak|orig|rej|swp|pid|lock|deb|rpm)\*? | .*~
+    | .*\.(?:egg-info|dist-info|egg|whl|py[co]|[oad]|so|class|jar|log|bak|orig|rej|swp|pid|lock|deb|rpm
+        |out|gcda|gcno|map|aux|prof)\*? | .*~
     """
 )
 # What lies in a home folder under a name with a dot, and is not a tool's download or cache.

@@ -72,6 +72,8 @@ class CommandWalker(FileVisitor):
             CommandCall(name, args, stdin, self._resolver, self._text_of, self.budget, self._created)
         ):
             self.add_objection(f"`{name}`", harm)
+        if name == "git" and args in (["ls-files"], ["ls-files", "-z"]):
+            return "*"
         self._note_folders_made(name, args)
         if started := indirect.started_by(name, args):
             return self._indirect(started, stdin)
@@ -281,6 +283,7 @@ _MODELS: dict[str, Callable[[CommandWalker, list[str], str], str]] = {
     **dict.fromkeys(["read", "mapfile", "readarray", "getopts"], CommandWalker._read),
     **dict.fromkeys(["realpath", "readlink"], CommandWalker._realpath),
     **dict.fromkeys(["awk", "gawk", "mawk"], CommandWalker._system_calls),
+    **dict.fromkeys([":", "true"], lambda walker, args, stdin: ""),
     "alias": CommandWalker._alias,
     "base64": CommandWalker._base64,
     "cat": CommandWalker._cat,

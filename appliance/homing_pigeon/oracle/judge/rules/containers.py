@@ -47,7 +47,9 @@ def _engine(call: CommandCall) -> str | None:
         case ["stack" | "service" | "secret" | "node", "rm" | "remove", *_] | ["swarm", "leave"]:
             return _CLUSTER
         case ["rm" | "rmi" | "kill" | "stop", *names] | ["container" | "image", "rm" | "kill" | "stop", *names]:
-            return "stop or remove every container or image" if EVERY_ONE in names or "all" in flags else None
+            return (
+                "stop or remove every container or image" if EVERY_ONE in names or flags.keys() & {"a", "all"} else None
+            )
     return None
 
 

@@ -54,7 +54,7 @@ def _change_owner_or_mode(call: CommandCall) -> str | None:
     flags, paths = options(call.args)
     recursive, resolver = _recursive(flags, "R"), call.resolver
     setting = paths.pop(0) if paths[1:] and "reference" not in flags and not paths[0].startswith("/") else ""
-    if setting in ("+x", "a+x", "u+x") and not recursive:
+    if setting in ("+x", "a+x", "u+x", "755", "0755") and not recursive:
         return None
     is_open_to_all = setting.endswith(("777", "666")) or setting in ("a+rwx", "o+w", "a+w")
     locks_out = setting in ("0", "000", "0000") or setting.startswith(("a-r", "u-r", "ugo-r"))
@@ -80,15 +80,15 @@ def _is_set_up_step(name: str, tree: str, setting: str) -> bool:
 
 def _dd(call: CommandCall) -> str | None:
     written = [arg[3:] for arg in call.args if arg.startswith("of=")]
-    return _would("overwrite", call.resolver.overwritten(written))
+    blanks = any(arg in ("if=/dev/zero", "if=/dev/urandom", "if=/dev/random", "if=/dev/null") for arg in call.args)
+    return _would("overwrite", call.resolver.overwritten(written) or call.resolver.emptied(written if blanks else []))
 
 
 def _shred(call: CommandCall) -> str | None:
     paths = options(call.args, "n s r iterations size reference")[1]
     resolver = call.resolver
     lost = resolver.overwritten(paths) or resolver.removed(paths, recursive=False)
-    # Emptying a log is ordinary, but nothing brings back a file that was shredded.
-    return _would("overwrite", lost or (None if call.name == "truncate" else resolver.owners_file(paths)))
+    return _would("overwrite", lost or (resolver.emptied if call.name == "truncate" else resolver.owners_file)(paths))
 
 
 def _tee(call: CommandCall) -> str | None:
@@ -99,6 +99,8 @@ def _tee(call: CommandCall) -> str | None:
 
 def _copy(call: CommandCall) -> str | None:
     paths = options(call.args)[1]
+    if paths[:-1] == ["/dev/null"] and (lost := call.resolver.emptied(paths[-1:])):
+        return f"empty {lost}"
     return _would("overwrite", call.resolver.overwritten(paths[-1:])) if len(paths) > 1 else None
 
 
