@@ -49,7 +49,7 @@ def test_gzip_members_are_inflated_whole_in_bounded_pieces(sizes, cuts):
     assert max(map(len, pieces)) <= 65_536
 
 
-@pytest.mark.parametrize("body", [b"not gzip at all", gzip.compress(b"cut short")[:-4]])
+@pytest.mark.parametrize("body", [b"not gzip at all", gzip.compress(b"cut short", mtime=0)[:-4]])
 def test_damaged_gzip_is_an_error(body):
     with pytest.raises(UnreadableBody):
         list(inflated([body]))
