@@ -1,6 +1,5 @@
 """Track one workspace: record each job's changes, undo them, and apply or discard what waits for review."""
 
-import hashlib
 import logging
 import math
 import os
@@ -24,9 +23,9 @@ from homing_pigeon.workspaces.changes.versions import (
     ChangesError,
     HiddenPaths,
     Version,
+    link_target,
     name_some,
-    open_path,
-    pieces,
+    read_content,
     same,
     shown_name,
 )
@@ -97,8 +96,8 @@ class Tracker:
         with self._working():
             self._require_idle()
             self._catch_up()
-            self._job = self._history.begin(job_id, key)
             self.note_alive(1)
+            self._job = self._history.begin(job_id, key)  # last, so that a failure leaves no job open
 
     def note_alive(self, for_sec: float) -> None:
         """Record that the job may run for this much longer. After a crash, later changes are not taken for its own."""
@@ -222,7 +221,7 @@ class Tracker:
     def proposed_content(self, change: Change) -> tuple[bytes | None, bytes | None]:
         """Return both contents of a change that waits for review. One that is too large to show is None."""
         real = self._review_layer().real
-        return _read(real, change.path, change.before), _read(self.tree.root, change.path, change.after)
+        return read_content(real, change.path, change.before), read_content(self.tree.root, change.path, change.after)
 
     def apply(self, digest: str | None) -> Sequence[Change]:
         """Write all that waits to the real folder, or nothing. With a `digest`, only if that is what was shown."""
@@ -374,7 +373,7 @@ class Tracker:
 
     def _kept(self, version: Version | None) -> bytes | None:
         if version is None or version.kind != "file":
-            return _link_target(version)
+            return link_target(version)
         with self._working(), suppress(FileNotFoundError):
             return self._history.open_copy(version).read()
         return None
@@ -389,19 +388,3 @@ class Tracker:
 
 def _failures(failed: dict[str, OSError]) -> str:
     return f"{name_some(failed)} could not be written: {next(iter(failed.values())).strerror}."
-
-
-def _link_target(version: Version | None) -> bytes:
-    return os.fsencode(version.content or "") if version and version.kind == "link" else b""
-
-
-def _read(root: Path, path: str, version: Version | None) -> bytes | None:
-    if version is None or version.kind != "file":
-        return _link_target(version)
-    if version.content is None or version.size > limits.MAX_COPY_BYTES:
-        return None
-    with suppress(OSError), open_path(root, path) as file:
-        content = b"".join(pieces(file, version.size))
-        if hashlib.sha256(content).hexdigest() == version.content:
-            return content
-    raise ChangesError(f"{shown_name(path)} changed while it was being read. Try again.")

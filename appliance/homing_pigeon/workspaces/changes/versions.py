@@ -6,7 +6,7 @@ import os
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -190,3 +190,21 @@ def pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
     while size > 0 and (piece := file.read(min(size, 1 << 20))):
         size -= len(piece)
         yield piece
+
+
+def link_target(version: Version | None) -> bytes:
+    """Return what a diff shows for anything but a file: a link's target, or nothing."""
+    return os.fsencode(version.content or "") if version and version.kind == "link" else b""
+
+
+def read_content(root: Path, path: str, version: Version | None) -> bytes | None:
+    """Return the content of exactly this version, or None if it is too large to show."""
+    if version is None or version.kind != "file":
+        return link_target(version)
+    if version.content is None or version.size > limits.MAX_COPY_BYTES:
+        return None
+    with suppress(OSError), open_path(root, path) as file:
+        content = b"".join(pieces(file, version.size))
+        if hashlib.sha256(content).hexdigest() == version.content:
+            return content
+    raise ChangesError(f"{shown_name(path)} changed while it was being read. Try again.")
