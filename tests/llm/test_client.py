@@ -118,6 +118,30 @@ def test_reply_that_is_no_answer(model, server, body):
     assert refusal(model) == "inference_error"
 
 
+@pytest.mark.parametrize(
+    "thinking",
+    [
+        {"content": "", "reasoning_content": "Let me see"},
+        {"content": None, "reasoning": "Let me see"},
+        {"content": "<think>Let me see"},
+        {"content": "<think>Hm</think>It is"},
+        {"content": ""},
+    ],
+)
+def test_a_model_that_thinks_its_tokens_away_gets_room_and_keeps_it(model, server, thinking):
+    answering = server.completion
+    cut_off = {"choices": [{"finish_reason": "length", "message": thinking}]}
+    server.completion = lambda request: answering(request) if request["max_tokens"] > 4000 else cut_off
+    assert (ask(model), ask(model), len(server.requests)) == ("fine", "fine", 3)
+
+
+def test_thinking_that_never_ends_is_no_answer_and_the_error_says_what_to_do(model, server):
+    server.reply = "<think>Let me see"
+    with pytest.raises(ModelError, match="Turn reasoning off"):
+        ask(model)
+    assert len(server.requests) == 2
+
+
 def test_dead_server(tmp_path):
     model = LocalModel(make_box(tmp_path, inference={"endpoint": f"http://127.0.0.1:{free_port()}"}), redactor_for)
     assert refusal(model) == "inference_error"

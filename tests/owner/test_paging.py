@@ -10,6 +10,7 @@ from homing_pigeon.config.file import editing_config
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.jobs.approval import Approvals
 from homing_pigeon.owner import notifications
+from homing_pigeon.owner.channels import MOST_MESSAGES, url_channels
 from homing_pigeon.owner.held_pages import BURST, HeldJobPager, without_decided_jobs
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery, latest_pages
 from homing_pigeon.owner.pager import Pager, record_incident
@@ -154,6 +155,18 @@ def test_an_incident_just_before_a_clean_stop_still_pages(lines, telegram, monke
     lines.start(dri=telegram.dri()).events.publish(BLOCKED)
     lines.stop()
     assert len(telegram.messages) == 1
+
+
+@pytest.mark.parametrize(("limit", "whole"), [(2000, True), (160, False)])
+def test_a_page_fits_the_size_limit_of_its_service(tmp_path, webhook, monkeypatch, limit, whole):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", limit)
+    (send,) = url_channels(make_box(tmp_path, dri={"urls": [webhook.url]}).settings.dri).values()
+    words = [f"word{number}" for number in range(480)]
+    send(Notification("page", "Heading\n\n" + " ".join(words), {}))
+    assert max(map(len, webhook.pages)) <= limit
+    assert len(webhook.pages) <= MOST_MESSAGES + 1
+    arrived = " ".join(webhook.pages).split()
+    assert (arrived == words, arrived[-1] == "rest.") == (whole, not whole)
 
 
 def test_a_refusing_webhook_is_tried_again_and_its_url_is_not_logged(lines, webhook, caplog):

@@ -8,6 +8,7 @@ from homing_pigeon.config.paging import apprise_urls, keep_urls_out_of_the_log, 
 from homing_pigeon.config.sections import Paging
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.owner.notifications import Notification, Send
+from homing_pigeon.owner.wording import shorten
 from homing_pigeon.transports.interface import TransportError
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from homing_pigeon.owner.bot import Bot
 
 TELEGRAM = "telegram"
+MOST_MESSAGES = 4
+_THE_REST = "\n`pigeon page` has the rest."
 
 
 def check_channels(dri: Paging) -> None:
@@ -41,17 +44,24 @@ def url_channels(dri: Paging) -> dict[str, Send]:
     """One channel for each of `dri.urls`. Its name is stable, and gives away nothing of the URL but its scheme."""
     channels: dict[str, Send] = {}
     for url in apprise_urls(dri).values():
-        from apprise import Apprise
+        from apprise import Apprise, OverflowMode
 
         keep_urls_out_of_the_log()
         service = Apprise()
         service.add([url])
+        if "overflow=" not in url.lower():  # by default Apprise sends a long text whole, and the service refuses it
+            for server in service:
+                server.overflow_mode = OverflowMode.SPLIT
         name = f"{url.partition(':')[0].lower()}-{hashlib.sha384(url.encode()).hexdigest()[:4]}"
         channels[name] = partial(_notify, service)
     return channels
 
 
 def _notify(service: "Apprise", notification: Notification) -> None:
+    """Send a page. It is cut to about MOST_MESSAGES of the service's messages, or it could take dozens of SMS."""
     title, _, body = notification.text.partition("\n\n")
+    room = MOST_MESSAGES * min((server.body_maxlen for server in service if server.body_maxlen > 0), default=len(body))
+    if len(body) > room:
+        body = shorten(body, room - len(_THE_REST)) + _THE_REST
     if not service.notify(title=title, body=body, body_format="text"):
         raise TransportError("the service is unreachable or refused the page. Check its URL in dri.urls")

@@ -1,5 +1,6 @@
 """The owner's questions and proposals by email. The transport has already checked the sender and cleaned the text."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
@@ -7,14 +8,23 @@ from typing import TYPE_CHECKING, Any, Protocol
 from homing_pigeon.context import AppContext
 from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.owner import notifications
+from homing_pigeon.owner.answers import command_in
 from homing_pigeon.owner.conversation import Question
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
 from homing_pigeon.owner.proposals import Proposals
+from homing_pigeon.transports.email.quoting import prose_lines
 
 if TYPE_CHECKING:
     from homing_pigeon.transports.email.conversation import OwnerMail
 
 EMAIL = "email"
+
+# What gateways put before a subject. "Re:" and its kin are no tags: a reply to a /stop does not stop the box again.
+_SUBJECT_TAGS = re.compile(
+    r"(?:[\[({<【][^/\])}>】]*[\])}>】]|\*+[^*/]+\*+|(?:ext(?:ern\w*)?|caution|warning|spam)\b(?: e?-?mail| sender)?"
+    r"|[^\w/\"'“”„‘’«»`>])*+",
+    re.I,
+)
 
 
 class Mailbox(Protocol):
@@ -41,10 +51,12 @@ def chat_by_mail(
         delivery.wake()
 
     def hear(mail: "OwnerMail") -> None:
-        if proposals and mail.proposal:
+        if context.settings.chat.email and _says_stop(mail):
+            ask(_question(mail, "/stop"))
+        elif proposals and mail.proposal:
             proposals.take(mail, mail.proposal)
         else:
-            ask(_question(mail))
+            ask(_question(mail, mail.text or _subject_as_question(mail.subject)))
 
     delivery = NotificationDelivery(context, EMAIL, send)
     proposals = Proposals(context, jobs, tell) if jobs and context.settings.chat.proposals else None
@@ -56,9 +68,20 @@ def _route(to: str, subject: str, thread: Mapping[str, str]) -> dict[str, Any]:
     return {"to": to, "subject": subject, "thread": dict(thread)}
 
 
-def _question(mail: "OwnerMail") -> Question:
+def _says_stop(mail: "OwnerMail") -> bool:
+    """Whether /stop opens the subject or any line of the new text, above which a gateway may have put a banner."""
+    return any(command_in(line)[0] == "stop" for line in (_subject_as_question(mail.subject), *prose_lines(mail.text)))
+
+
+def _subject_as_question(subject: str) -> str:
+    """The subject, without a gateway's tags if a command follows them."""
+    untagged = _SUBJECT_TAGS.sub("", subject, count=1)
+    return untagged if command_in(untagged)[0] else subject
+
+
+def _question(mail: "OwnerMail", text: str) -> Question:
     preamble = f"From: {mail.sender}\nSubject: {mail.subject}\n"
     if mail.attachments:
         preamble += f"Attachments, which you cannot open: {', '.join(mail.attachments)}\n"
     ident, route = f"{mail.sender} {mail.message_id}", _route(mail.sender, mail.subject, mail.thread)
-    return Question(EMAIL, mail.conversation, ident, mail.text or mail.subject, preamble, route)
+    return Question(EMAIL, mail.conversation, ident, text, preamble, route)

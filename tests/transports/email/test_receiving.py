@@ -103,6 +103,18 @@ def test_a_job_in_the_spam_folder_is_found(mail, make_end):
     assert make_end().drain() == ["a"]
 
 
+def test_a_junk_folder_with_no_flag_is_found_by_its_name(mail, make_end, monkeypatch):
+    with mail.imap() as client:
+        for folder in ("Junk drawer", "Junk"):
+            client.create_folder(folder)
+        client.append("Junk", bytes(job("a")))
+    end = make_end()
+    assert end.drain() == []  # a flag outranks a name
+    listed = imap._Client.list_folders  # this Dovecot always has a flagged folder, which iCloud has not
+    monkeypatch.setattr(imap._Client, "list_folders", lambda client: [f for f in listed(client) if f[2] != "Spam"])
+    assert end.drain() == ["a"]
+
+
 def test_folded_and_encoded_subjects_are_matched_on_our_side(mail, make_end):
     mail.deliver(b"Subject: =?utf-8?q?Odpov=C4=9B=C4=8F=3A_=5BHOMING-?=\r\n =?utf-8?b?UElHRU9OXQ==?= job a\r\n\r\n{}")
     mail.deliver(b"Subject: Fwd: \xe9t\xe9 [homing-pigeon]\r\n\tJOB\r\n b\r\n\r\n{}")

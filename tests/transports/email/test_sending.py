@@ -7,9 +7,11 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.events import OwnerNeeded
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.transports.email import smtp
 from homing_pigeon.transports.email.channel import EmailChannel
+from homing_pigeon.transports.email.errors import SendingLimitReached
 from homing_pigeon.transports.email.posting import compose
 from homing_pigeon.transports.interface import Outgoing, TransportError, Undeliverable
 from tests.support.mail import AUTHSERV_ID, NEEDS_DOVECOT, OWNER, dmarc, make_mail
@@ -33,6 +35,19 @@ def test_a_reply_is_one_line_in_its_thread_and_no_header_steers_it(mail, make_en
     assert end.drain() == []
 
 
+def test_the_owner_is_paged_once_each_time_that_the_daily_limit_is_reached(mail, make_end):
+    end, pages = make_end(), []
+    end.box.events.subscribe(OwnerNeeded, pages.append)
+    for times in (1, 2):
+        mail.smtp_failure = "550 5.4.5 Daily user sending limit exceeded"
+        for _ in range(2):
+            with pytest.raises(SendingLimitReached):
+                end.transport.send(Outgoing(RESULT, "{}"))
+        mail.smtp_failure = None
+        end.transport.send(Outgoing(RESULT, "{}"))
+        assert len(pages) == len(mail.submitted) == times
+
+
 def test_the_connection_is_kept_and_reopened_silently(mail, make_end):
     transport = make_end().transport
     for _ in range(3):
@@ -49,7 +64,7 @@ def test_the_connection_is_kept_and_reopened_silently(mail, make_end):
     [
         ("451 4.3.0 Try later", TransportError),
         ("421 4.7.0 Closing", TransportError),
-        ("550 5.4.5 Daily sending quota exceeded", TransportError),
+        ("550 5.4.5 Daily sending quota exceeded", SendingLimitReached),
         ("552 5.3.4 Message exceeds the limit", Undeliverable),
         ("554 5.7.1 Content refused", Undeliverable),
     ],

@@ -7,12 +7,13 @@ from homing_pigeon.transports.email.parsing import parse_mail
 from homing_pigeon.transports.email.trust import TrustedSenders, Untrusted
 
 PASS = "mx.google.com; dmarc=pass header.from=example.net"
+RECEIVED = "Received: from out.example.net by the provider"
 NAMELESS = "spf=pass (sender IP is 192.0.2.1) smtp.mailfrom=example.net;dmarc=pass action=none header.from=example.net;"
 
 
 def verify(results, sender="ada@example.net", mailbox="box@gmail.com"):
     senders = TrustedSenders(Account(Settings(mailbox_user=mailbox, trusted_senders=["Ada@example.net"])), tuple)
-    stamps = "".join(f"Authentication-Results: {result}\r\n" for result in results)
+    stamps = "".join(f"{'' if result == RECEIVED else 'Authentication-Results: '}{result}\r\n" for result in results)
     return senders.verify(parse_mail(f"{stamps}From: {sender}\r\n\r\n".encode()))
 
 
@@ -23,6 +24,28 @@ def verify(results, sender="ada@example.net", mailbox="box@gmail.com"):
 def test_the_owner_passes(sender):
     stamp = 'mx.google.com;\r\n arc=pass (i=1 dmarc=pass (x));\r\n dkim=pass header.b="a;b";\r\n DMARC=pass (p=NONE)'
     assert verify([f"{stamp} header.from=example.net"], sender) == "ada@example.net"
+
+
+@pytest.mark.parametrize(
+    ("mailbox", "first", "later"),
+    [
+        ("box@icloud.com", "bimi.icloud.com; bimi=none", "dmarc.icloud.com"),
+        ("box@fastmail.com", "phl-mx-03.messagingengine.com; x-ptr=pass", "phl-mx-03.messagingengine.com"),
+    ],
+)
+def test_a_provider_s_several_headers_are_read_as_one_and_end_at_its_received(mailbox, first, later):
+    passed, failed = (f"{later}; dmarc={verdict} header.from=example.net" for verdict in ("pass", "fail"))
+    assert verify([RECEIVED, first, f"{later}; arc=none", passed, RECEIVED, failed], mailbox=mailbox)
+    for doubtful in (
+        [first, RECEIVED, passed],
+        [first, failed, passed],
+        [first, passed, failed],
+        [first, passed, f"{failed} ("],
+        [first, "other.example; none", passed],
+        [first, passed.replace(later, "noticloud.com")],
+    ):
+        with pytest.raises(Untrusted):
+            verify(doubtful, mailbox=mailbox)
 
 
 def test_only_microsoft_s_stamp_may_lack_a_name():

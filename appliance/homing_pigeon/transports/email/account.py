@@ -14,7 +14,7 @@ from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import Events, OwnerNeeded
 from homing_pigeon.text import one_line
 from homing_pigeon.transports.email.errors import SignInRefused
-from homing_pigeon.transports.email.providers import provider_for
+from homing_pigeon.transports.email.providers import Provider, provider_for
 from homing_pigeon.transports.interface import TransportError
 
 if TYPE_CHECKING:
@@ -40,13 +40,13 @@ class Account:
             if self.smtp_port == Settings.model_fields["smtp_port"].default:
                 self.smtp_port = self.provider.smtp_port
         self._passwords = _spellings(settings.mailbox_password.get_secret_value() if settings.mailbox_password else "")
-        self._events = events or Events()
+        self.events = events or Events()
         self._refused_by: set[str] = set()  # servers whose refusal the owner has been told of
         self.tokens: Tokens | None = None
         if settings.auth == "oauth":
             from homing_pigeon.transports.email import oauth
 
-            self.tokens = oauth.Tokens(settings, self._events)
+            self.tokens = oauth.Tokens(settings, self.events)
         self._check()
 
     def _check(self) -> None:
@@ -78,7 +78,7 @@ class Account:
         if not self.tokens and server not in self._refused_by:  # `Tokens` pages for a sign-in that has lapsed
             self._refused_by.add(server)
             advice = f"{str(refusal).rstrip('.')}. Then restart the runner. Until then, jobs by mail get no answer."
-            self._events.publish(OwnerNeeded("mail sign-in", advice))
+            self.events.publish(OwnerNeeded("mail sign-in", advice))
         raise refusal
 
     def sasl(self, password: str) -> tuple[str, str]:
@@ -94,7 +94,7 @@ class Account:
         said = self.quote(answer, credential)
         if self.tokens:
             self.tokens.forget()
-            fix = "Check that the account allows this protocol, then run `pigeon login`"
+            fix = f"{(self.provider or Provider).access_help}, then run `pigeon login`"
         elif self.provider:
             fix = self.provider.password_help or f"{self.provider.name} takes no passwords: run `pigeon login`"
         else:

@@ -1,7 +1,6 @@
 """Find the parts of a mail that may hold a signed text, and undo what mail clients do to text."""
 
 import base64
-import codecs
 import html
 import math
 import re
@@ -12,6 +11,7 @@ from itertools import chain, islice
 from typing import cast
 
 from homing_pigeon.protocol.readable import is_readable
+from homing_pigeon.transports.email.charsets import decode
 from homing_pigeon.transports.email.parsing import MAX_PARTS, Unreadable, check_density, may_be_broken, parse_mail
 
 MAX_BODIES = 6
@@ -55,10 +55,7 @@ def _packed_parts(mail: Message) -> Iterator[Message]:
 
 def text_of(part: Message) -> str:
     """A part's text in its own character set, with flowed lines joined. Call it within `may_be_broken`."""
-    codec = codecs.lookup(part.get_content_charset("utf-8")).name
-    if codec in ("punycode", "idna"):  # no mail uses them, and they take quadratic time
-        raise LookupError(codec)
-    text = _content(part).decode(codec, "replace").replace("\r\n", "\n")
+    text = decode(_content(part), part.get_content_charset("")).replace("\r\n", "\n")
     parameters = part.get("Content-Type", "").lower().replace('"', "")
     return _unflow(text, delete_space="delsp=yes" in parameters) if "format=flowed" in parameters else text
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from email.message import Message
 
 from homing_pigeon.transports.email.bodies import text_of
 from homing_pigeon.transports.email.parsing import decode_words, may_be_broken, message_ids, subject_of, thread_of
 from homing_pigeon.transports.email.proposals import ProposedScript, find_proposal
+from homing_pigeon.transports.email.quoting import new_text
 
 MAX_TEXT_CHARS = 8000
 MAX_PAGE_CHARS = 200_000
@@ -17,19 +18,13 @@ MAX_ATTACHMENTS = 20
 
 _NOT_NEW_IN_HTML = (
     "script, style, title, blockquote, .gmail_quote, .gmail_signature, .yahoo_quoted, .moz-cite-prefix, .moz-signature,"
-    " #Signature, #divRplyFwdMsg, #divRplyFwdMsg ~ *, [hidden], [style*='display:none'], [style*='display: none']"
+    " #Signature, #divRplyFwdMsg, #divRplyFwdMsg ~ *, .protonmail_quote,"
+    " [hidden], [style*='display:none'], [style*='display: none']"
 )
-_BLOCK_EDGE = re.compile(r"(?=<(?:/?(?:p|tr|h[1-6]|pre|blockquote)|div|li|br)\b)", re.I)
-# Where a signature or an unquoted copy of the earlier mail begins.
-_END_OF_NEW_TEXT = re.compile(
-    r"^(-- ?$|_{10,}$|-{2,} ?(Original|Forwarded) message|Begin forwarded message:"
-    r"|From: .*\n(Sent|Date): |(Sent from my|Get Outlook for) [\w ]{1,30}$)",
-    re.I | re.M,
+_QUOTE_START = re.compile(r"(?=<blockquote\b)", re.I)
+_BLOCK_EDGE = re.compile(
+    r"(?=<(?:/?(?:p|tr|h[1-6]|pre|blockquote)|div|li|br|hr)\b)|(?<=</div>)(?=[^<\s]|<(?:span|font|b|i)\b)", re.I
 )
-_ATTRIBUTION = re.compile(
-    r"^On .{1,200}(\n.{0,200})?wrote:$|^(?=.*[\d@]).{1,200}(wrote|schrieb|écrit|escribió).{0,100}:\n+(?=>)", re.M
-)
-_QUOTED_LINE = re.compile(r"^>.*\n?", re.M)
 
 
 @dataclass(frozen=True)
@@ -50,51 +45,58 @@ def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
     thread = thread_of(mail)
     message_id = thread.get("in-reply-to") or hashlib.sha256(raw).hexdigest()
     root = next(iter(message_ids(thread.get("references", ""))), message_id)
-    parts = [(part, _file_name(part)) for part in _own_parts(mail)]
-    inline = [part for part, name in parts if not name]
-    texts = [part for kind in ("text/plain", "text/html") for part in inline if part.get_content_type() == kind]
-    whole = _plain_text(texts[0]) if texts else ""
+    names = (_file_name(part) for part in _own_parts(mail))
+    written = new_text(_whole_text(mail)[:MAX_PAGE_CHARS])
     return OwnerMail(
         sender=sender,
         subject=subject_of(mail)[:MAX_NAME_CHARS],
-        text=_new_text(whole),
-        attachments=tuple(name for _, name in parts if name)[:MAX_ATTACHMENTS],
+        text=written.strip()[:MAX_TEXT_CHARS],
+        attachments=tuple(filter(None, names))[:MAX_ATTACHMENTS],
         message_id=message_id,
         conversation=hashlib.sha256(f"{sender} {root}".encode()).hexdigest()[:32],
         thread=thread,
-        proposal=find_proposal(whole, _END_OF_NEW_TEXT),
+        proposal=find_proposal(written),
     )
 
 
-def _plain_text(part: Message) -> str:
-    text = text_of(part)[:MAX_PAGE_CHARS].encode(errors="replace").decode()
-    return _render(text) if part.get_content_type() == "text/html" else text
+def _whole_text(mail: Message) -> str:
+    """The text that a mail client would show. A gateway may have put its banner in a part of its own."""
+    texts, room = [], MAX_PAGE_CHARS
+    for part in _shown_parts(mail):
+        text = text_of(part)[:room].encode(errors="replace").decode()
+        room -= len(text)
+        texts.append(_render(text) if part.get_content_type() == "text/html" else text)
+    return "\n\n".join(texts)
 
 
-def _new_text(text: str) -> str:
-    written = _END_OF_NEW_TEXT.split(text[:MAX_TEXT_CHARS], maxsplit=1)[0]
-    lines = _QUOTED_LINE.sub("", _ATTRIBUTION.sub("", written)).split("\n")
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines)).strip()
+def _shown_parts(part: Message) -> list[Message]:
+    """The text parts that are no attachments. Of alternatives, the plain one is taken."""
+    if not (children := _children(part)):
+        return [part] if part.get_content_type() in ("text/plain", "text/html") and not _file_name(part) else []
+    shown = [parts for child in children if (parts := _shown_parts(child))]
+    if part.get_content_subtype() == "alternative":
+        return min(shown, key=lambda parts: parts[0].get_content_type() != "text/plain", default=[])
+    return [each for parts in shown for each in parts]
 
 
 def _render(html: str) -> str:
     from selectolax.lexbor import LexborHTMLParser
 
-    page = LexborHTMLParser(_BLOCK_EDGE.sub("\n", html))
+    # A quote leaves its mark, so that what the owner wrote below it is still known as new.
+    page = LexborHTMLParser(_BLOCK_EDGE.sub("\n", _QUOTE_START.sub("\n&gt;", html)))
     for node in reversed(page.css(_NOT_NEW_IN_HTML)):
         node.decompose(recursive=False)
     return page.body.text().replace("\xa0", " ") if page.body else ""
 
 
-def _own_parts(part: Message) -> Iterator[Message]:
-    """The leaf parts of a mail. An attached mail is not opened, since someone else wrote it."""
-    children = part.get_payload()
-    if part.get_content_maintype() == "multipart" and isinstance(children, list):
-        for child in children:
-            if isinstance(child, Message):
-                yield from _own_parts(child)
-    else:
-        yield part
+def _children(part: Message) -> list[Message]:
+    """The parts directly inside a part. An attached mail is not opened, since someone else wrote it."""
+    inside = part.get_payload() if part.get_content_maintype() == "multipart" else None
+    return [child for child in inside if isinstance(child, Message)] if isinstance(inside, list) else []
+
+
+def _own_parts(part: Message) -> list[Message]:
+    return [leaf for child in _children(part) for leaf in _own_parts(child)] or [part]
 
 
 def _file_name(part: Message) -> str:

@@ -23,6 +23,7 @@ BATCH = 250
 RENEWAL_SEC = 120  # a router may drop a silent connection without a word, and only a command finds that out
 
 _BUSY = re.compile(r"\[(UNAVAILABLE|THROTTLED|LIMIT|INUSE)\]", re.I)
+_SPAM_NAME = re.compile(r"(INBOX[./])?(Junk( E-?mail| Mail)?|Spam|Bulk( Mail)?)", re.I)
 
 
 class Withheld(TransportError):
@@ -112,8 +113,13 @@ class ImapSession:
             return Folder(facts.get(b"UIDVALIDITY", 0), last)
 
     def spam_folder(self) -> str | None:
+        """The folder that is flagged as spam, or else one with a usual name for it: iCloud flags none."""
         with self._explained():
-            return next((name for flags, _, name in self._client.list_folders() if rb"\Junk" in flags), None)
+            listed = self._client.list_folders()
+        folders = {str(name): {flag.lower() for flag in flags} for flags, _, name in listed}
+        flagged = [name for name, flags in folders.items() if rb"\junk" in flags]
+        named = [name for name, flags in folders.items() if _SPAM_NAME.fullmatch(name) and rb"\noselect" not in flags]
+        return next(iter(flagged + named), None)
 
     def search(self, *criteria: Any) -> list[int]:
         with self._explained():

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from email.message import Message
 from typing import Any
 
+from homing_pigeon.transports.email.charsets import codec_for
+
 MAX_PARTS = 200
 MAX_NESTING = 12
 MAX_HEADER_CHARS = 8192
@@ -15,6 +17,7 @@ MAX_CONTENT_HEADER_CHARS = 1024  # their parameters are parsed in quadratic time
 MAX_REFERENCES = 10
 
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
+_WORD_CHARSET = re.compile(r"(?<==\?)([\w.:-]{1,40})(?:\*[\w-]{1,20})?(?=\?[bq]\?)", re.I)
 
 
 class Unreadable(Exception):
@@ -82,6 +85,7 @@ def parse_mail(raw: bytes) -> Message:
 def decode_words(header: str) -> str:
     """A header's text, with its encoded words decoded and its white space made single."""
     with may_be_broken():
+        header = _WORD_CHARSET.sub(lambda label: codec_for(label[1]) or "utf-8", header)
         return " ".join((email.policy.default.header_factory("subject", header) if "=?" in header else header).split())
 
 

@@ -11,8 +11,10 @@ from email.policy import compat32
 from email.utils import formatdate, make_msgid
 from typing import Protocol
 
+from homing_pigeon.events import OwnerNeeded
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.errors import SendingLimitReached
 from homing_pigeon.transports.email.imap import ImapSession, Withheld
 from homing_pigeon.transports.email.parsing import message_ids
 from homing_pigeon.transports.interface import Undeliverable
@@ -21,6 +23,10 @@ log = logging.getLogger(__name__)
 
 MAX_SUBJECT_CHARS = 200
 _UNFOLDED = compat32.clone(linesep="\r\n", max_line_length=998)
+_AT_THE_LIMIT = (
+    "The mailbox has reached its provider's sending limit, which can take a day to lift. Jobs still run, and their"
+    " replies wait and are tried again. To send less, set mail_send to append or use another transport."
+)
 
 
 class MailRoute(Protocol):
@@ -62,6 +68,8 @@ class Post:
         self._address = account.address
         self._route = _route_for(account)
         self._lock = threading.Lock()
+        self._events = account.events
+        self._at_the_limit = False
 
     def send(self, recipient: str, subject: str, text: str, thread: Mapping[str, str] | None) -> None:
         """Send one mail. `thread` is None for a request, and for an answer what `parsing.thread_of` gave."""
@@ -69,7 +77,14 @@ class Post:
             raise Undeliverable("The recipient is not one plain address.")
         mail = compose(self._address, recipient, subject, text, thread)
         with self._lock:
-            self._route.deliver(recipient, mail)
+            try:
+                self._route.deliver(recipient, mail)
+            except SendingLimitReached:
+                if not self._at_the_limit:  # the owner is paged once, and again only after a mail has gone out
+                    self._at_the_limit = True
+                    self._events.publish(OwnerNeeded("mail sending limit", _AT_THE_LIMIT))
+                raise
+            self._at_the_limit = False
 
     def check(self) -> str:
         with self._lock:

@@ -25,25 +25,26 @@ class ProposedScript:
     fault: str | None = None
 
 
-def find_proposal(text: str, end_of_new_text: re.Pattern[str]) -> ProposedScript | None:
-    """None if the text has no block in a language that can run. A block is taken exactly as it is written.
+def opening_fence(line: str) -> re.Match[str] | None:
+    """The indent, backticks and words of a line that opens a block of code."""
+    return _OPENING_FENCE.fullmatch(line.replace("\xa0", " "))
 
-    `end_of_new_text` marks where a signature or an earlier mail begins. It has no meaning inside a block.
-    """
+
+def closes_fence(line: str, fence: re.Match[str]) -> bool:
+    return line.strip().startswith(fence[2]) and not line.strip().strip("`")
+
+
+def find_proposal(new_text: str) -> ProposedScript | None:
+    """None if the text has no block in a language that can run. A block is taken exactly as it is written."""
     found: list[ProposedScript] = []
-    prose: list[str] = []
-    lines = iter(text.split("\n"))
+    lines = iter(new_text.split("\n"))
     for line in lines:
-        if not (fence := _OPENING_FENCE.fullmatch(line.replace("\xa0", " "))):
-            prose.append(line)
+        if not (fence := opening_fence(line)):
             continue
-        if end_of_new_text.search("\n".join(prose)):
-            break
-        prose.clear()
         indent, backticks, (language, *options) = fence[1], fence[2], fence[3].split() or [""]
         script, closed = [], False
         for inner in lines:
-            if closed := inner.strip().startswith(backticks) and not inner.strip().strip("`"):
+            if closed := closes_fence(inner, fence):
                 break
             script.append(inner.removeprefix(indent) + "\n")
         if language.lower() in INTERPRETERS:

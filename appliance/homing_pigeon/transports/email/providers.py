@@ -16,6 +16,8 @@ class Provider:
     password_help: str | None  # None where only a browser sign-in works
     authserv_id: str | None = None  # the name under which it stamps Authentication-Results
     oauth: OAuthProvider | None = None
+    splits_results: bool = False  # it writes several Authentication-Results headers, above its own Received header
+    access_help: str = "Check that the account allows this protocol"
 
 
 _OUTLOOK = Provider(
@@ -27,6 +29,7 @@ _OUTLOOK = Provider(
     None,
     "mx.microsoft.com",
     "microsoft",
+    access_help="Outlook.com has IMAP off at first: turn it on under Settings, Mail, Forwarding and IMAP",
 )
 
 PROVIDERS = {
@@ -41,7 +44,11 @@ PROVIDERS = {
         "google",
     ),
     "microsoft365": replace(
-        _OUTLOOK, name="Microsoft 365", domains=("onmicrosoft.com",), smtp_host="smtp.office365.com"
+        _OUTLOOK,
+        name="Microsoft 365",
+        domains=("onmicrosoft.com",),
+        smtp_host="smtp.office365.com",
+        access_help="Check that your administrator allows IMAP and authenticated SMTP for this mailbox",
     ),
     "outlook": _OUTLOOK,
     "fastmail": Provider(
@@ -51,6 +58,8 @@ PROVIDERS = {
         "smtp.fastmail.com",
         587,
         "Make an app password under Settings, Privacy & Security",
+        "messagingengine.com",
+        splits_results=True,
     ),
     "icloud": Provider(
         "iCloud",
@@ -59,6 +68,8 @@ PROVIDERS = {
         "smtp.mail.me.com",
         587,
         "Make an app-specific password at https://account.apple.com",
+        "icloud.com",
+        splits_results=True,
     ),
     "yahoo": Provider(
         "Yahoo",

@@ -8,7 +8,7 @@ import time
 from functools import partial
 
 from homing_pigeon.transports.email.account import Account, connect, tls_context
-from homing_pigeon.transports.email.errors import SignInRefused
+from homing_pigeon.transports.email.errors import SendingLimitReached, SignInRefused
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
 TLS_PORTS = (465, 443)
@@ -18,6 +18,7 @@ KEEP_OPEN_SEC = 120  # after longer, a router may have dropped the connection, a
 _TOO_LARGE = re.compile(rb"5\.3\.4|5\.2\.3|too (large|big)|size", re.I)
 # Providers say 5xx for a day's quota and for a lapsed sign-in, though both pass.
 _PASSING = re.compile(rb"5\.4\.5|quota|\brate\b|limit|too many|authenticat", re.I)
+_SENDING_LIMIT = re.compile(rb"5\.4\.5|daily|sending (limit|quota)|SubmissionQuota", re.I)
 
 
 class _Connection(smtplib.SMTP):
@@ -119,6 +120,8 @@ class Smtp:
         too_large = code == 552 or _TOO_LARGE.search(answer)
         about_this_message = not isinstance(error, smtplib.SMTPSenderRefused) and not _PASSING.search(answer)
         kind = Undeliverable if code >= 500 and (too_large or about_this_message) else TransportError
+        if _SENDING_LIMIT.search(answer):
+            kind = SendingLimitReached
         return kind(f"{self._server} refused the message ({code} {self._account.quote(answer)}).")
 
 

@@ -7,6 +7,7 @@ from email.message import Message
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.transports.email.account import Account
+from homing_pigeon.transports.email.providers import PROVIDERS
 
 _TOKEN = re.compile(r'\\.|[^\\"()]+|.', re.S)
 _MAILBOX = re.compile(r"[^<>@,;:]*<([^<>]+)>|([^<>\s]+)")
@@ -29,7 +30,9 @@ class TrustedSenders:
                 "mail_authserv_id: missing, and trusted_senders needs it. It is the first word of the topmost"
                 " Authentication-Results header in any mail that this mailbox has received."
             )
-        self._stamp = stamp.lower()
+        splitting = (known.authserv_id for known in PROVIDERS.values() if known.splits_results)
+        self._split_stamp = next((name for name in splitting if name and _is_within(stamp.lower(), name)), None)
+        self._stamp = self._split_stamp or stamp.lower()
         self._stamp_may_be_nameless = provider is not None and provider.oauth == "microsoft"
         self._addresses = frozenset(account.settings.trusted_senders)
 
@@ -46,17 +49,39 @@ class TrustedSenders:
             raise Untrusted(
                 f"{', '.join(holders)} may hold the mailbox's login and could have planted it; see `pigeon posture`"
             )
-        # The provider adds its header on top. Any below it may be the sender's own work.
-        clauses = [clause.split() for clause in _bare(mail.get("Authentication-Results", "")).lower().split(";")]
-        stamp = clauses[0][0] if clauses[0] else ""
-        if not (f".{stamp}".endswith(f".{self._stamp}") or (self._stamp_may_be_nameless and stamp.startswith("spf="))):
-            raise Untrusted(f"its topmost Authentication-Results is not from {self._stamp}")
-        verdicts = [clause for clause in clauses if clause and clause[0].startswith("dmarc=")]
+        verdicts = [clause for clause in self._provider_results(mail) if clause and clause[0].startswith("dmarc=")]
         if len(verdicts) != 1 or verdicts[0][0] != "dmarc=pass":
             raise Untrusted("it did not pass DMARC")
         if [word for word in verdicts[0] if word.startswith("header.from=")] != [f"header.from={sender.split('@')[1]}"]:
             raise Untrusted("it passed DMARC for another domain than its sender's")
         return sender
+
+    def _provider_results(self, mail: Message) -> list[list[str]]:
+        """The clauses that the provider wrote, each as its words. Raises Untrusted if it wrote none.
+
+        The provider adds its header on top, and any below it may be the sender's own work. One that writes several
+        has them all above the Received header with which it took the mail in, so reading stops there.
+        """
+        results: list[list[str]] = []
+        for name, value in mail.items():
+            if results and (name.lower() == "received" or not self._split_stamp):
+                break
+            if name.lower() != "authentication-results":
+                continue
+            clauses = [clause.split() for clause in _bare(value).lower().split(";")]
+            if not clauses[0]:
+                raise Untrusted("an Authentication-Results header of it is malformed")
+            stamp = clauses[0][0]
+            if not (_is_within(stamp, self._stamp) or (self._stamp_may_be_nameless and stamp.startswith("spf="))):
+                break
+            results += clauses
+        if not results:
+            raise Untrusted(f"its topmost Authentication-Results is not from {self._stamp}")
+        return results
+
+
+def _is_within(host: str, domain: str) -> bool:
+    return f".{host}".endswith(f".{domain}")
 
 
 def sender_of(mail: Message) -> str | None:

@@ -1,11 +1,13 @@
 """Sending through Gmail's or Microsoft's HTTPS interface, for machines where SMTP is blocked."""
 
 import base64
+import re
 from typing import Any
 
 import requests
 
 from homing_pigeon.text import one_line
+from homing_pigeon.transports.email.errors import SendingLimitReached
 from homing_pigeon.transports.email.oauth import HTTP_TIMEOUT_SEC, Tokens, trusted_certificates
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
@@ -13,6 +15,7 @@ SEND_URLS = {
     "google": "https://gmail.googleapis.com/gmail/v1/users/me/messages/send",
     "microsoft": "https://graph.microsoft.com/v1.0/me/sendMail",
 }
+_SENDING_LIMIT = re.compile(r"mail sending|daily ?limit|ExceededMessageLimit|SubmissionQuota", re.I)
 _FIXES = {
     "google": "Check that the Gmail API is enabled for your app, and the day's quota.",
     "microsoft": "Run `pigeon login --mail-send graph`, and allow Mail.Send.",
@@ -32,6 +35,8 @@ class WebApi:
             response = self._post(mail)
         if response.status_code not in (200, 202):
             kind = Undeliverable if response.status_code in (400, 413) else TransportError
+            if _SENDING_LIMIT.search(response.text):
+                kind = SendingLimitReached
             said = one_line(" ".join(response.text[:300].split()))
             fix = _FIXES[self._service.name] if response.status_code in (401, 403) else ""
             raise kind(f"{self._service.name.title()} refused the message ({response.status_code} {said}). {fix}")
