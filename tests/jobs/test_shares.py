@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from homing_pigeon.config.sections import Confinement
-from homing_pigeon.errors import Unavailable
+from homing_pigeon.errors import ConfigError
 from homing_pigeon.execution.backends import cgroups
 from homing_pigeon.jobs.queue import JobQueue
 from homing_pigeon.sender import Client
@@ -145,5 +145,5 @@ def test_raising_max_running_starts_a_waiting_job(shared_box):
 def test_a_limit_that_needs_a_cgroup_stops_a_runner_that_has_none(monkeypatch):
     monkeypatch.setattr(cgroups, "_delegated_folder", lambda: None)
     assert cgroups.take_delegated_cgroup(Confinement()) is None
-    with pytest.raises(Unavailable, match="max_job_cpus needs a delegated cgroup"):
+    with pytest.raises(ConfigError, match="max_job_cpus needs a delegated cgroup"):
         cgroups.take_delegated_cgroup(Confinement(max_job_cpus=1))

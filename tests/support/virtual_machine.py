@@ -77,6 +77,7 @@ class VirtualMachine:
             self._qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             wait_for(self._answers, f"SSH; see {folder}/console.log", timeout=600)
+            self.run("loginctl enable-linger root")  # or each command would start root's own systemd anew
         except BaseException:
             self.__exit__()
             raise

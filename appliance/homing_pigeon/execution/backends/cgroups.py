@@ -5,12 +5,13 @@ The runner moves itself into a child of its cgroup, and makes a sibling of that 
 
 import logging
 import os
+import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from homing_pigeon.config.sections import Confinement
-from homing_pigeon.errors import Unavailable
+from homing_pigeon.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ class CgroupTree:
 
 
 def take_delegated_cgroup(confinement: Confinement) -> CgroupTree | None:
-    """Prepare the runner's cgroup for jobs, if it is delegated. Raises Unavailable if a set limit cannot hold."""
+    """Prepare the runner's cgroup for jobs, if it is delegated. Raises ConfigError if a set limit cannot hold."""
     folder, controllers = _delegated_folder(), []
     if folder:
         try:
@@ -98,7 +99,7 @@ def take_delegated_cgroup(confinement: Confinement) -> CgroupTree | None:
     limits = limits_for(confinement, controllers)
     for name, in_force in (("max_job_memory_bytes", limits.memory_bytes), ("max_job_cpus", limits.cpus)):
         if getattr(confinement, name) and not in_force:
-            raise Unavailable(
+            raise ConfigError(
                 f"security.confinement.{name} needs a delegated cgroup v2, and this runner has none for it. Start the"
                 " runner with `pigeon service install`, or unset that. See docs/limits.md."
             )
@@ -128,11 +129,18 @@ def _delegated_folder() -> Path | None:
             return None
         folder = _MOUNT / path.removeprefix("0::/")
         folder = folder.parent if folder.name == _RUNNER else folder  # an earlier runner in this container moved us
-        # A user's systemd owns all its cgroups as that user, and root owns all others, so those need systemd's mark.
-        was_given = folder.stat().st_uid == os.geteuid() != 0 and "/user@" not in path
-        if was_given or {"user.delegate", "trusted.delegate"} & set(os.listxattr(folder)):
-            return folder if os.access(folder / "cgroup.subtree_control", os.W_OK) else None
+        if not os.access(folder / "cgroup.subtree_control", os.W_OK):
+            return None
+        if "/user@" in path:  # a user's systemd owns all its cgroups as that user, and marks none
+            return folder if _user_unit_delegates(folder.name) else None
+        was_given = folder.stat().st_uid == os.geteuid() != 0
+        return folder if was_given or {"user.delegate", "trusted.delegate"} & set(os.listxattr(folder)) else None
     return None
+
+
+def _user_unit_delegates(unit: str) -> bool:
+    question = ["/bin/systemctl", "--user", "show", "--property=Delegate", "--", unit]
+    return subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True).stdout == b"Delegate=yes\n"
 
 
 def _enable_controllers(folder: Path) -> list[str]:
