@@ -19,10 +19,12 @@ MAX_SEARCHED_BYTES = 2048
 # What mail clients add when they wrap, flow or quote: white space, zero-width breaks and quote marks.
 ADDED_BY_MAIL = dict.fromkeys([*b" \t\r\n\f\v>", 0xA0, 0xAD, *range(0x2000, 0x200C), 0x2028, 0x2029, 0x202F, 0x3000])
 
-_STRAIGHTENED = str.maketrans(
-    dict.fromkeys("\u201c\u201d\u201e\u201f\xab\xbb", '"')
-    | dict.fromkeys("\u2018\u2019\u201a\u201b", "'")
-    | {"\u2014": "--", "\u2026": "...", "\xa0": " "}
+_DOUBLE_QUOTES = dict.fromkeys(map(ord, "\u201c\u201d\u201e\u201f\xab\xbb"), '"')
+# An envelope is ASCII with no text of the sender's in it, so this one table undoes all that mail does to it.
+ENVELOPE_REPAIRS = ADDED_BY_MAIL | _DOUBLE_QUOTES
+
+_STRAIGHTENED = _DOUBLE_QUOTES | str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u201b", "'") | {"\u2014": "--", "\u2026": "...", "\xa0": " "}
 )
 _BREAK = re.compile(r"\r?\n(?:>+ ?)*")
 _BROKEN_SIGNATURE = re.compile("\n?".join(',"sig":"') + r'[0-9a-fA-F\n]{96,200}"\n?\}')

@@ -17,7 +17,7 @@ from pydantic_core import from_json
 
 from homing_pigeon.protocol.errors import UNSIGNED, Unverified
 from homing_pigeon.protocol.keys import Key, Keyring
-from homing_pigeon.protocol.repair import ADDED_BY_MAIL, repaired_objects
+from homing_pigeon.protocol.repair import ENVELOPE_REPAIRS, repaired_objects
 from homing_pigeon.protocol.signing import Signed, payload_digest, sign, signed_objects
 
 ALGORITHM = "aes-256-gcm/hkdf-sha384"
@@ -70,9 +70,9 @@ def open_message(body: str, ident: str, keys: Keyring, verb: str | None = None, 
 
 
 def _candidates(body: str) -> Iterator[Signed]:
-    """The signed objects in `body` as it came, and then its envelopes without what mail added to them."""
+    """The signed objects in `body` as it came, and then its envelopes with what mail did to them undone."""
     yield from signed_objects(body)
-    for signed in signed_objects(body.translate(ADDED_BY_MAIL)):
+    for signed in signed_objects(body.translate(ENVELOPE_REPAIRS)):
         if b'"hp_enc":' in signed.text:
             yield signed
             # Most JSON libraries put a space after each separator unless told otherwise.

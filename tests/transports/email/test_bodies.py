@@ -1,6 +1,7 @@
 """What mail clients do to a job, and what strangers can do to a parser."""
 
 import html
+import re
 import textwrap
 from base64 import encodebytes
 from contextlib import suppress
@@ -86,6 +87,14 @@ def test_a_job_survives(client):
             opened.append(open_message(body, "a", Keyring([KEY])).payload)
     assert JOB in opened
     assert len(bodies) <= MAX_BODIES
+
+
+@pytest.mark.parametrize(("opening", "closing"), ["“”", "„“", ("«\xa0", "\xa0»")])
+def test_an_envelope_survives_curled_quotes_on_a_box_with_no_readable_key(opening, closing):
+    curled = re.sub(r'"([^"]*)"', rf"{opening}\1{closing}", SEALED)
+    mail = make_mail("s", curled.encode("cp1252"), maintype="text", subtype="plain", params={"charset": "iso-8859-1"})
+    body = candidate_bodies(parse_mail(bytes(mail)))[0]
+    assert open_message(body, "a", Keyring([KEY]), repair=False).payload == JOB
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """Decode mail text under the character set labels that mail clients really use."""
 
-import codecs
+import encodings.aliases
+import pkgutil
 from contextlib import suppress
+from functools import cache
 
 # Clients put these on text that is really UTF-8 or Windows-1252.
 _UNRELIABLE = ("", "us-ascii", "ascii")
-_QUADRATIC = ("punycode", "idna")  # no mail uses them
+_QUADRATIC = {"punycode", "idna"}  # no mail uses them
 
 
 def codec_for(label: str) -> str | None:
@@ -23,11 +25,18 @@ def codec_for(label: str) -> str | None:
     encoding = webencodings.lookup(label)
     if encoding and encoding.name not in ("replacement", "x-user-defined") and label != "utf-16":
         return str(encoding.codec_info.name)
-    with suppress(LookupError, ValueError):
-        if (name := codecs.lookup(label).name) not in _QUADRATIC:
+    name = encodings.normalize_encoding(label)
+    if (name := encodings.aliases.aliases.get(name, name)) in _python_codecs():
+        with suppress(LookupError, ValueError):
             b"text".decode(name, "replace")  # raises for a codec that gives no text, such as hex
             return name
     return None
+
+
+@cache
+def _python_codecs() -> set[str]:
+    """The names worth looking up. Python remembers each one that it is asked for, and a stranger can invent many."""
+    return {module.name for module in pkgutil.iter_modules(encodings.__path__)} - _QUADRATIC
 
 
 def decode(content: bytes, label: str) -> str:
