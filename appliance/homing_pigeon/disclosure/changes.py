@@ -1,12 +1,14 @@
 """Render what a job changed in its workspace, as far as a view allows."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.disclosure.views import ViewFilter
-from homing_pigeon.workspaces.changes.diff import Redact
-from homing_pigeon.workspaces.changes.history import ChangeSummary
+from homing_pigeon.workspaces.changes.summary import ChangeSummary
 from homing_pigeon.workspaces.changes.versions import shown_name
+
+if TYPE_CHECKING:
+    from homing_pigeon.workspaces.changes.diff import Redact
 
 _NAME_CHARS = 4000  # for each list, so that long names cannot crowd out a job's output
 
@@ -31,7 +33,7 @@ def changes_member(summary: ChangeSummary, view_filter: ViewFilter, *, with_path
     return {"changes": changes}
 
 
-def file_redaction(redactor: Redactor) -> Redact:
+def file_redaction(redactor: Redactor) -> "Redact":
     """Return a function that redacts a whole file for a diff, with its lines in place."""
     return lambda content: b"".join(redactor.stream([content], set(), keep_lines=True))
 

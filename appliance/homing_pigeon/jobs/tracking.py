@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
@@ -13,14 +13,16 @@ from homing_pigeon.disclosure.views import ViewFilter
 from homing_pigeon.events import ChangesWaiting
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.jobs import JobRecord
-from homing_pigeon.workspaces.catalog import choose_workdir
-from homing_pigeon.workspaces.changes.history import ChangeSummary
-from homing_pigeon.workspaces.changes.registry import trackers
-from homing_pigeon.workspaces.changes.tracker import Tracker
+from homing_pigeon.workspaces.catalog import choose_workdir, has_had_workspaces
+from homing_pigeon.workspaces.changes.summary import ChangeSummary
 from homing_pigeon.workspaces.changes.versions import ChangesError
 from homing_pigeon.workspaces.exposure import private_paths
 from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
+
+if TYPE_CHECKING:
+    from homing_pigeon.workspaces.changes.registry import Trackers
+    from homing_pigeon.workspaces.changes.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ class JobTracking:
     def lasting_bytes(self) -> int:
         """Return what counts towards the workdir's `max_bytes`: its $HOME, and any files of its own."""
         workdir, size = self._workdir, None
-        home = trackers.measure(workdir.home) if workdir.home else 0
+        home = _trackers().measure(workdir.home) if workdir.home else 0
         if workdir.offered and not workdir.reviewed:
             return home
         if self.tracker:
@@ -70,7 +72,7 @@ def track_job(
     with ExitStack() as stack:
         try:
             if workdir.records and may_change:
-                tracker = stack.enter_context(trackers.use(workdir, settings))
+                tracker = stack.enter_context(_trackers().use(workdir, settings))
                 tracker.begin(record.job_id, record.key)
                 tracking.tracker = tracker
         except ChangesError as error:
@@ -96,7 +98,7 @@ def update_private_copy(workdir: Workdir, settings: Settings) -> None:
     """For a folder under review, make the copy or bring the owner's changes into it. Raises Rejection."""
     if workdir.reviewed:
         try:
-            with trackers.use(workdir, settings) as tracker:
+            with _trackers().use(workdir, settings) as tracker:
                 tracker.catch_up()
         except ChangesError as error:
             raise _cannot_review(error) from None
@@ -111,22 +113,35 @@ def workdir_for_owner(context: AppContext, workspace: str, key: str = "") -> Wor
 
 def recover_offered_folders(context: AppContext) -> None:
     """Finish any apply or undo in the owner's folders that a crash cut short."""
-    _for_offered_folders(context, Tracker.recover)
+    _for_offered_folders(context, lambda tracker: tracker.recover())
 
 
 def index_offered_folders(context: AppContext) -> None:
     """Look at each folder that jobs may change, so that its first job need not wait for that."""
-    for name in _for_offered_folders(context, Tracker.catch_up):
+    for name in _for_offered_folders(context, lambda tracker: tracker.catch_up()):
         context.events.publish(ChangesWaiting(name))
 
 
-def _for_offered_folders(context: AppContext, act: Callable[[Tracker], None]) -> list[str]:
+def sweep_changes(context: AppContext, now: float) -> None:
+    """Forget the changes of old jobs."""
+    if has_had_workspaces(settings := context.settings):
+        _trackers().sweep(settings, now)
+
+
+def _trackers() -> "Trackers":
+    """Return the open trackers. They are imported here, so that a box with no workspaces never loads them."""
+    from homing_pigeon.workspaces.changes.registry import trackers
+
+    return trackers
+
+
+def _for_offered_folders(context: AppContext, act: Callable[["Tracker"], None]) -> list[str]:
     """Return the folders in which something waits for review afterwards."""
     settings, waiting = context.settings, []
     for name in settings.folders:
         try:
             if (workdir := workdir_for_owner(context, name)).records:
-                with trackers.use(workdir, settings) as tracker:
+                with _trackers().use(workdir, settings) as tracker:
                     act(tracker)
                     waiting += [name] if workdir.reviewed and tracker.has_pending() else []
         except Rejection:

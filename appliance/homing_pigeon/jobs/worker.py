@@ -1,13 +1,14 @@
 """Take one queued job to its result: resolve, review, approve, download, start, run, and store the outcome."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.rendering import JUDGE_OBJECTS
-from homing_pigeon.execution.files import place_inputs
+from homing_pigeon.execution.files import FetchedFile, place_inputs
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Halt
 from homing_pigeon.jobs.approval import Approvals
@@ -16,7 +17,7 @@ from homing_pigeon.jobs.kinds import StartedJob, kind_named
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.jobs.results import Results, until_stored
 from homing_pigeon.jobs.running import PreparedJob, ProgramRunner, remove_working_files
-from homing_pigeon.jobs.services.supervisor import ServiceSupervisor
+from homing_pigeon.jobs.services.registry import RunningService
 from homing_pigeon.jobs.tracking import track_job
 from homing_pigeon.jobs.workspace_use import check_before_start, is_new_workspace
 from homing_pigeon.oracle.review import Review, Reviewer
@@ -40,7 +41,6 @@ class Worker:
     ) -> None:
         self._context, self._reviewer, self._programs, self._results = context, reviewer, programs, results
         self._ledger, self._approvals, self._rollback_guard = Ledger(context.db), Approvals(context), guard
-        self._supervisor = ServiceSupervisor(context, programs, results)
 
     def work(self, record: JobRecord, cancel_token: CancelToken) -> None:
         """Whatever happens, the job ends up finished, held, or still `received` for the runner's next start."""
@@ -93,7 +93,7 @@ class Worker:
                 tracking,
                 self._programs.services,
                 run_programs=partial(self._programs.run, job, inputs, fetcher.seconds_left, cancel_token, tracking),
-                start_service=partial(self._supervisor.start, job, review, inputs),
+                start_service=partial(self._start_service, job, review, inputs),
             )
             completion = kind.run(started)
         changes = partial(tracking.members, with_paths=job.spec.may_list_workspace)
@@ -145,3 +145,8 @@ class Worker:
             self._rollback_guard.note_start(record.issued_at)
         log.info("job %s started%s", record.job_id, "" if job.environment.sandboxed else ", unsandboxed")
         return True
+
+    def _start_service(self, job: PreparedJob, review: Review, inputs: Sequence[FetchedFile]) -> RunningService:
+        from homing_pigeon.jobs.services.supervisor import ServiceSupervisor
+
+        return ServiceSupervisor(self._context, self._programs, self._results).start(job, review, inputs)

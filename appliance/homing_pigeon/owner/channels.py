@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from homing_pigeon.owner.bot import Bot
 
+EMAIL = "email"
 TELEGRAM = "telegram"
 MOST_MESSAGES = 4
 _THE_REST = "\n`pigeon page` has the rest."

@@ -15,7 +15,6 @@ from homing_pigeon.owner import notifications
 from homing_pigeon.owner.answers import Answer, Exchange, Oracle, command_in
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
 from homing_pigeon.periodic import PeriodicTask
-from homing_pigeon.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +34,6 @@ class Question:
     text: str
     preamble: str = ""  # what else the model is told of the message
     route: Mapping[str, Any] = field(default_factory=dict)
-
-
-def sweep(db: Database, now: float, before: float) -> None:
-    db.execute("DELETE FROM turns WHERE asked_at < ?", (min(before, now - DAY_SEC),))
 
 
 class Conversations(PeriodicTask):

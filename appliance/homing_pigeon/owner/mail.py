@@ -9,6 +9,7 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.owner import notifications
 from homing_pigeon.owner.answers import command_in
+from homing_pigeon.owner.channels import EMAIL
 from homing_pigeon.owner.conversation import Question
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
 from homing_pigeon.owner.proposals import Proposals
@@ -17,7 +18,6 @@ from homing_pigeon.transports.email.quoting import prose_lines
 if TYPE_CHECKING:
     from homing_pigeon.transports.email.conversation import OwnerMail
 
-EMAIL = "email"
 
 # What gateways put before a subject. "Re:" and its kin are no tags: a reply to a /stop does not stop the box again.
 _SUBJECT_TAGS = re.compile(

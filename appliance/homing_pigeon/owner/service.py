@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from homing_pigeon.config.loading import Loaded
@@ -12,11 +13,9 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.events import ChangesWaiting, JobHeld
 from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.owner import channels, conversation, memory, notifications
-from homing_pigeon.owner.channels import TELEGRAM
-from homing_pigeon.owner.conversation import Conversations
+from homing_pigeon.owner import channels, memory, notifications
+from homing_pigeon.owner.channels import EMAIL, TELEGRAM
 from homing_pigeon.owner.held_pages import HeldJobPager, without_decided_jobs
-from homing_pigeon.owner.mail import EMAIL, Mailbox, chat_by_mail
 from homing_pigeon.owner.notices import Notices
 from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
 from homing_pigeon.owner.pager import Pager, record_incident
@@ -25,6 +24,8 @@ from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.threads import start_thread
 
 if TYPE_CHECKING:
+    from homing_pigeon.owner.conversation import Conversations
+    from homing_pigeon.owner.mail import Mailbox
     from homing_pigeon.owner.telegram import TelegramChat
 
 log = logging.getLogger(__name__)
@@ -38,12 +39,14 @@ class OwnerService:
     The paging channels follow the config: they are closed and opened again whenever `dri` or `chat.telegram` changes.
     """
 
-    def __init__(self, context: AppContext, model: LocalModel, mail: Mailbox | None, jobs: Jobs | None = None) -> None:
-        self._context = context
+    def __init__(
+        self, context: AppContext, model: LocalModel, mail: "Mailbox | None", jobs: Jobs | None = None
+    ) -> None:
+        self._context, self._model = context, model
         self._lock = threading.Lock()  # held while channels open or close
         self._running = False
         self._deliveries: dict[str, NotificationDelivery] = {}  # for the channels that carry answers
-        self._conversations = Conversations(context, model, self._deliveries)
+        self._conversations: Conversations | None = None  # until a channel carries questions
         self._paging: _PagingChannels | None = None
         settings = context.settings
         if settings.dri.enabled:
@@ -56,14 +59,16 @@ class OwnerService:
         context.config.on_reload(self._on_reload)
         self._notices = Notices(context, mail.send_notice) if mail else None
         if settings.chat.by_mail and mail:
-            self._deliveries[EMAIL] = chat_by_mail(context, mail, self._conversations.hear, jobs)
+            from homing_pigeon.owner.mail import chat_by_mail
+
+            self._deliveries[EMAIL] = chat_by_mail(context, mail, self._open_conversations().hear, jobs)
         elif settings.chat.by_mail:
             log.warning("chat.email or chat.proposals is on, but `email` is not among the transports")
 
     def start(self) -> None:
         if by_mail := self._deliveries.get(EMAIL):
             by_mail.start()
-            self._conversations.start()
+            self._open_conversations().start()
         if self._notices:
             self._notices.start()
         self._running = True
@@ -77,14 +82,22 @@ class OwnerService:
             by_mail = [self._deliveries[EMAIL]] if EMAIL in self._deliveries else []
             by_mail += [self._notices.delivery] if self._notices else []
             paging = self._paging.stop_listening() if self._paging else []
-            for task in (self._conversations, *paging, *by_mail):  # those that queue come before those that deliver
+            answering = [self._conversations] if self._conversations else []
+            for task in (*answering, *paging, *by_mail):  # those that queue come before those that deliver
                 task.finish(deadline - time.monotonic())
 
     def sweep(self, now: float) -> None:
         before = now - self._context.settings.output_retention_days * DAY_SEC
         notifications.sweep(self._context.db, now, before)
-        conversation.sweep(self._context.db, now, before)
+        self._context.db.execute("DELETE FROM turns WHERE asked_at < ?", (min(before, now - DAY_SEC),))
         memory.forget_expired(self._context.db)
+
+    def _open_conversations(self) -> "Conversations":
+        if self._conversations is None:
+            from homing_pigeon.owner.conversation import Conversations
+
+            self._conversations = Conversations(self._context, self._model, self._deliveries)
+        return self._conversations
 
     def _on_reload(self, settings: Settings, _loaded: Loaded) -> None:
         before, self._wanted = self._wanted, settings
@@ -99,13 +112,13 @@ class OwnerService:
                 return
             for task in old.stop_listening() if old else ():
                 task.cancel(_FLUSH_SEC)
-            new = self._paging = _PagingChannels(self._context, settings, self._conversations)
+            new = self._paging = _PagingChannels(self._context, settings, self._open_conversations)
             for name in old.deliveries.keys() - new.deliveries.keys() if old else ():
                 notifications.give_up_channel(self._context.db, name)
             if new.telegram:
                 self._deliveries[TELEGRAM] = new.telegram.delivery
                 if new.telegram.listens:
-                    self._conversations.start()
+                    self._open_conversations().start()
             new.start()
 
     def _report(self, topic: str, detail: str) -> None:
@@ -127,7 +140,7 @@ class OwnerService:
 class _PagingChannels:
     """The channels that one version of `dri` sets up, and the tasks that feed them."""
 
-    def __init__(self, context: AppContext, settings: Settings, conversations: Conversations) -> None:
+    def __init__(self, context: AppContext, settings: Settings, conversations: Callable[[], "Conversations"]) -> None:
         self.settings = _channel_settings(settings)
         self.telegram: TelegramChat | None = None
         self._stop = threading.Event()
@@ -139,7 +152,7 @@ class _PagingChannels:
         if bot := channels.telegram_bot(dri):
             from homing_pigeon.owner import telegram
 
-            self.telegram = telegram.TelegramChat(context, bot, conversations.hear)
+            self.telegram = telegram.TelegramChat(context, bot, conversations().hear)
             self.deliveries[TELEGRAM] = self.telegram.delivery
         if dri.enabled and not self.deliveries:
             log.warning("dri.enabled is on, but nobody can be paged: set up Telegram or dri.urls (docs/paging.md)")

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from homing_pigeon.protocol.file_jobs import Text
+from homing_pigeon.protocol.fields import Text
 from homing_pigeon.protocol.messages import Job
 
 MAX_HOSTS = 16

@@ -109,3 +109,14 @@ Sha384 = Annotated[str, Word, _must(re.compile(r"[0-9a-f]{96}").fullmatch, "a SH
 Label = Annotated[str, Field(min_length=1, max_length=128)]
 Seconds = Annotated[float, Field(gt=0, le=10**9, allow_inf_nan=False)]
 Severity = Annotated[Literal["info", "low", "medium", "high", "critical"], Word]
+
+
+def _encodes(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it must be valid UTF-8; send other bytes as a file") from None
+    return text
+
+
+Text = Annotated[str, AfterValidator(_encodes)]

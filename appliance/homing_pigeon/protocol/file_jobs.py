@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from homing_pigeon.protocol.fields import MAX_PATH_BYTES, Base64, FileName, Id, RelativePath, Sha384
+from homing_pigeon.protocol.fields import MAX_PATH_BYTES, Base64, FileName, Id, RelativePath, Sha384, Text
 from homing_pigeon.protocol.messages import Job, Message
 
 MAX_BATCH = 2000  # entries or pieces in one message
@@ -12,17 +12,6 @@ _LARGEST = 2**63 - 1
 
 Offset = Annotated[int, Field(ge=0, le=_LARGEST)]
 Ordinal = Annotated[int, Field(ge=1, le=_LARGEST)]
-
-
-def _encodes(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError("it must be valid UTF-8; send other bytes as a file") from None
-    return text
-
-
-Text = Annotated[str, AfterValidator(_encodes)]
 
 
 class FileJob(Job):

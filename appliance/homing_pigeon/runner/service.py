@@ -24,7 +24,7 @@ from homing_pigeon.handlers.request import Services
 from homing_pigeon.jobs.results import Results
 from homing_pigeon.jobs.running import ProgramRunner
 from homing_pigeon.jobs.service import Jobs
-from homing_pigeon.jobs.tracking import index_offered_folders, recover_offered_folders
+from homing_pigeon.jobs.tracking import index_offered_folders, recover_offered_folders, sweep_changes
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.oracle.review import Reviewer
 from homing_pigeon.oracle.watch import Watch
@@ -41,7 +41,6 @@ from homing_pigeon.store.rollback import RollbackGuard
 from homing_pigeon.store.salvage import check_readable
 from homing_pigeon.threads import Thread, start_thread
 from homing_pigeon.transports.registry import open_box_transport
-from homing_pigeon.workspaces.changes.registry import trackers
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +74,8 @@ class Runner:
             for name, transport in self._transports.items()
         }
         swept = (disclosure, reviewer, watch, self._senses, self._jobs.approvals, self._owner)
-        self._sweeper = Sweeper(context, rollback_guard, [*(part.sweep for part in swept), self._sweep_changes])
+        sweeps = [part.sweep for part in swept]
+        self._sweeper = Sweeper(context, rollback_guard, [*sweeps, partial(sweep_changes, context)])
         self._wakeup = WakeupPipe()
         self._sent_all = threading.Event()
         self._sending: list[Thread] = []
@@ -114,9 +114,6 @@ class Runner:
                 self._apply_owner_decisions()
             self._results.slow_queries.wait_until_idle(None)
             self._end(send_everything=not self._context.stopping.is_set())
-
-    def _sweep_changes(self, now: float) -> None:
-        trackers.sweep(self._context.settings, now)
 
     def _begin(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -52,6 +52,11 @@ def list_homes(settings: Settings) -> list[Workspace]:
     return [Workspace(path.parent.name.removeprefix(_HOMES), path.name, path) for path in paths]
 
 
+def has_had_workspaces(settings: Settings) -> bool:
+    """Whether a job has ever used a workspace or an offered folder."""
+    return _root(settings).exists()
+
+
 def record_folders(settings: Settings) -> list[Path]:
     """Every folder in which the changes of a workspace or an offered folder are recorded."""
     return [*_root(settings).glob(f"k-*/*/{_RECORDS}"), *_root(settings).glob(f"{_OFFERED}/*")]

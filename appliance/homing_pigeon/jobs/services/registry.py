@@ -5,15 +5,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from homing_pigeon.execution.environment import JobEnvironment, ServiceWiring
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.network.service_ports import ServiceDialer, forwarding
 from homing_pigeon.execution.run import Halt, Run
 from homing_pigeon.protocol.errors import Rejection
-from homing_pigeon.protocol.service_jobs import StartService
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.store.services import ServiceRecord
+
+if TYPE_CHECKING:
+    from homing_pigeon.protocol.service_jobs import StartService
 
 
 @dataclass
@@ -53,7 +56,7 @@ class ServiceRegistry:
         services = (service for service in self.of_key(job.key) if service.record.job.seq != job.seq)
         return [service for service in services if service.record.job.workspace == job.workspace]
 
-    def check_room(self, job: JobRecord, request: StartService, most: int) -> None:
+    def check_room(self, job: JobRecord, request: "StartService", most: int) -> None:
         """Raise Rejection if the name or a port is taken in the workspace, or the key has `most` services."""
         for other in (service.record for service in self.beside(job)):
             if other.name == request.name:

@@ -4,12 +4,12 @@ import io
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from homing_pigeon.workspaces.changes import limits
 from homing_pigeon.workspaces.changes.database import TrackingDatabase
+from homing_pigeon.workspaces.changes.summary import ChangeSummary
 from homing_pigeon.workspaces.changes.versions import (
     CLOSED,
     Change,
@@ -45,21 +45,6 @@ class RecordedJob(NamedTuple):
     key: str
     note: str | None
     irreversible: str | None  # why it cannot be undone
-
-
-@dataclass
-class ChangeSummary:
-    """What one job changed: the first paths of each status, and how many there are in all. Folders end in a slash."""
-
-    paths: dict[str, list[str]] = field(default_factory=lambda: {"added": [], "changed": [], "removed": []})
-    counts: dict[str, int] = field(default_factory=lambda: {"added": 0, "changed": 0, "removed": 0})
-    untracked: dict[str, str] = field(default_factory=dict)  # path: why it cannot be shown or undone
-    note: str | None = None
-    under_review: bool = False
-
-    @property
-    def is_empty(self) -> bool:
-        return not (any(self.counts.values()) or self.untracked or self.note)
 
 
 class History:

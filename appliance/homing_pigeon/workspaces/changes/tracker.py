@@ -15,9 +15,10 @@ from pathlib import Path
 
 from homing_pigeon.workspaces.changes import limits
 from homing_pigeon.workspaces.changes.database import FILE_NAME, TrackingDatabase
-from homing_pigeon.workspaces.changes.history import ChangeSummary, History, RecordedJob
+from homing_pigeon.workspaces.changes.history import History, RecordedJob
 from homing_pigeon.workspaces.changes.index import TreeIndex
 from homing_pigeon.workspaces.changes.layer import Proposal, ReviewLayer
+from homing_pigeon.workspaces.changes.summary import ChangeSummary
 from homing_pigeon.workspaces.changes.versions import (
     Change,
     ChangesError,

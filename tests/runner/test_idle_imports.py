@@ -1,0 +1,20 @@
+"""What a runner loads is most of its idle memory, so a feature that is not in use must not be imported."""
+
+import re
+
+from tests.support.runners import SANDBOX
+
+OPTIONAL = (
+    *("console", "gateway", "extensions", "sender", "control.operations", "config.posture", "runner.exporter"),
+    *("protocol.file_jobs", "protocol.service_jobs", "jobs.file_job", "jobs.services.supervisor"),
+    *("workspaces.changes.registry", "workspaces.changes.history", "workspaces.changes.diff"),
+    *("owner.conversation", "owner.proposals", "owner.telegram", "execution.network.proxy", "senses.listeners"),
+)
+
+
+def test_a_runner_of_plain_jobs_imports_no_optional_feature(make_runner):
+    runner = make_runner(security=SANDBOX, env={"PYTHONVERBOSE": "1"})
+    assert runner.run("echo hello")["stdout"] == "hello\n"
+    imported = set(re.findall(r"^import 'homing_pigeon\.([\w.]+)'", runner.log, re.MULTILINE))
+    assert "jobs.kinds.exec" in imported
+    assert imported.isdisjoint(OPTIONAL), sorted(imported.intersection(OPTIONAL))
