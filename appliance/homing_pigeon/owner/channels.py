@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 EMAIL = "email"
 TELEGRAM = "telegram"
 MOST_MESSAGES = 4
-_THE_REST = "\n`pigeon page` has the rest."
+_THE_REST = "\n`pigeon page --json` has the rest."
 
 
 def check_channels(dri: Paging) -> None:
