@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from homing_pigeon.disclosure.redaction.formats import in_base64
+from homing_pigeon.disclosure.redaction.values import share_of_words
 
 LONGEST_KEY = 32 * 1024
 _BETWEEN_LINES = 128  # room for PEM's headers, or for what a logger puts before each line
@@ -23,18 +24,26 @@ _REST_OF_LINE = re.compile(rb"[A-Za-z0-9+/=]*")
 _LAST_LINE = re.compile(  # it is short, and stands alone or after a logger's prefix
     rb"(?:(?:\\{1,2}[rn]|\s){1,16}[A-Za-z0-9+/=]{1,31}|\r?\n.{0,128} (?:[A-Za-z0-9+/=]{4}){2,7})(?=[\\\r\n\"']|\Z)"
 )
+_KEY_MATERIAL = re.compile(rb"[A-Za-z0-9+/]{16,}")
+_ONLY_BASE64 = re.compile(rb"(?:\\+[rn]|\s)*+[A-Za-z0-9+/=]{4}(?:\\+[rn]|[A-Za-z0-9+/=\r\n])*+\s*+")
 
 Landmark = tuple[int, int, int | None]  # its start, its end, and the group that matched: 1 for BEGIN, 2 for END
 
 
 def extents(data: bytes, landmarks: list[Landmark]) -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each private key, given where `LANDMARK` matched."""
+    """Yield the start and end of each private key, given where `LANDMARK` matched.
+
+    A BEGIN or END line with no key beside it, as in a program that reads keys, is no secret.
+    """
     begun: int | None = None
-    covered = 0
+    covered = body = 0
     for start, end, group in landmarks:
+        landmark_end = end
         if group == 2 and begun is not None and start - begun <= LONGEST_KEY:
-            yield begun, end
+            if _ONLY_BASE64.fullmatch(data, body, start) or _holds_key_material(data[body:start]):
+                yield begun, end
         elif start >= covered or group == 2:
+            landmark_start = start
             before = data[max(covered, start - LONGEST_KEY) : start][::-1]
             if group == 2:
                 start -= _body_end(before, 0)
@@ -43,12 +52,18 @@ def extents(data: bytes, landmarks: list[Landmark]) -> Iterator[tuple[int, int]]
                     start -= _run_end(before, 0)
                 end = _body_end(data, _run_end(data, end))
                 end = last.end() if (last := _LAST_LINE.match(data, end)) else end
-            yield start, end
+            beside = data[start:landmark_start] + data[landmark_end:end]
+            if _holds_key_material(beside) if group else beside:
+                yield start, end
         if group == 1:
-            begun = start
+            begun, body = start, landmark_end
         elif group == 2:
             begun = None
         covered = max(covered, end)
+
+
+def _holds_key_material(text: bytes) -> bool:
+    return any(share_of_words(run[0]) < 0.6 for run in _KEY_MATERIAL.finditer(text))
 
 
 def _body_end(data: bytes, position: int) -> int:

@@ -5,21 +5,20 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from homing_pigeon.disclosure.redaction import private_keys
-from homing_pigeon.disclosure.redaction.formats import FORMATS, spellings
+from homing_pigeon.disclosure.redaction import assignments, private_keys, tokens
+from homing_pigeon.disclosure.redaction.colours import find_without_colours
+from homing_pigeon.disclosure.redaction.formats import FORMATS, Format, spellings
+from homing_pigeon.disclosure.redaction.spans import SecretSpan
+from homing_pigeon.disclosure.redaction.vendors import BASE64, BY_PREFIX
 
 REACH = private_keys.LONGEST_KEY  # a stream holds back this much, so any shorter secret is seen whole
 _WINDOW = 4 * REACH
 MARK = re.compile(rb"\[REDACTED:[\w.-]+\]")
 
-
-class SecretSpan(NamedTuple):
-    start: int
-    end: int
-    family: str
-    context: int  # where the whole match starts, with the words that identify the secret
+# Of two secrets that start at one place, the earlier row names the family.
+_TABLE = (Format("", tokens.PREFIX), *FORMATS, Format("", private_keys.LANDMARK), Format("", assignments.NAME))
 
 
 class Redactor:
@@ -29,16 +28,17 @@ class Redactor:
         options, owners_options = re2.Options(), re2.Options()  # ours read bytes; the owner's read UTF-8
         options.encoding = re2.Options.Encoding.LATIN1
         options.log_errors = owners_options.log_errors = False
-        own = [("runner_secret", pattern) for secret in sorted(own_secrets) for pattern in spellings(secret)]
-        self._table = [*own, *FORMATS, ("private_key", private_keys.LANDMARK)]
+        own = [Format("runner_secret", pattern) for secret in sorted(own_secrets) for pattern in spellings(secret)]
+        self._table = [*own, *_TABLE]
         self._regex = cache(partial(re2.compile, options=options))
         self._extra = [(family, re2.compile(f"(?m){pattern}".encode(), owners_options)) for family, pattern in extra]
         self._screen = re2.Set.SearchSet(options)
-        for pattern in (*(pattern for _, pattern in self._table), "$"):
+        for pattern in (*(row.clue or row.pattern for row in self._table), "$"):
             self._screen.Add(pattern.encode())
         self._screen.Compile()
         # Names the table that `no_secrets` was checked against. The runner's own secrets stay out of it.
-        self.patterns_sha384 = hashlib.sha384(json.dumps([FORMATS, private_keys.LANDMARK, extra]).encode()).hexdigest()
+        rules = [[row[:2] for row in _TABLE], list(BY_PREFIX.values()), extra]
+        self.patterns_sha384 = hashlib.sha384(json.dumps(rules).encode()).hexdigest()
         # Changes when anything new counts as a secret.
         self.stamp = hashlib.sha384(json.dumps([self.patterns_sha384, sorted(own_secrets)]).encode()).hexdigest()[:16]
 
@@ -58,8 +58,8 @@ class Redactor:
         held = bytearray()
         for piece in (chunk[at : at + REACH] for chunk in chunks for at in range(0, len(chunk), REACH)):
             held += piece
-            if len(held) >= _WINDOW:
-                settled, held[:] = self._redact_prefix(bytes(held), families, keep_lines)
+            while len(held) >= _WINDOW:
+                settled, held[:_WINDOW] = self._redact_prefix(bytes(held[:_WINDOW]), families, keep_lines)
                 yield settled
         if data := bytes(held):
             yield _replace(data, self.find(data), families, keep_lines)
@@ -73,7 +73,8 @@ class Redactor:
     def find(self, data: bytes) -> list[SecretSpan]:
         """The secrets in `data`, in order, with those that overlap made one under the first one's family."""
         merged: list[SecretSpan] = []
-        for found in sorted(self._matches(data), key=lambda found: found.start):
+        matches = [*find_without_colours(data, self._matches), *self._matches(data)]
+        for found in sorted(matches, key=lambda found: found.start):
             if merged and found.start < merged[-1].end:
                 last = merged[-1]
                 merged[-1] = last._replace(end=max(last.end, found.end), context=min(last.context, found.context))
@@ -85,23 +86,31 @@ class Redactor:
         # `$` always occurs, so no answer means that RE2 ran out of memory, and then every pattern is tried.
         occurring = self._screen.Match(data) or range(len(self._table) + 1)
         for index in sorted(occurring)[:-1]:
-            family, pattern = self._table[index]
-            regex = self._regex(pattern.encode())
-            if pattern == private_keys.LANDMARK:
+            row = self._table[index]
+            regex = self._regex(row.pattern.encode())
+            if row.pattern == tokens.PREFIX:
+                yield from tokens.find_tokens(data, (match.span() for match in regex.finditer(data)))
+            elif row.pattern == assignments.NAME:
+                yield from assignments.find_assignments(data, regex.search)
+            elif row.pattern == private_keys.LANDMARK:
                 landmarks = [(*match.span(), match.lastindex) for match in regex.finditer(data)]
-                yield from (
-                    SecretSpan(start, end, family, start) for start, end in private_keys.extents(data, landmarks)
-                )
+                for start, end in private_keys.extents(data, landmarks):
+                    yield SecretSpan(start, end, "private_key", start)
             else:
-                yield from _spans_of(regex, data, family, regex.groups)
+                yield from _spans_of(regex, data, row)
         for family, regex in self._extra:
-            yield from _spans_of(regex, data, family)
+            yield from (SecretSpan(*match.span(), family, match.start()) for match in regex.finditer(data))
 
 
-def _spans_of(regex: Any, data: bytes, family: str, group: int = 0) -> Iterator[SecretSpan]:
+def _spans_of(regex: Any, data: bytes, row: Format) -> Iterator[SecretSpan]:
+    covered = 0
     for match in regex.finditer(data):
-        start, end = match.span(group)
-        yield SecretSpan(start, end, family, match.start())
+        start, end = match.span(regex.groups)
+        if end > covered and row.accepts(data[start:end]):
+            covered = end
+            if row.family in ("bearer_token", "authorization", "aws_key", "secret"):  # long enough to be wrapped
+                covered = tokens.wrapped_end(data, end, BASE64, shortest_piece=6)
+            yield SecretSpan(start, covered, row.family, match.start())
 
 
 def _split_point(data: bytes, found: list[SecretSpan]) -> tuple[int, bytes]:
