@@ -35,6 +35,9 @@ mysql -u root -p{} shop"""
 CODE = """\
 password = request.form["password"]
 password = getpass()
+pass = proxy&.password
+_COLUMN_TOKEN: Final[Literal["column"]]
+url = "oracle://scott:tiger@db"
 connect(user=user, password=password, token=self.token2)
 def login(password: str, private_key: Ed25519PrivateKey, api_key: Optional[str] = None):
 url = f"postgres://{user}:{password}@{host}/shop"

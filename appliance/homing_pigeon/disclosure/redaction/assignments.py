@@ -38,7 +38,8 @@ NAME = (
     r"|machine \S+\s+login \S+\s+password \S"
 )
 _PARTS = re.compile(
-    rf"(?:machine \S+\s+login \S+\s+)?(?P<name>[\w-]+)(?P<operator>{_OPERATOR}|{_BEFORE_ARGUMENT}| )(?P<quote>\\*[\"'`])?".encode()
+    rf"(?:machine \S+\s+login \S+\s+)?(?P<name>[\w-]+)"
+    rf"(?P<operator>{_OPERATOR}|{_BEFORE_ARGUMENT}| )(?P<quote>\\*[\"'`])?".encode()
 )
 _PARTS_WITH_A_GAP = re.compile(rf"""(?P<name>[\w-]+)(?P<operator>{_THEN_VALUE})(?P<quote>["'])?""".encode())
 _NAME_BACKWARDS = re.compile(rb"[\w.-]*")
@@ -63,12 +64,12 @@ _QUOTED = {quote: re.compile(rb"(?:[^\\\r\n\x1b%s]|\\[^\r\n])*+" % quote) for qu
 _ESCAPED = re.compile(rb"[^\\\r\n\x1b\"']*")
 _LINE_END = re.compile(rb"[ \t]*(?:[\r\n]|\Z)|[ \t]+#")
 _GENERATED = re.compile(rb"[\w+/=.~:%|-]+")
-_EXPRESSION = re.compile(rb"[-+!~*&@$:]*[A-Za-z_][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*(?:[(\[].*|[!?:]?)")
+_EXPRESSION = re.compile(rb"[-+!~*&@$:]*[A-Za-z_][\w$]*(?:(?:[?&!]?\.|->|::)[A-Za-z_$][\w$]*)*(?:[(\[].*|[!?:]?)")
 _PLACE = re.compile(rb"[a-z]+://|~?\.{0,2}/[\w.-]+(?:/[a-z.]|$)|[A-Z]:\\|.*\.(?:pem|json|txt|key|ya?ml|py|js|html)$")
 _NO_VALUE = re.compile(
     rb"(?i)true|false|yes|no|on|off|null|nil|none|undefined|empty|unset|required|optional|hidden|include|omit"
     rb"|str(?:ing)?|bytes|text|bool(?:ean)?|int|any|object|unknown|value|default|same-origin|final"
-    rb"|[0-9]{1,3}|\d+\.[\d._]+|0x[0-9a-f]{1,16}|[a-z]+\?|[a-z]+\[.*\]"
+    rb"|[0-9]{1,3}|\d+\.[\d._]+|0x[0-9a-f]{1,16}|[a-z]+\?|[a-z]+\[(?:.*[\[\]])?"
 )
 _NAMES_ITSELF = re.compile(rb"(?i)pass|pwd|secret|token|key|auth|cred")
 _CONSTANT = re.compile(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
@@ -158,7 +159,7 @@ def _family(given: _Assignment) -> str | None:
     if given.is_doubtful:
         return "secret" if _is_secret_in_doubt(given, words) else None
     if _PASSWORD.search(words):
-        is_plain = words not in (b"pass", b"pwd") or given.name == b"PASS"
+        is_plain = given.name not in (b"pass", b"pwd", b"PWD") and not given.name.endswith((b"Pass", b"Pwd"))
         return "password" if _is_chosen(given, words_too=is_plain) or _is_generated(given, 8) else None
     return "secret" if _is_other_secret(given, words) else None
 

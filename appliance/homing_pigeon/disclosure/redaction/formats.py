@@ -100,7 +100,8 @@ FORMATS = (
     ),
     Format("authorization", rf"(?i:authorization){_IS}(?i:{_SCHEMES}) +({_TOKEN}{{8,}})", _is_not_words),
     Format("authorization", rf"""(?i:{_HEADERS})\\?["']?: *\\?["']?({_TOKEN}{{16,}})""", _is_not_words),
-    Format("url_password", r"""://[^\s/:"'<>\[]*:([^\s/"<>]+)@[\w\[]""", _is_password),
+    # The first choice is the login that database manuals use as their example.
+    Format("url_password", r"""://scott:tiger@|://[^\s/:"'<>\[]*:([^\s/"<>]+)@[\w\[]""", _is_password),
     Format("password", r"""curl (?:[^\s|;&]+ +)*?(?:-u ?|--user[ =])["']?[^\s:"']*:([^\s"']+)""", _is_password),
     Format("password", r"""(?:mysql[a-z]*|mariadb) (?:[^\s|;&]+ +)*?-p["']?([^\s"']{4,})""", _is_password),
     # Most vendors now follow one convention, a short prefix and a long random part. This covers those without a row.

@@ -99,7 +99,7 @@ class Redactor:
             else:
                 yield from _spans_of(regex, data, row)
         for family, regex in self._extra:
-            yield from (SecretSpan(*match.span(), family, match.start()) for match in regex.finditer(data))
+            yield from (SecretSpan(match.start(), match.end(), family, match.start()) for match in regex.finditer(data))
 
 
 def _spans_of(regex: Any, data: bytes, row: Format) -> Iterator[SecretSpan]:

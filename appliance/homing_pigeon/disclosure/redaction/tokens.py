@@ -116,6 +116,8 @@ def _next_lines(data: bytes, end: int, alphabet: str) -> Iterator[tuple[bytes, i
             return
         end = wrap.end() + len(piece)
         yield piece, end
+        if len(piece) < 8:
+            return  # a list of short words, since nothing wraps so narrowly
 
 
 def _may_be_wrapped(data: bytes, end: int) -> bool:
