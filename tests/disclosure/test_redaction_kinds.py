@@ -95,10 +95,9 @@ def test_password_is_hidden_and_its_name_stays(place):
     "value", ["swordfish", "p@$$(w;0rd)#x", '"correct horse battery"', "pässwörd", "a.b.c9", "123456"]
 )
 def test_any_password_in_an_env_file_is_hidden(value):
-    assert (
-        REDACTOR.text(f"A=1\nDB_PASSWORD={value}\nB=2\n").replace('"', "")
-        == "A=1\nDB_PASSWORD=[REDACTED:password]\nB=2\n"
-    )
+    for lead in ("", "+", ".env:2:", "  - "):
+        redacted = REDACTOR.text(f"A=1\n{lead}DB_PASSWORD={value}\nB=2\n")
+        assert redacted.replace('"', "") == f"A=1\n{lead}DB_PASSWORD=[REDACTED:password]\nB=2\n"
 
 
 @pytest.mark.parametrize(

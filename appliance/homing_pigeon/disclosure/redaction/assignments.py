@@ -62,6 +62,8 @@ _IN_A_LIST = re.compile(rb"[^\s\"'`<\\\x00-\x1f&;,]+")
 _WHOLE_WORD = re.compile(rb"[^\s\x00-\x1f]+")
 _QUOTED = {quote: re.compile(rb"(?:[^\\\r\n\x1b%s]|\\[^\r\n])*+" % quote) for quote in (b'"', b"'", b"`")}
 _ESCAPED = re.compile(rb"[^\\\r\n\x1b\"']*")
+# What stands before a line of a `.env` file: also in a diff, in grep's output, a compose file or a Dockerfile.
+_LINE_STARTS = (b"\n", codecs.BOM_UTF8, b"export ", b"\n+", b"\n-", b":", b"  - ", b"\nENV ")
 _LINE_END = re.compile(rb"[ \t]*(?:[\r\n]|\Z)|[ \t]+#")
 _GENERATED = re.compile(rb"[\w+/=.~:%|-]+")
 _EXPRESSION = re.compile(rb"[-+!~*&@$:]*[A-Za-z_][\w$]*(?:(?:[?&!]?\.|->|::)[A-Za-z_$][\w$]*)*(?:[(\[].*|[!?:]?)")
@@ -117,7 +119,7 @@ def _secret_after(data: bytes, parts: re.Match[bytes]) -> SecretSpan | None:
     context = at - (before.end() if before else 0)
     name, quote = data[context : parts.end("name")].split()[-1][-_LONGEST_NAME:], parts["quote"] or b""
     lead = data[max(0, context - 8) : context]
-    starts_line = not lead or lead.endswith((b"\n", b"export ", codecs.BOM_UTF8))
+    starts_line = not lead or lead.endswith(_LINE_STARTS)
     reader = _reader(quote, name, parts["operator"], starts_line=starts_line)
     if not (found := reader.match(data, start, start + _JUDGED)):
         return None
@@ -150,7 +152,9 @@ def _family(given: _Assignment) -> str | None:
     if len(value) < 4 or is_placeholder(value) or _NO_VALUE.fullmatch(value) or _PLACE.match(value):
         return None
     words = b" ".join(_WORDS.findall(given.name)).lower()
-    if _HARMLESS.search(words) or (_CONSTANT.fullmatch(value) and share_of_words(value) > 0.5):
+    if _HARMLESS.search(words):
+        return None
+    if _CONSTANT.fullmatch(value) and share_of_words(value) > 0.5 and not (given.is_variable and given.starts_line):
         return None
     if given.name == b"PASS" and given.operator.startswith(b":") and not given.quoted:
         return None  # a test runner's verdict
@@ -225,10 +229,10 @@ def _is_chosen_word(given: _Assignment) -> bool:
     value = given.value
     if given.is_variable and given.operator == b"=" and given.name.isupper():
         return value != given.name
-    if _NAMES_ITSELF.search(value):
+    if _NAMES_ITSELF.search(re.sub(rb"(?i)(?<=[a-z])secret$", b"", value)):  # `supersecret` is a password
         return False
     if given.quoted:
-        return len(value) >= 6 and value.isascii() and not value.istitle()
+        return len(value) >= 6 and value.isascii() and not (value.istitle() and value.isalpha())
     if given.is_variable or (given.operator == b" " and given.name == b"password"):
         return True
     return given.ends_line and given.operator == b": " and value.replace(b"-", b"").isalpha() and value.islower()
