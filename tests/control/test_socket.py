@@ -92,14 +92,14 @@ def test_a_job_without_a_sandbox_is_turned_away(make_runner):
 
 
 def test_a_runner_that_hangs_is_not_reported_as_paused(box, owner, monkeypatch):
-    monkeypatch.setattr(client_module, "PATIENCE_SEC", 0.2)
+    monkeypatch.setattr(client_module, "GREETING_TIMEOUT_SEC", 0.2)
     box.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(owner.Refused, match=r"recorded, but the runner .* does not answer"):
             owner(box, "pause")
     finally:
         box.process.send_signal(signal.SIGCONT)
-    monkeypatch.setattr(client_module, "PATIENCE_SEC", 15)
+    monkeypatch.setattr(client_module, "GREETING_TIMEOUT_SEC", 15)
     assert "paused" in box.run("true")["stderr"]
     owner(box, "resume")
 
@@ -134,6 +134,9 @@ def test_a_deployed_boxs_config_never_leads_to_a_box_on_this_machine(owner, tmp_
         write_config(tmp_path / "attic/record.json", {"format": 1, "name": "attic", "kind": "ssh"})
     with pytest.raises(owner.Refused, match="pigeon-deploy exec --name attic --"):
         owner(config, "pause")
+    (check,) = json.loads(owner(config, "doctor", "--json"))
+    assert check["status"] == "fail"
+    assert "pigeon-deploy exec --name attic --" in check["detail"]
     assert "Not in force" in owner(config, "config", "set", "workers", "2")
     assert not is_paused(local.db)
 

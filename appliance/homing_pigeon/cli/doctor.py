@@ -16,11 +16,12 @@ import typer
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
+from homing_pigeon.config.file import config_path
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.client import ControlClient
-from homing_pigeon.control.locate import NoBox
+from homing_pigeon.control.locate import NoBox, refuse_deployed
 from homing_pigeon.control.operations import box
 from homing_pigeon.control.operations.box import BoxStatus
 from homing_pigeon.disclosure.redaction import redactor_for
@@ -64,6 +65,7 @@ def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 def _checks(config: Path | None) -> Iterator[Check]:
     try:
+        refuse_deployed(config_path(config))
         loaded = load(config)
     except PigeonError as error:
         yield Check("config", "fail", str(error))

@@ -25,7 +25,7 @@ R = TypeVar("R")
 # `silent`: some process holds the state folder's lock, and does not answer on the socket.
 RunnerState = Literal["running", "stopped", "silent"]
 
-PATIENCE_SEC = 15  # for a runner that has its socket, and is starting or stopping
+GREETING_TIMEOUT_SEC = 15  # for a runner that has its socket, and is starting or stopping
 _NO_SOCKET_SEC = 2  # a runner makes it at once, so the lock's holder is an older runner or another command
 _RETRY_SEC = 0.05
 
@@ -93,10 +93,10 @@ class ControlClient:
         """A connection on which the runner has greeted us, or None. Sets `runner`."""
         base_dir, began = self.location.base_dir, time.monotonic()
         while runner_is_running(base_dir):
-            patience = PATIENCE_SEC if (base_dir / wire.SOCKET_NAME).exists() else _NO_SOCKET_SEC
+            timeout = GREETING_TIMEOUT_SEC if (base_dir / wire.SOCKET_NAME).exists() else _NO_SOCKET_SEC
             if self.runner == "silent":  # the last call has waited already
-                patience = _NO_SOCKET_SEC
-            if (remaining := began + patience - time.monotonic()) <= 0:
+                timeout = _NO_SOCKET_SEC
+            if (remaining := began + timeout - time.monotonic()) <= 0:
                 self.runner = "silent"
                 break
             with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as reader:
