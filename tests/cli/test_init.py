@@ -4,7 +4,7 @@ import json
 import pytest
 
 from homing_pigeon.cli import init as wizard
-from homing_pigeon.cli.init import Pipe, init
+from homing_pigeon.cli.init import FirstTransport, init
 from homing_pigeon.config.file import read_config
 from homing_pigeon.config.loading import load_settings
 from homing_pigeon.config.profiles import profile_names
@@ -81,7 +81,7 @@ def test_a_known_provider_needs_only_the_address(config, typed, capsys):
 
 @pytest.mark.parametrize("profile", [*profile_names(), None])
 def test_the_sandbox_is_on_whatever_the_profile(config, profile, capsys):
-    init(config, transport=Pipe.file, profile=profile, no_profile=not profile, no_check=True, as_json=True)
+    init(config, transport=FirstTransport.file, profile=profile, no_profile=not profile, no_check=True, as_json=True)
     settings = load_settings(config)
     assert (settings.profile, settings.sandboxed) == (profile, True)
     assert json.loads(capsys.readouterr().out)["profile"] == profile
@@ -89,7 +89,7 @@ def test_the_sandbox_is_on_whatever_the_profile(config, profile, capsys):
 
 def test_a_sandbox_that_cannot_start_stays_on_and_the_fix_is_named(config, monkeypatch, capsys):
     monkeypatch.setenv("PATH", "/absent")
-    init(config, transport=Pipe.file)
+    init(config, transport=FirstTransport.file)
     assert "install bubblewrap" in capsys.readouterr().err
     assert load_settings(config).sandboxed
 
@@ -98,19 +98,19 @@ def test_a_sandbox_that_cannot_start_stays_on_and_the_fix_is_named(config, monke
 def test_a_raspberry_pi_is_offered_no_model_and_still_shows_output(config, typed, answer, oracle_mode):
     wizard.BOARD_MODEL.write_bytes(b"Raspberry Pi 5 Model B Rev 1.0\0")
     typed(answer)
-    init(config, transport=Pipe.file, no_check=True)
+    init(config, transport=FirstTransport.file, no_check=True)
     settings = load_settings(config)
     assert (settings.oracle_mode, settings.max_result_view) == (oracle_mode, "redacted")
     assert settings.workers > 1
 
 
 def test_a_config_is_replaced_only_when_asked_and_then_kept(config):
-    init(config, transport=Pipe.file, no_check=True)
+    init(config, transport=FirstTransport.file, no_check=True)
     first = config.read_bytes()
     with pytest.raises(UsageError, match="--force"):
-        init(config, transport=Pipe.file, no_check=True)
+        init(config, transport=FirstTransport.file, no_check=True)
     assert config.read_bytes() == first
-    init(config, transport=Pipe.file, no_check=True, force=True)
+    init(config, transport=FirstTransport.file, no_check=True, force=True)
     assert [copy.read_bytes() for copy in config.parent.glob("*.old")] == [first] != [config.read_bytes()]
 
 

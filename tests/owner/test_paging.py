@@ -114,15 +114,15 @@ def test_a_page_is_redacted_inert_and_one_message_long(box):
     assert not any(part in page for part in (AWS_KEY[:8], secret[:8], "\x1b"))
 
 
-def test_a_courier_keeps_order_through_an_outage_and_steps_over_a_refused_letter(box):
+def test_delivery_keeps_order_through_an_outage_and_steps_over_a_refused_notification(box):
     sent, down = [], True
 
-    def send(letter):
+    def send(notification):
         if down:
             raise TransportError("down")
-        if letter.text == "poison":
+        if notification.text == "poison":
             raise Undeliverable("never")
-        sent.append(letter.text)
+        sent.append(notification.text)
 
     for kind, text in (("card", "card"), ("page", "poison"), ("page", "first"), ("answer", "second")):
         notifications.queue(box.db, "test", Notification(kind, text, {}), NOW, NOW + DAY_SEC)

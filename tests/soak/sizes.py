@@ -17,5 +17,5 @@ def full_only(test):
     return test
 
 
-PATIENCE_SEC = sized(60, 300)
+TIMEOUT_SEC = sized(60, 300)
 BOUNDED = pytest.mark.timeout(sized(180, 3600))

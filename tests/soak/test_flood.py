@@ -9,7 +9,7 @@ import psutil
 
 from homing_pigeon.protocol.sealing import seal
 from homing_pigeon.workspaces.trees import tree_bytes
-from tests.soak.sizes import BOUNDED, PATIENCE_SEC, sized
+from tests.soak.sizes import BOUNDED, TIMEOUT_SEC, sized
 from tests.soak.traffic import Traffic, cpu_seconds
 from tests.support.boxes import wait_for
 from tests.support.mail import make_mail, needs_dovecot
@@ -108,7 +108,7 @@ def test_a_flood_on_a_folder(make_runner, tmp_path, report):
             post(f"giant-{number}", body)
         with (traffic.inbox / "sparse.txt").open("wb") as file:
             file.truncate(100 * 1024 * MIB)
-        wait_for(lambda: not any(traffic.inbox.glob("*.txt")), "the giants to be taken", PATIENCE_SEC)
+        wait_for(lambda: not any(traffic.inbox.glob("*.txt")), "the giants to be taken", TIMEOUT_SEC)
 
     flood(traffic, sized(500, 10_000), post, giants, report)
 

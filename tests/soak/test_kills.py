@@ -9,7 +9,7 @@ from itertools import product
 import pytest
 
 from tests.soak.launcher import Launcher
-from tests.soak.sizes import BOUNDED, PATIENCE_SEC, full_only, sized
+from tests.soak.sizes import BOUNDED, TIMEOUT_SEC, full_only, sized
 from tests.soak.traffic import Traffic, outside_folders, sandboxed
 from tests.support.mail import needs_dovecot
 
@@ -49,7 +49,7 @@ def kill_at_step(launcher, traffic, chance, step):
     began = time.monotonic()
     while not launcher.has_died(within=0.02):
         waited = time.monotonic() - began
-        assert waited < PATIENCE_SEC, f"never reached {step}\n{traffic.runner.log[-2000:]}"
+        assert waited < TIMEOUT_SEC, f"never reached {step}\n{traffic.runner.log[-2000:]}"
         feed(traffic, chance, starving=waited > 1 and chance.random() < 0.1)
 
 
@@ -57,7 +57,7 @@ def kill_at_random(launcher, traffic, chance):
     """Kill the runner at random. A fifth of the kills come during start-up and recovery, the rest once jobs run."""
     launcher.start()
     if chance.random() < 0.8:
-        ran, deadline = traffic.runs.total(), time.monotonic() + PATIENCE_SEC
+        ran, deadline = traffic.runs.total(), time.monotonic() + TIMEOUT_SEC
         traffic.job()
         while traffic.runs.total() == ran and not launcher.has_died(within=0.01):
             assert time.monotonic() < deadline, traffic.runner.log[-2000:]

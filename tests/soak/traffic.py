@@ -14,7 +14,7 @@ from homing_pigeon.sender.messages import open_reply
 from homing_pigeon.transports.folder.layout import folders
 from homing_pigeon.transports.interface import TransportError
 from homing_pigeon.transports.registry import open_channel
-from tests.soak.sizes import PATIENCE_SEC
+from tests.soak.sizes import TIMEOUT_SEC
 from tests.support.boxes import wait_for
 from tests.support.mail import make_mail
 from tests.support.runners import SANDBOX
@@ -79,7 +79,7 @@ class Traffic:
         if via == "email":
             self.mail.deliver(make_mail(str(subject), body))
         else:
-            wait_for(lambda: self._posted(via, subject, body), f"{via} to take {ident}", PATIENCE_SEC)
+            wait_for(lambda: self._posted(via, subject, body), f"{via} to take {ident}", TIMEOUT_SEC)
 
     def _posted(self, via, subject, body):
         with suppress(TransportError):
@@ -125,7 +125,7 @@ class Traffic:
             return enough()
 
         try:
-            wait_for(done, timeout=PATIENCE_SEC)
+            wait_for(done, timeout=TIMEOUT_SEC)
         except TimeoutError:
             raise AssertionError(f"no answer to {sorted(self.unanswered)[:9]}\n{self.runner.log[-3000:]}") from None
 
@@ -133,7 +133,7 @@ class Traffic:
         """Send every message again, and return once the runner has dealt with every copy."""
         for ident in list(self.sent):
             self.repeat(ident)
-        wait_for(lambda: not any(self.inbox.glob("*.txt")), "the replays to be taken", PATIENCE_SEC)
+        wait_for(lambda: not any(self.inbox.glob("*.txt")), "the replays to be taken", TIMEOUT_SEC)
 
     def works(self, via=None):
         return self.answer(self.job("echo alive", via)).get("stdout") == "alive\n"
@@ -160,6 +160,6 @@ def cpu_seconds(runner):
 
 def wait_for_log(runner, words, times=1):
     try:
-        wait_for(lambda: runner.log.count(words) >= times, timeout=PATIENCE_SEC)
+        wait_for(lambda: runner.log.count(words) >= times, timeout=TIMEOUT_SEC)
     except TimeoutError:
         raise AssertionError(f"the log does not say {words!r}:\n{runner.log[-3000:]}") from None

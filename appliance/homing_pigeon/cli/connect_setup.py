@@ -62,7 +62,10 @@ def plan_offer(
         raise UsageError(f"{folder} is not a folder.")
     for known, offered in settings.folders.items():
         if offered.path.resolve() == path and name in (None, known):
-            now = "read" if not offered.writable else "review" if offered.review else "write"
+            if offered.writable:
+                now = FolderAccess.review if offered.review else FolderAccess.write
+            else:
+                now = FolderAccess.read
             if access not in (None, now) or not set(hidden) <= set(offered.hidden):
                 raise UsageError(
                     f"{path} is offered as {known} on other terms, which may hold for other keys too. Change them with"

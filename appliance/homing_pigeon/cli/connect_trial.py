@@ -15,7 +15,7 @@ from homing_pigeon.text import one_line
 SCRIPT = "ls >/dev/null"
 _TRANSPORT_SEC = 10
 _FIRST_WAIT_SEC = 10
-_PATIENCE_SEC = 60
+_TIMEOUT_SEC = 60
 
 
 def await_settings(box: ControlClient, transport: str) -> None:
@@ -47,7 +47,7 @@ def try_by_mcp(command: Sequence[str], workspace: str | None) -> str:
             }
             job = {"job_id": reply.get("job_id")}
             if reply.get("pending") and reply.get("state") != "held":
-                waited = await host.call_tool("wait_for_job", job | {"wait_sec": _PATIENCE_SEC})
+                waited = await host.call_tool("wait_for_job", job | {"wait_sec": _TIMEOUT_SEC})
                 reply = waited.structured_content or reply
             if reply.get("pending"):
                 await host.call_tool("cancel_job", job)
@@ -69,10 +69,10 @@ def try_by_mail(settings: Settings, key_name: str, workspace: str | None) -> str
         try:
             return _verdict(client.wait(job_id, _FIRST_WAIT_SEC).members)
         except NoReply:
-            state = client.status(job_id, _PATIENCE_SEC)
+            state = client.status(job_id, _TIMEOUT_SEC)
         if state.get("state") == "finished":
-            return _verdict(client.wait(job_id, _PATIENCE_SEC).members)
-        client.cancel(job_id, _PATIENCE_SEC)
+            return _verdict(client.wait(job_id, _TIMEOUT_SEC).members)
+        client.cancel(job_id, _TIMEOUT_SEC)
         return _verdict(state)
 
 

@@ -32,7 +32,7 @@ from homing_pigeon.threads import start_thread
 
 SCRIPT = "date"
 TOOL_SCRIPT = "echo $((6 * 7))"
-PATIENCE_SEC = 90
+TIMEOUT_SEC = 90
 SHOWN_CHARS = 72
 
 
@@ -129,12 +129,12 @@ def _running(who: str, *arguments: object, show_log: bool = True) -> Iterator[No
 
         relay = start_thread("demo", relay_log)
         try:
-            if not (settled.wait(PATIENCE_SEC) and ready.is_set()):
+            if not (settled.wait(TIMEOUT_SEC) and ready.is_set()):
                 raise Unavailable(f"The {who} did not start. Its own words are above.")
             yield
         finally:
             process.terminate()
-            relay.join(PATIENCE_SEC)
+            relay.join(TIMEOUT_SEC)
             process.kill()
 
 
@@ -144,7 +144,7 @@ def _send_job(config: Path) -> dict[str, Any]:
     _hop("assistant", f"Show me the clock: signing, sealing and mailing the script `{SCRIPT}`.")
     began = time.monotonic()
     with closing(Client.from_config(config)) as client:
-        result = dict(client.wait(client.submit(SCRIPT), PATIENCE_SEC).members)
+        result = dict(client.wait(client.submit(SCRIPT), TIMEOUT_SEC).members)
     _hop("assistant", f"The result came back after {time.monotonic() - began:.2f} s, and its signature is verified.")
     return result
 
@@ -171,7 +171,7 @@ async def _call_tool(address: str, token: str) -> dict[str, Any]:
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client
 
-    async with httpx2.AsyncClient(timeout=PATIENCE_SEC, trust_env=False) as http:
+    async with httpx2.AsyncClient(timeout=TIMEOUT_SEC, trust_env=False) as http:
         _hop("stranger", f"Calling {address} with no token gets HTTP {(await http.post(address)).status_code}.")
         http.headers["Authorization"] = f"Bearer {token}"
         async with Client(streamable_http_client(address, http_client=http)) as client:

@@ -8,7 +8,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
 from homing_pigeon.senses.kit import Sense
 
-_PATIENCE_SEC = 90
+_TIMEOUT_SEC = 90
 _WEBSITE = {
     "index.html": '<!doctype html>\n<title>Harbour Bakery</title>\n<link rel="stylesheet" href="style.css">\n'
     "<h1>Harbour Bakery</h1>\n<p>Open Monday to Friday, 7 to 15.</p>\n<p>Sourdough, rye and cinnamon buns.</p>\n",
@@ -74,7 +74,7 @@ def make_history(config_file: Path, config: dict[str, Any]) -> None:
             for name in ("claude", "codex", "nightly")
         }
         for key, job_id, workspace, script in _FINISHED:
-            clients[key].wait(clients[key].submit(script, job_id=job_id, workspace=workspace), _PATIENCE_SEC)
+            clients[key].wait(clients[key].submit(script, job_id=job_id, workspace=workspace), _TIMEOUT_SEC)
         clients["claude"].submit(_LINK_CHECK, job_id="check-links", timeout_sec=3600)
         tidy = "find . -name '*.log' -mtime +30 -print -delete\ndu -sh ."
         clients["nightly"].submit(tidy, job_id="tidy-logs", workspace="logs")

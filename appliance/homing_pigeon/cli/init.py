@@ -49,7 +49,7 @@ Next:
   pigeon connect{flag} claude-code      (or claude-desktop, codex, cursor, web, mail)"""
 
 
-class Pipe(StrEnum):
+class FirstTransport(StrEnum):
     email = "email"
     file = "file"
 
@@ -73,7 +73,9 @@ def init(
     client_id: ClientIdOption = None,
     client_secret_file: ClientSecretOption = None,
     device_code: DeviceCodeOption = False,
-    transport: Annotated[Pipe, typer.Option(help="file takes jobs from a folder, with no mailbox.")] = Pipe.email,
+    transport: Annotated[
+        FirstTransport, typer.Option(help="file takes jobs from a folder, with no mailbox.")
+    ] = FirstTransport.email,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"{', '.join(profile_names())}. Default: {DEFAULT_PROFILE}.")
     ] = None,
@@ -92,7 +94,7 @@ def init(
     values: dict[str, Any] = _choose_profile(profile, no_profile=no_profile) | {"transports": [str(transport)]}
     if base_dir:
         values["base_dir"] = str(base_dir.expanduser().absolute())
-    if transport is Pipe.email:
+    if transport is FirstTransport.email:
         flags = {"imap_host": imap_host, "imap_port": imap_port, "smtp_host": smtp_host, "smtp_port": smtp_port}
         values |= {name: value for name, value in (flags | {"mail_send": mail_send}).items() if value}
         known = _locate_mailbox(values, mailbox, provider)

@@ -134,11 +134,11 @@ def send(
     finish_with(result, as_json=as_json, raw=raw)
 
 
-def await_result(client: Client, job_id: str, patience: float) -> Result:
+def await_result(client: Client, job_id: str, timeout: float) -> Result:
     later = f"`pigeon status {job_id} --wait` waits again, and `pigeon cancel {job_id}` ends it."
     try:
         with spinner(f"Waiting for job {job_id}"):
-            return client.wait(job_id, patience)
+            return client.wait(job_id, timeout)
     except NoReply as error:
         raise NoReply(f"{error} {later}") from None
     except KeyboardInterrupt:

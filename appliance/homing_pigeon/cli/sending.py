@@ -81,7 +81,9 @@ def finish_with(result: Result, *, as_json: bool, raw: bool) -> NoReturn:
             print(f"pigeon: {one_line(remark)}", file=sys.stderr)
     if result.exit_code > 0 or result.ok:
         raise typer.Exit(min(result.exit_code, 255))
-    raise typer.Exit(REJECTED if result.exit_code == -2 else TIMED_OUT if result.members.get("timed_out") else ENDED)
+    if result.exit_code == -2:
+        raise typer.Exit(REJECTED)
+    raise typer.Exit(TIMED_OUT if result.members.get("timed_out") else ENDED)
 
 
 def _remarks(result: Result) -> Iterator[str]:

@@ -62,15 +62,15 @@ class BoxReader:
         runner = self._client.runner
         return BoxSnapshot(runner, now.status, f"{runner} {now} {time.time() // _STALE_AFTER_SEC}")
 
-    def compare_folders(self, snapshot: BoxSnapshot, patience_sec: float | None = None) -> list[FolderSummary]:
-        """The folders under review. A large one takes time, so once patience runs out the last answer is given."""
+    def compare_folders(self, snapshot: BoxSnapshot, wait_sec: float | None = None) -> list[FolderSummary]:
+        """The folders under review. A large one takes time, so after `wait_sec` the last answer is given."""
         with self._lock:
-            rested = patience_sec is None or time.monotonic() > self._rest_until
+            rested = wait_sec is None or time.monotonic() > self._rest_until
             if self._compared_at != snapshot.moment and self._compared.is_set() and rested:
                 self._compared_at = snapshot.moment
                 self._compared.clear()
                 start_thread("folders", self._compare)
-        self._compared.wait(patience_sec)
+        self._compared.wait(wait_sec)
         return self.known_folders
 
     def _compare(self) -> None:

@@ -70,9 +70,7 @@ def page(path: str, build: Callable[[Visit], PageContent]) -> Route:
         snapshot = None
         try:
             snapshot = state.box.snapshot()
-            version = f"{snapshot.moment} {state.box.compare_folders(snapshot, patience_sec=0)}".encode(
-                errors="replace"
-            )
+            version = f"{snapshot.moment} {state.box.compare_folders(snapshot, wait_sec=0)}".encode(errors="replace")
             tag = f'"{hashlib.sha256(version).hexdigest()[:24]}"'
             if request.headers.get("If-None-Match") == tag:
                 return Response(status_code=304)

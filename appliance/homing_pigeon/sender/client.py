@@ -88,10 +88,10 @@ class Client(FileCalls, ServiceCalls):
 
     def run(self, script: str | None = None, **members: Any) -> Result:
         """Submit a job and wait for as long as it may take."""
-        patience = (members.get("timeout_sec") or _DEFAULT_JOB_TIMEOUT_SEC) + REPLY_WAIT_SEC
+        wait_sec = (members.get("timeout_sec") or _DEFAULT_JOB_TIMEOUT_SEC) + REPLY_WAIT_SEC
         job_id = self.submit(script, **members)
         try:
-            return self.wait(job_id, patience)
+            return self.wait(job_id, wait_sec)
         except Unavailable as error:
             error.args = (f"{error} Job {job_id} was sent, and may run: wait for it rather than send it again.",)
             raise
@@ -151,8 +151,13 @@ class Client(FileCalls, ServiceCalls):
 
 
 def job_members(script: str | None, members: Mapping[str, Any]) -> dict[str, Any]:
-    implied = "runbook" if members.get("steps") else "recipe" if members.get("recipe") else "exec"
-    return {**members, "kind": members.get("kind") or implied, "script": script}
+    return {**members, "kind": members.get("kind") or _implied_kind(members), "script": script}
+
+
+def _implied_kind(members: Mapping[str, Any]) -> str:
+    if members.get("steps"):
+        return "runbook"
+    return "recipe" if members.get("recipe") else "exec"
 
 
 def default_audience(settings: Settings) -> str | None:

@@ -47,6 +47,8 @@ def replace_file(
     with suppress(FileNotFoundError):
         status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
         old = status if stat.S_ISREG(status.st_mode) else None
+    if mode is None:
+        mode = old.st_mode if old else 0o644
     with _staged(folder, leaf) as staged:
         descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as file:
@@ -57,7 +59,7 @@ def replace_file(
             if old:
                 with suppress(OSError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)
-            os.fchmod(descriptor, (mode if mode is not None else old.st_mode if old else 0o644) & 0o777)
+            os.fchmod(descriptor, mode & 0o777)
 
 
 def replace_link(folder: int, leaf: str, target: str) -> None:

@@ -7,7 +7,7 @@ from homing_pigeon.control.operations import approvals, box, jobs, masked, recor
 
 _MOST_RUNNING = 12
 _TAIL_BYTES = 4096
-_FOLDER_PATIENCE_SEC = 0.3
+_FOLDER_WAIT_SEC = 0.3
 _RECENT_SEC = 24 * 3600  # for how long an alert or a quarantined job asks for the owner's attention
 
 
@@ -16,7 +16,7 @@ def show(visit: Visit) -> PageContent:
     # A job that the ledger calls running has ended with a runner that is gone.
     busy = visit.snapshot.runner == "running" and visit.snapshot.status.jobs["running"] > 0
     running = call(jobs.list_jobs, _MOST_RUNNING, status="running").jobs if busy else []
-    folders = visit.box.compare_folders(visit.snapshot, _FOLDER_PATIENCE_SEC)
+    folders = visit.box.compare_folders(visit.snapshot, _FOLDER_WAIT_SEC)
     values = {
         "running": [
             (job, {name: call(masked.output_window, job.job_id, name, _TAIL_BYTES) for name in jobs.STREAMS})

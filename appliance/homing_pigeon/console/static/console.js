@@ -3,7 +3,7 @@
 import { patch, showEnds } from "./patch.js";
 
 const REFRESH_MS = 1000;
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 const NOTICE_MS = 8000;
 const SETTLE_MS = 800;
 const NO_CONSOLE = "The console does not answer, so this page may be out of date. Is `pigeon console` still running?";
@@ -25,7 +25,7 @@ async function refresh() {
   let trouble = "";
   try {
     const headers = version ? { "If-None-Match": version } : {};
-    const [response, page] = await load(location.href, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const [response, page] = await load(location.href, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (request !== latest) return;
     if (page.getElementById("page")) show(response, page, { keepShown: true });
     else if (response.status !== 304) trouble = response.status === 403 ? SIGNED_OUT : NO_CONSOLE;

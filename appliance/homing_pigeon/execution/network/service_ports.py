@@ -15,7 +15,7 @@ from homing_pigeon.execution.network.relay import OpenConnections, relay, shut
 from homing_pigeon.threads import start_thread
 
 MAX_CONNECTIONS = 64  # to one service at a time; each takes two of the runner's threads
-_PATIENCE_SEC = 5
+_TIMEOUT_SEC = 5
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 
@@ -24,7 +24,7 @@ class ServiceDialer:
 
     def __init__(self) -> None:
         self._ours, self._theirs = socket.socketpair()
-        self._ours.settimeout(_PATIENCE_SEC)
+        self._ours.settimeout(_TIMEOUT_SEC)
         self._asking = threading.Lock()
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._connections = OpenConnections()
@@ -45,7 +45,7 @@ class ServiceDialer:
 
         Past MAX_CONNECTIONS this waits for one to end, so further clients wait in their listener's backlog.
         """
-        if self._slots.acquire(timeout=_PATIENCE_SEC):
+        if self._slots.acquire(timeout=_TIMEOUT_SEC):
             start_thread("service connection", partial(self._serve, client, port, group))
         else:
             client.close()
@@ -82,7 +82,7 @@ class ServiceDialer:
         for family, address in _LOOPBACKS.items():
             if inside := self._socket_inside(family):
                 try:
-                    inside.settimeout(_PATIENCE_SEC)
+                    inside.settimeout(_TIMEOUT_SEC)
                     inside.connect((address, port))
                     return inside
                 except OSError:

@@ -16,7 +16,7 @@ from homing_pigeon.threads import start_thread
 from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.oauth import Declined, oauth_client, service_for
 
-PATIENCE_SEC = 600
+SIGN_IN_TIMEOUT_SEC = 600
 DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 
 _TOO_SLOW = "The sign-in was not finished in time. Start it again."
@@ -43,7 +43,7 @@ def browser_sign_in(settings: Settings, scope: str, visit: Callable[[str, int], 
             )
             visit(url, port)
             try:
-                answer = answers.get(timeout=PATIENCE_SEC)
+                answer = answers.get(timeout=SIGN_IN_TIMEOUT_SEC)
             except queue.Empty:
                 raise SignInRefused(_TOO_SLOW) from None
             code = _member(answer, "code")
@@ -60,7 +60,7 @@ def device_sign_in(settings: Settings, scope: str, show: Callable[[str, str], ob
         offer = client.post(service.device_url, data=request, withhold_token=True).json()
     show(_member(offer, "verification_uri"), _member(offer, "user_code"))
     device_code, interval = _member(offer, "device_code"), float(offer.get("interval", 5))
-    deadline = time.monotonic() + float(offer.get("expires_in", PATIENCE_SEC))
+    deadline = time.monotonic() + float(offer.get("expires_in", SIGN_IN_TIMEOUT_SEC))
     while time.monotonic() < deadline:
         time.sleep(interval)
         try:
