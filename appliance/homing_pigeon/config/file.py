@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_config_path
-
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.config.settings import APP_NAME
 from homing_pigeon.errors import ConfigError
@@ -18,7 +16,11 @@ MAX_CONFIG_BYTES = 1024 * 1024
 
 
 def default_config_path() -> Path:
-    return Path(os.environ.get("PIGEON_CONFIG") or user_config_path(APP_NAME) / "config.json")
+    if named := os.environ.get("PIGEON_CONFIG"):
+        return Path(named)
+    from platformdirs import user_config_path
+
+    return user_config_path(APP_NAME) / "config.json"
 
 
 def config_path(given: Path | None) -> Path:

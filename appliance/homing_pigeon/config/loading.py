@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Loaded:
     warnings: tuple[str, ...]
     secret_files: tuple[Path, ...]
 
-    @property
+    @cached_property
     def files(self) -> tuple[Path, ...]:
         """The files that no job may read or change."""
         return self.path, state_pointer(self.path), *self.secret_files

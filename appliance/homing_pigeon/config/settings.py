@@ -4,7 +4,6 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from platformdirs import user_state_path
 from pydantic import BeforeValidator, Field, SecretStr
 
 from homing_pigeon.config.job_secrets import JobSecret, SecretName
@@ -45,7 +44,6 @@ from homing_pigeon.protocol.policy import Approval, KeyPolicy, Pattern
 
 APP_NAME = "homing-pigeon"
 
-_STATE_FOLDER = user_state_path(APP_NAME)
 _Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 
 
@@ -56,12 +54,18 @@ def _transport_name(name: object) -> object:
     return name.strip().lower() if built_in else name.strip()
 
 
+def _default_state_folder() -> Path:
+    from platformdirs import user_state_path
+
+    return user_state_path(APP_NAME)
+
+
 class IdentitySettings(Section):
     """Identity and keys"""
 
     profile: Annotated[str | None, Unset, Word] = Field(None, description="A named set of defaults.")
-    base_dir: Annotated[AbsolutePath, BeforeValidator(lambda path: path or _STATE_FOLDER)] = Field(
-        default_factory=lambda: _STATE_FOLDER, description="The state folder. Unset: the platform's."
+    base_dir: Annotated[AbsolutePath, BeforeValidator(lambda path: path or _default_state_folder())] = Field(
+        default_factory=_default_state_folder, description="The state folder. Unset: the platform's."
     )
     runner_id: OptionalText = Field(None, description="The name that a job's `aud` addresses.")
     shared_secret: Secret = Field(None, description="The key named `default`. Whoever has it can run jobs here.")

@@ -85,7 +85,7 @@ class JobQueue:
 
     def wait_for_worker(self, timeout: float) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: self._has_room() and self._next() is None, timeout)
+            return self._changed.wait_for(self._has_spare_worker, timeout)
 
     def wait_until_idle(self, timeout: float | None) -> bool:
         """Once the box is stopping, queued jobs do not count: they stay in the ledger for the next start."""
@@ -103,7 +103,7 @@ class JobQueue:
     def _turn(self) -> Iterator[tuple[JobRecord, CancelToken]]:
         with closing(CancelToken()) as cancel_token:
             with self._changed:
-                while not self._has_room() or (job := self._next()) is None:
+                while (job := self._next_to_start()) is None:
                     self._changed.wait()
                 record, queue = job.record, self._queues[job.record.key]
                 self._remove(record)
@@ -123,12 +123,22 @@ class JobQueue:
         if (queue := self._queues.get(record.key)) and queue.waiting.pop(record.seq, None):
             self.queued -= 1
 
-    def _has_room(self) -> bool:
-        return not self._context.stopping.is_set() and len(self._active) < self._context.settings.workers
+    def _has_spare_worker(self) -> bool:
+        settings = self._context.settings
+        return self._has_room(settings) and self._next(settings) is None
 
-    def _next(self) -> QueuedJob | None:
+    def _next_to_start(self) -> QueuedJob | None:
+        if not self.queued:
+            return None
+        settings = self._context.settings
+        return self._next(settings) if self._has_room(settings) else None
+
+    def _has_room(self, settings: Settings) -> bool:
+        return not self._context.stopping.is_set() and len(self._active) < settings.workers
+
+    def _next(self, settings: Settings) -> QueuedJob | None:
         """The oldest job that can start, of the key that runs the fewest and then has waited longest for a turn."""
-        settings, busy = self._context.settings, {needs for _, needs in self._active.values()} - {None}
+        busy = {needs for _, needs in self._active.values()} - {None}
         queues = [queue for queue in self._queues.values() if queue.waiting and queue.may_start(settings)]
         for queue in sorted(queues, key=lambda queue: (queue.running, queue.last_turn)):
             for seq, job in queue.waiting.items():

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.outcome import JobOutcome
@@ -45,8 +46,7 @@ class Replies:
 
     def finish(self, record: JobRecord, status: Outcome, outcome: JobOutcome, output_bytes: int = 0) -> bool:
         """Record a job's outcome and queue its result, in one transaction. False if the job had already finished."""
-        ending, stored, reason = outcome.ending, outcome.dump(), outcome.ending.detail
-        text = compact(stored)
+        ending, reason, text = outcome.ending, outcome.ending.detail, compact(outcome.dump())
         if reason == JUDGE_OBJECTS:
             reason += ": " + "; ".join(objection.text for objection in outcome.findings.objections or ())
 
@@ -57,7 +57,7 @@ class Replies:
             self._context.events.publish(JobFinished(record.job_id, record.kind, status, ending.duration_sec, size))
 
         with self._context.db.transaction():
-            if not self._ledger.finish(record, status, reason, stored, output_bytes):
+            if not self._ledger.store_result(record, status, reason, ending.exit_code, text, output_bytes):
                 return False
             self._context.db.after_commit(announce)
             self._queue(Subject("result", record.job_id), text, record.origin, "", record.received_at)
@@ -89,12 +89,13 @@ class Replies:
         """The text to send now. None if the reply's key has been removed or revoked."""
         if (principal := self._context.principals.find(queued.origin.key)) is None:
             return None
-        payload, most = self._payload(queued, principal.key), self._context.settings.max_result_bytes
+        key, settings = principal.key, self._context.settings
+        payload, most = self._payload(queued, key), settings.max_result_bytes
         if queued.shortened and "undeliverable" not in payload:
             payload = _shortened(payload, f"its transport refused it ({queued.last_error})")
-        body = self._signed(payload, queued, principal.key)
+        body = _signed(payload, queued, key, settings)
         if len(body) > most:
-            return self._signed(_shortened(payload, f"it is over max_result_bytes ({most})"), queued, principal.key)
+            return _signed(_shortened(payload, f"it is over max_result_bytes ({most})"), queued, key, settings)
         return body
 
     def _queue(self, subject: Subject, text: str, origin: Origin, view_stamp: str, arrived_at: float | None) -> None:
@@ -113,14 +114,15 @@ class Replies:
             return _shortened(content, NARROWED)
         return content
 
-    def _signed(self, payload: Mapping[str, Any], queued: QueuedReply, key: Key) -> str:
-        origin, always = queued.origin, self._context.settings.job_encryption
-        if origin.proposed or (not origin.sealed and self._context.settings.is_readable(key)):
-            return readable.render(payload, key.secret)
-        key_id = origin.key_id if key.answers_to(origin.key_id) else key.name  # its secret or its name is new
-        if origin.sealed if always is None else always:
-            return seal(payload, key.secret, queued.subject.ident, key_id)
-        return sign({**payload, "key_id": key_id} if key_id else payload, key.secret)
+
+def _signed(payload: Mapping[str, Any], queued: QueuedReply, key: Key, settings: Settings) -> str:
+    origin, always = queued.origin, settings.job_encryption
+    if origin.proposed or (not origin.sealed and settings.is_readable(key)):
+        return readable.render(payload, key.secret)
+    key_id = origin.key_id if key.answers_to(origin.key_id) else key.name  # its secret or its name is new
+    if origin.sealed if always is None else always:
+        return seal(payload, key.secret, queued.subject.ident, key_id)
+    return sign({**payload, "key_id": key_id} if key_id else payload, key.secret)
 
 
 def _shortened(payload: Mapping[str, Any], why: str) -> dict[str, Any]:

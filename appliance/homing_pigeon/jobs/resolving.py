@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from homing_pigeon.config.settings import Settings
@@ -27,7 +28,7 @@ def resolve(
     kind = kind_named(payload.get("kind"))
     job = read_shape(kind.model, dict(payload))
     policy.check(job, settings.interpreter)
-    confinement, own_members = settings.security.confinement, type(job).model_fields.keys() - Job.model_fields.keys()
+    confinement, own_members = settings.security.confinement, _own_members(kind.model)
     picks_programs = policy.runs_own_scripts and job.kind != "recipe"
     common = JobSpec(
         job=job,
@@ -50,7 +51,11 @@ def resolve(
     )
     spec = kind.resolve(common)
     spec.check_programs(spec.programs)
-    if spec.programs or spec.script_url:
-        spec = replace(spec, secrets=settings.secrets_of(principal.key))
+    secrets = settings.secrets_of(principal.key) if spec.programs or spec.script_url else {}
     timeout_sec = min(filter(None, (spec.timeout_sec, policy.max_timeout_sec, settings.max_timeout_sec)))
-    return replace(spec, timeout_sec=timeout_sec, folder=settings.folders.get(spec.workspace or ""))
+    return replace(spec, secrets=secrets, timeout_sec=timeout_sec, folder=settings.folders.get(spec.workspace or ""))
+
+
+@cache
+def _own_members(model: type[Job]) -> set[str]:
+    return model.model_fields.keys() - Job.model_fields.keys()

@@ -1,6 +1,8 @@
 """Prepare the folder and environment that a job will find, and run it there under the watch."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -100,5 +102,6 @@ class ProgramRunner:
 
 def remove_working_files(folder: Path) -> None:
     """Remove all of a job's own folder but its output."""
-    for leftover in filter(lambda path: path.is_dir(), folder.iterdir() if folder.is_dir() else ()):
-        remove_tree(leftover)
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for name in [entry.name for entry in entries if entry.is_dir()]:
+            remove_tree(folder / name)

@@ -21,7 +21,9 @@ from homing_pigeon.store.principals import Principal
 
 
 def _labelled(label: str, default: Any = None) -> Any:
-    return field(default_factory=lambda: default, metadata={"label": label})
+    if isinstance(default, list | dict):
+        return field(default_factory=default.copy, metadata={"label": label})
+    return field(default=default, metadata={"label": label})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +94,10 @@ class JobSpec:
 
     def with_script(self, script: bytes, *, interpreter_is_named: bool) -> "JobSpec":
         """This job with its one script, whose `#!` line chooses the interpreter if none is named."""
-        spec = self
+        interpreter = self.interpreter
         if not interpreter_is_named:
-            policy = None if self.recipe else self.policy
-            spec = replace(self, interpreter=interpreter_for(script, self.interpreter, policy))
-        return replace(spec, programs=(spec.program(script),))
+            interpreter = interpreter_for(script, interpreter, None if self.recipe else self.policy)
+        return replace(self, interpreter=interpreter, programs=(Program(interpreter, script, self.args),))
 
     def before_download(self) -> "JobSpec":
         """This job as it stood before its `script_url` was downloaded."""

@@ -68,7 +68,8 @@ class Worker:
         review = self._reviewer.review(
             record, spec.job, job.spec.programs, job.environment, spec.check_programs, spec.settings
         )
-        job = replace(job, spec=replace(job.spec, programs=review.programs))
+        if review.programs != job.spec.programs:  # it was repaired
+            job = replace(job, spec=replace(job.spec, programs=review.programs))
         if not self._is_cleared(job, review):
             return
         inputs = list(fetcher.files(self._ledger.folder(record) / "downloads"))

@@ -4,9 +4,9 @@ import builtins
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
@@ -27,6 +27,9 @@ from homing_pigeon.protocol.fields import Latitude, lesser
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store import learning
 from homing_pigeon.store.jobs import JobRecord
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,7 @@ class ReasonedPrediction:
     opinion: Opinion
     applied: tuple[learning.Lesson, ...]
     prediction: Prediction
-    pending_note: Future[str | None] | None  # the local model is asked while the job runs
+    pending_note: "Future[str | None] | None"  # the local model is asked while the job runs
     repair_note: str
 
 
@@ -197,7 +200,7 @@ class Reviewer:
         pending_note = self._model_advice.note(features, lessons.verdict) if wants_note else None
         return ReasonedPrediction(features, opinion, lessons.applied, prediction, pending_note, changes)
 
-    def _keep_note(self, seq: int, done: Future[str | None]) -> None:
+    def _keep_note(self, seq: int, done: "Future[str | None]") -> None:
         if note := done.result():
             learning.add_model_note(self._context.db, seq, note)
 

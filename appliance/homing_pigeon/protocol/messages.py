@@ -58,7 +58,9 @@ class Step(Message):
 
 class ResultPolicy(Message):
     view: View = "full"
-    queries: list[Any] = Field([], max_length=MAX_QUERIES)  # a bad query gets its own answer, not a rejection
+    queries: list[Any] = Field(
+        default_factory=list, max_length=MAX_QUERIES
+    )  # a bad query gets its own answer, not a rejection
     query_budget: int | None = Field(None, ge=0)
 
 
@@ -69,15 +71,15 @@ class Job(Message):
     script_url: HttpsUrl | None = None
     script_sha384: Sha384 | None = None
     interpreter: list[Argument] | None = Field(None, min_length=1, max_length=64)
-    args: list[Argument] = Field([], max_length=1024)
-    env: dict[EnvName, Argument] = Field({}, max_length=256)
+    args: list[Argument] = Field(default_factory=list, max_length=1024)
+    env: dict[EnvName, Argument] = Field(default_factory=dict, max_length=256)
     timeout_sec: Seconds | None = None
-    files: list[InputFile] = Field([], max_length=MAX_FILES)
-    outputs: list[FileName] = Field([], max_length=MAX_OUTPUTS)
+    files: list[InputFile] = Field(default_factory=list, max_length=MAX_FILES)
+    outputs: list[FileName] = Field(default_factory=list, max_length=MAX_OUTPUTS)
     workspace: Id | None = None
     make_workspace: bool = True
     cwd: RelativePath = ""
-    steps: list[Step] = Field([], max_length=MAX_STEPS)
+    steps: list[Step] = Field(default_factory=list, max_length=MAX_STEPS)
     recipe: Id | None = None
     reply_to: Address | None = None
     result_policy: ResultPolicy = Field(default_factory=ResultPolicy)

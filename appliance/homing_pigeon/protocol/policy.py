@@ -21,6 +21,7 @@ DANGEROUS_ENV = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONUSERBASE", "PYTHONWARNINGS", "PYTHONBREAKPOINT"),
     *("NODE_OPTIONS", "NODE_PATH", "*JAVA_OPTIONS", "JAVA_TOOL_OPTIONS", "GIT_CONFIG*", "GIT_SSH*", "GIT_EXEC_PATH"),
 )
+_FILE_KINDS, _SERVICE_KINDS = get_args(FileKind), get_args(ServiceKind)
 _SCRIPT_KINDS = ("exec", "runbook", "start_service")
 _SPECIAL = re.compile(r"(?<![^/ ])-.*|[^\w./-]")
 
@@ -116,13 +117,13 @@ class KeyPolicy(BaseModel):
             return True
         if kind == "request_access":
             return self.may_ask
-        if kind in get_args(ServiceKind):
+        if kind in _SERVICE_KINDS:
             if not self.max_services:
                 return False
             kind = "start_service"  # a key that may start one may read and stop it
         if self.allowed_kinds is not None:
             return kind in self.allowed_kinds
-        if kind in get_args(FileKind) and (self.allowed_script_sha384, self.allowed_interpreters) != (None, None):
+        if kind in _FILE_KINDS and (self.allowed_script_sha384, self.allowed_interpreters) != (None, None):
             return False
         return self.allowed_recipes is None or kind in ("recipe", "ping")
 
@@ -160,7 +161,7 @@ class KeyPolicy(BaseModel):
 
     def check_kind(self, kind: object) -> None:
         _require(kind != "request_access" or self.may_ask, "ask for hosts; the owner could set its may_ask")
-        is_service = kind in get_args(ServiceKind)
+        is_service = kind in _SERVICE_KINDS
         _require(not is_service or self.max_services > 0, "run services; the owner could set its max_services")
         _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
 

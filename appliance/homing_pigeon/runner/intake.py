@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import MessageUnverified
 from homing_pigeon.handlers.refusals import Refusals
@@ -26,7 +27,7 @@ def open_request(context: AppContext, transport: str, message: Incoming, *, allo
     settings = context.settings
     if (subject := parse_subject(message.subject)) is None or not subject.is_request:
         raise Unverified("bad_subject", "its subject is not `[HOMING-PIGEON] job <id>` or another request")
-    opened = _open_any(context, message, subject)
+    opened = _open_any(settings, message, subject)
     if (principal := context.principals.holding(opened.key)) is None:
         raise Unverified("bad_signature", f"the key {opened.key.name} is revoked")
     audience = settings.runner_id if settings.security.modes.audience == "enforce" else None
@@ -38,8 +39,8 @@ def open_request(context: AppContext, transport: str, message: Incoming, *, allo
     return VerifiedRequest(subject, opened, principal, origin, rules, message.claim)
 
 
-def _open_any(context: AppContext, message: Incoming, subject: Subject) -> Opened:
-    settings, failure = context.settings, UNSIGNED
+def _open_any(settings: Settings, message: Incoming, subject: Subject) -> Opened:
+    failure = UNSIGNED
     repair = any(policy.readable for policy in settings.key_policies.values())
     for body in message.bodies:
         try:

@@ -83,6 +83,18 @@ class Database:
         except sqlite3.DatabaseError as error:
             self._explain(error)
 
+    def execute_unsynced(self, sql: str, parameters: Parameters = ()) -> None:
+        """Run one statement as `transaction(synced=False)` would, with fewer round trips."""
+        with self._lock:
+            if self._connection.in_transaction:
+                self.execute(sql, parameters)
+                return
+            self.execute("PRAGMA synchronous = NORMAL")
+            try:
+                self.execute(sql, parameters)
+            finally:
+                self.execute("PRAGMA synchronous = FULL")
+
     @contextmanager
     def transaction(self, *, synced: bool = True) -> Iterator[None]:
         """Run the block in a transaction, or in the caller's if there is one.

@@ -26,8 +26,8 @@ class DisclosureRecords:
         self._db = db
 
     def open(self, disclosed: DisclosureRecord) -> None:
-        with self._db.transaction(synced=False):  # the commit that finishes the job syncs this too
-            self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", disclosed)
+        # The commit that finishes the job syncs this too.
+        self._db.execute_unsynced("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", disclosed)
 
     def find(self, seq: int) -> DisclosureRecord | None:
         row = self._db.row("SELECT * FROM disclosures WHERE seq = ?", (seq,))

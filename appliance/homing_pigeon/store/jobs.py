@@ -157,11 +157,16 @@ class Ledger:
         self, record: JobRecord, outcome: Outcome, reason: str | None, result: dict[str, Any], output_bytes: int = 0
     ) -> bool:
         """Store how a job ended, in the transaction that queues its result. This returns True only once."""
-        text = compact(result)
+        return self.store_result(record, outcome, reason, result["exit_code"], compact(result), output_bytes)
+
+    def store_result(
+        self, record: JobRecord, outcome: Outcome, reason: str | None, exit_code: int, text: str, output_bytes: int
+    ) -> bool:
+        """`finish`, for a result that is already JSON."""
         changed = self._db.execute(
             "UPDATE jobs SET state = 'finished', outcome = ?, exit_code = ?, reason = ?, finished_at = ?,"
             " stored_bytes = stored_bytes + ? WHERE seq = ? AND state != 'finished'",
-            (outcome, result["exit_code"], reason, time.time(), len(text) + output_bytes, record.seq),
+            (outcome, exit_code, reason, time.time(), len(text) + output_bytes, record.seq),
         )
         if changed:
             self._db.execute("INSERT INTO results VALUES (?, ?)", (record.seq, text))

@@ -49,8 +49,8 @@ class Outbox:
         return due_at
 
     def remove(self, reply: QueuedReply) -> None:
-        with self._db.transaction(synced=False):  # losing this only sends the reply again
-            self._db.execute("DELETE FROM outbox WHERE id = ?", (reply.id,))
+        # Losing this only sends the reply again.
+        self._db.execute_unsynced("DELETE FROM outbox WHERE id = ?", (reply.id,))
 
     def postpone(self, reply: QueuedReply, error: str, due_at: float | None) -> None:
         """Record a failed attempt, and when to try again. With no `due_at` it is given up, and waits for the owner."""

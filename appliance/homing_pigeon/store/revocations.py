@@ -21,7 +21,7 @@ def last_known_key(db: Database, key_id: str) -> dict[str, str]:
 
 
 def is_revoked(db: Database, key: Key) -> bool:
-    return key.fingerprint in revoked_keys(db)
+    return bool(db.rows("SELECT 1 FROM revoked_keys WHERE key = ?", (key.fingerprint,)))
 
 
 def revoked_keys(db: Database) -> dict[str, str]:

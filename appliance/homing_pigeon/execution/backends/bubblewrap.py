@@ -280,9 +280,10 @@ def _mount_options(mount: Mount, limits: Confinement, pass_in: Callable[[int], s
         if stat.S_ISLNK(os.fstat(descriptor).st_mode):
             raise LaunchError("a folder that it is shown was replaced by a link")
         return f"{bind}-fd", number, mount.target
-    if mount.source.is_symlink():
-        return "--symlink", str(mount.source.readlink()), mount.target
-    return bind, str(mount.source), mount.target
+    try:
+        return "--symlink", os.readlink(mount.source), mount.target  # noqa: PTH115
+    except OSError:  # it is no link
+        return bind, str(mount.source), mount.target
 
 
 def _memory_file(content: bytes) -> int:

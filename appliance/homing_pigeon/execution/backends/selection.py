@@ -8,7 +8,6 @@ from homing_pigeon.errors import Unavailable
 from homing_pigeon.execution.backends.cgroups import take_delegated_cgroup
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
-from homing_pigeon.execution.backends.unsandboxed import UnsandboxedBackend
 from homing_pigeon.execution.trial import sandbox_fault
 from homing_pigeon.workspaces.exposure import private_paths
 
@@ -22,6 +21,8 @@ def open_backend(config: LiveConfig) -> Backend:
         verdict = sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"
         log.warning("confinement is `audit`: %s", verdict)
     if not settings.sandboxed:
+        from homing_pigeon.execution.backends.unsandboxed import UnsandboxedBackend
+
         return UnsandboxedBackend()
     backend = SandboxedBackend(settings, settings.base_dir.resolve() / "sandbox", lambda: private_paths(config.loaded))
     backend.cgroups = take_delegated_cgroup(settings.security.confinement)

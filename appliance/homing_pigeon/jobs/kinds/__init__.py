@@ -23,6 +23,8 @@ from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.workspaces.workdir import Workdir
 
+_NAMES = [name for name in get_args(Kind) if name != "sensor_alert"]
+
 
 @dataclass(frozen=True)
 class Completion:
@@ -82,9 +84,8 @@ def text_members(text: str) -> dict[str, Any]:
 
 
 def kind_named(name: object) -> JobKind:
-    names = [known for known in get_args(Kind) if known != "sensor_alert"]
-    if name not in names:
-        raise Rejection(f"kind: use one of {', '.join(names)}")
+    if name not in _NAMES:
+        raise Rejection(f"kind: use one of {', '.join(_NAMES)}")
     return _load(str(name))
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
@@ -10,6 +10,9 @@ from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.oracle.learning.features import JobFeatures
 from homing_pigeon.store import learning
 from homing_pigeon.threads import start_thread
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 BACKGROUND_REQUESTS = 2  # more are skipped, which leaves the model's other slots to `ask` and the owner
 _SCRIPT_CHARS = 3000
@@ -29,7 +32,7 @@ class ModelAdvice:
         self._model = model
         self._slots = threading.BoundedSemaphore(BACKGROUND_REQUESTS)
 
-    def note(self, features: JobFeatures, verdict: str) -> Future[str | None] | None:
+    def note(self, features: JobFeatures, verdict: str) -> "Future[str | None] | None":
         script = "\n".join(
             program.script[: 8 * _SCRIPT_CHARS].decode(errors="replace") for program in features.programs
         )
@@ -63,10 +66,12 @@ class ModelAdvice:
         task = f"{_TASK}\n{settings.owner_instructions or ''}".strip()
         return self._model.answer(task, shown, question, max_chars=2 * _SENTENCE_CHARS)
 
-    def _in_background(self, work: Callable[[], str | None]) -> Future[str | None] | None:
+    def _in_background(self, work: Callable[[], str | None]) -> "Future[str | None] | None":
         """Run `work` in a thread. Return None, and skip it, if the model is unavailable or every slot is taken."""
         if not self._model.available or not self._slots.acquire(blocking=False):
             return None
+        from concurrent.futures import Future
+
         future: Future[str | None] = Future()
 
         def run() -> None:

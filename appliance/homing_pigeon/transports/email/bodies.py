@@ -1,7 +1,6 @@
 """Find the parts of a mail that may hold a signed text, and undo what mail clients do to text."""
 
 import base64
-import html
 import math
 import re
 from collections.abc import Iterator
@@ -83,4 +82,6 @@ def _unflow(text: str, *, delete_space: bool) -> str:
 def _without_markup(page: str) -> str:
     """The text of an HTML part. No parser is used: 20 kB of misnested tags make a tree of most of a gigabyte."""
     check_density(page.count("<") + page.count("&"), len(page), "tags")
+    import html  # its table of entities is large
+
     return html.unescape(_TAG.sub("", _LINE_BREAK.sub("\n", page))).replace("\xa0", " ")
