@@ -4,6 +4,6 @@ import sys
 if not sys.flags.safe_path:
     del sys.path[0]
 
-from homing_pigeon.cli.main import main
+from homing_pigeon.cli.entry import main
 
 main()

@@ -41,7 +41,7 @@ class HeldWorkers:
             scripts.append(script), end()
         return scripts
 
-    def _work(self, record, _cancel_token):
+    def _work(self, record, _cancel_token, _spec):
         done = threading.Event()
         self._started.put((record.title, done.set))
         done.wait(30)

@@ -8,7 +8,14 @@ OPTIONAL = (
     *("console", "gateway", "extensions", "sender", "control.operations", "config.posture", "runner.exporter"),
     *("protocol.file_jobs", "protocol.service_jobs", "jobs.file_job", "jobs.services.supervisor"),
     *("workspaces.changes.registry", "workspaces.changes.history", "workspaces.changes.diff"),
-    *("owner.conversation", "owner.proposals", "owner.telegram", "execution.network.proxy", "senses.listeners"),
+    *(
+        "cli.main",
+        "owner.conversation",
+        "owner.proposals",
+        "owner.telegram",
+        "execution.network.proxy",
+        "senses.listeners",
+    ),
 )
 
 

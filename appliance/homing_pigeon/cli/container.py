@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from homing_pigeon.atomic import write_atomically
-from homing_pigeon.cli.main import main as run_command
+from homing_pigeon.cli.entry import main as run_command
 from homing_pigeon.config.file import default_config_path, read_config, write_config
 from homing_pigeon.config.layers import ENV_PREFIX, Layers
 from homing_pigeon.config.loading import load

@@ -1,9 +1,5 @@
-"""The table of commands, and the one place where errors become exit codes."""
+"""The table of commands."""
 
-import atexit
-import gc
-import os
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -11,8 +7,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from homing_pigeon import __version__
-from homing_pigeon.errors import PigeonError
-from homing_pigeon.text import printable, spell_out_what_the_locale_lacks
+from homing_pigeon.cli.process import run_as_process
 
 # Under each heading of the help, name: (module and attribute, summary).
 # The attribute is a function or a Typer of subcommands.
@@ -75,7 +70,6 @@ GROUPS = {
     },
 }
 COMMANDS = {name: entry for commands in GROUPS.values() for name, entry in commands.items()}
-_START_GC_THRESHOLD = 200_000
 PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
 
 
@@ -127,18 +121,4 @@ def pigeon(version: bool = typer.Option(False, "--version", help="Print the vers
 
 
 def main() -> None:
-    # A start is mostly imports. Collecting garbage among them, at the exit too, and searching every installed package
-    # for pydantic's plug-ins took a quarter of it.
-    gc.set_threshold(_START_GC_THRESHOLD)
-    atexit.register(gc.freeze)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    spell_out_what_the_locale_lacks()
-    try:
-        app(prog_name="pigeon")
-    except PigeonError as error:
-        print(f"pigeon: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | os.PathLike) else ""
-        print(f"pigeon: {printable(place)}{error.strerror or error}", file=sys.stderr)
-        sys.exit(1)
+    run_as_process(lambda: app(prog_name="pigeon"))

@@ -69,6 +69,11 @@ class LiveConfig:
                         self._stamp = stamp  # set last, so that other threads wait for the new settings
         return self._settings
 
+    @property
+    def last_read(self) -> Settings:
+        """What `current` last returned, with no look at the file. It is for right after a call that has looked."""
+        return self._settings
+
     def status(self) -> ConfigStatus:
         self.current()
         return self._status

@@ -36,7 +36,8 @@ class Disclosure:
 
     def filter_for(self, principal_id: str, wanted: View = "full") -> ViewFilter:
         """The filter under today's settings."""
-        settings, principal = self._context.settings, self._context.principals.find(principal_id)
+        principal = self._context.principals.find(principal_id)  # which looks at the config file
+        settings = self._context.config.last_read
         return ViewFilter(wanted, settings.view_ceiling(principal.key) if principal else "attested", settings)
 
     def may_wait(self, queries: Sequence[Any]) -> bool:

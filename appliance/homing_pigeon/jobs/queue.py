@@ -14,15 +14,19 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.execution.lifetime import CancelToken
 from homing_pigeon.execution.run import Halt
+from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.catalog import concurrency_key
 
+_SMALL_BYTES = 2048  # a larger request waits on disk alone
+
 
 class QueuedJob(NamedTuple):
     record: JobRecord
     needs: str | None  # its `concurrency_key`
+    spec: JobSpec | None  # as it was resolved on arrival, if that was kept
 
 
 @dataclass
@@ -40,7 +44,7 @@ class KeyQueue:
 
 
 class JobQueue:
-    def __init__(self, context: AppContext, work: Callable[[JobRecord, CancelToken], None]) -> None:
+    def __init__(self, context: AppContext, work: Callable[[JobRecord, CancelToken, JobSpec | None], None]) -> None:
         self._context, self._work = context, work
         self._changed = threading.Condition()
         self._queues: dict[str, KeyQueue] = {}  # by the principal's id
@@ -53,14 +57,15 @@ class JobQueue:
         queue = self._queues.get(principal_id)
         return len(queue.waiting) if queue else 0
 
-    def add(self, record: JobRecord) -> None:
-        settings = self._context.settings
+    def add(self, record: JobRecord, spec: JobSpec | None = None) -> None:
         key = next((each.key for each in self._context.principals.all() if each.id == record.key), None)
+        settings = self._context.config.last_read
         with self._changed:
             queue = self._queues.setdefault(record.key, KeyQueue())
             self.queued += record.seq not in queue.waiting
             queue.key = key
-            queue.waiting[record.seq] = QueuedJob(record, concurrency_key(record.key, record.workspace, settings))
+            needs = concurrency_key(record.key, record.workspace, settings)
+            queue.waiting[record.seq] = QueuedJob(record, needs, spec if record.stored_bytes <= _SMALL_BYTES else None)
             while self._threads < min(settings.workers, self.queued + len(self._active)):
                 self._threads += 1
                 start_thread(f"worker {self._threads}", self._keep_working, retry_until=self._context.stopping)
@@ -96,11 +101,11 @@ class JobQueue:
 
     def _keep_working(self) -> None:
         while True:
-            with self._turn() as (record, cancel_token):
-                self._work(record, cancel_token)
+            with self._turn() as (job, cancel_token):
+                self._work(job.record, cancel_token, job.spec)
 
     @contextmanager
-    def _turn(self) -> Iterator[tuple[JobRecord, CancelToken]]:
+    def _turn(self) -> Iterator[tuple[QueuedJob, CancelToken]]:
         with closing(CancelToken()) as cancel_token:
             with self._changed:
                 while (job := self._next_to_start()) is None:
@@ -112,7 +117,7 @@ class JobQueue:
                 queue.last_turn = next(self._turns)
                 self._changed.notify_all()
             try:
-                yield record, cancel_token
+                yield job, cancel_token
             finally:
                 with self._changed:
                     del self._active[record.seq]

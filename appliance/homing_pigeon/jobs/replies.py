@@ -89,7 +89,7 @@ class Replies:
         """The text to send now. None if the reply's key has been removed or revoked."""
         if (principal := self._context.principals.find(queued.origin.key)) is None:
             return None
-        key, settings = principal.key, self._context.settings
+        key, settings = principal.key, self._context.config.last_read
         payload, most = self._payload(queued, key), settings.max_result_bytes
         if queued.shortened and "undeliverable" not in payload:
             payload = _shortened(payload, f"its transport refused it ({queued.last_error})")

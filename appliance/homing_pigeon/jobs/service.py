@@ -163,12 +163,12 @@ class Jobs:
             if spec.wanted_hosts:  # there is nothing to review, so the owner is asked even while all workers are busy
                 self.approvals.hold(record, spec, Findings())
             else:
-                self._db.after_commit(lambda: self._enqueue(record))
+                self._db.after_commit(lambda: self._enqueue(record, spec))
         return None
 
-    def _enqueue(self, record: JobRecord) -> None:
+    def _enqueue(self, record: JobRecord, spec: JobSpec) -> None:
         log.info("job %s received by %s from the key %s", record.job_id, record.origin.transport, record.key_name)
-        self.queue.add(record)
+        self.queue.add(record, spec)
 
     def _repeat(self, request: JobRequest, known: JobRecord, origin: Origin) -> None:
         if (known.digest, known.key) != (request.digest, origin.key):

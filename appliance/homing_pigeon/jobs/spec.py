@@ -92,6 +92,11 @@ class JobSpec:
         can_look = not self.programs or policy.runs_own_scripts or policy.allows_kind("list_files")
         return can_look and policy.allows_workspace(self.workspace or "")
 
+    def was_resolved_from(self, principal: Principal, settings: Settings, granted_hosts: Sequence[str]) -> bool:
+        """Whether resolving its request with these would give this very job."""
+        same_hosts = list(self.hosts) == [*self.listed_hosts, *granted_hosts]
+        return self.settings is settings and self.principal == principal and same_hosts
+
     def with_script(self, script: bytes, *, interpreter_is_named: bool) -> "JobSpec":
         """This job with its one script, whose `#!` line chooses the interpreter if none is named."""
         interpreter = self.interpreter

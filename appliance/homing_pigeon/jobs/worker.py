@@ -18,6 +18,7 @@ from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.jobs.results import Results, until_stored
 from homing_pigeon.jobs.running import PreparedJob, ProgramRunner, remove_working_files
 from homing_pigeon.jobs.services.registry import RunningService
+from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.tracking import track_job
 from homing_pigeon.jobs.workspace_use import check_before_start, is_new_workspace
 from homing_pigeon.oracle.review import Review, Reviewer
@@ -42,10 +43,10 @@ class Worker:
         self._context, self._reviewer, self._programs, self._results = context, reviewer, programs, results
         self._ledger, self._approvals, self._rollback_guard = Ledger(context.db), Approvals(context), guard
 
-    def work(self, record: JobRecord, cancel_token: CancelToken) -> None:
+    def work(self, record: JobRecord, cancel_token: CancelToken, on_arrival: JobSpec | None) -> None:
         """Whatever happens, the job ends up finished, held, or still `received` for the runner's next start."""
         try:
-            self._work(record, cancel_token)
+            self._work(record, self._resolve_again(record, on_arrival), cancel_token)
         except Rejection as rejection:
             halt: Halt | None = "timed_out" if rejection.reason == "timed_out" else None
             if cancel_token.halt != "interrupted":
@@ -55,11 +56,15 @@ class Worker:
             self._results.report_fault(record, error)
         remove_working_files(self._ledger.folder(record))
 
-    def _work(self, record: JobRecord, cancel_token: CancelToken) -> None:
-        # It is resolved here, and not kept from its arrival, because the owner may have tightened a rule since.
+    def _resolve_again(self, record: JobRecord, on_arrival: JobSpec | None) -> JobSpec:
+        """The job under the rules of this moment, since the owner may have tightened one while it waited."""
         principal = self._check_authority(record)
-        granted = HostGrants(self._context.db).hosts_of(principal.id)
-        spec = resolve(self._ledger.request(record) or {}, principal, self._context.settings, record.origin, granted)
+        settings, granted = self._context.settings, HostGrants(self._context.db).hosts_of(principal.id)
+        if on_arrival and on_arrival.was_resolved_from(principal, settings, granted):
+            return on_arrival
+        return resolve(self._ledger.request(record) or {}, principal, settings, record.origin, granted)
+
+    def _work(self, record: JobRecord, spec: JobSpec, cancel_token: CancelToken) -> None:
         if spec.script_url and spec.approval == "always" and not self._approvals.allows_download(record, spec):
             self._approvals.hold(record, spec, Findings())
             return

@@ -147,7 +147,7 @@ class Reviewer:
     def record_prediction(self, review: Review) -> None:
         """Store a prediction. Call it in the transaction that starts the job, so that none is made after the fact."""
         record, reasoned = review.features.record, review.reasoned
-        if reasoned is None or not self._context.settings.oracle_learning:
+        if reasoned is None or not self._context.config.last_read.oracle_learning:
             return
         with _as_advice(record):
             made = reasoned.prediction

@@ -69,7 +69,7 @@ class Sweeper:
 
     def _note_growth(self, finished: JobFinished) -> None:
         self._grown_bytes += _OVERHEAD_BYTES + finished.stored_bytes
-        if self._grown_bytes > self._context.settings.max_state_bytes / 10:
+        if self._grown_bytes > self._context.config.last_read.max_state_bytes / 10:
             self._sweep_due.set()
 
     def sweep(self, now: float) -> None:

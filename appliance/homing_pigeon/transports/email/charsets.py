@@ -1,7 +1,6 @@
 """Decode mail text under the character set labels that mail clients really use."""
 
 import encodings.aliases
-import pkgutil
 from contextlib import suppress
 from functools import cache
 
@@ -36,6 +35,8 @@ def codec_for(label: str) -> str | None:
 @cache
 def _python_codecs() -> set[str]:
     """The names worth looking up. Python remembers each one that it is asked for, and a stranger can invent many."""
+    import pkgutil
+
     return {module.name for module in pkgutil.iter_modules(encodings.__path__)} - _QUADRATIC
 
 

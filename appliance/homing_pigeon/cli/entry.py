@@ -1,0 +1,24 @@
+"""The `pigeon` program. A plain `pigeon run` skips the command-line library, which a runner would hold for life."""
+
+import sys
+from pathlib import Path
+
+from homing_pigeon.cli.process import run_as_process
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case ["run"]:
+            run_as_process(lambda: _run(None))
+        case ["run", "--config", path] if path:
+            run_as_process(lambda: _run(Path(path)))
+        case _:
+            from homing_pigeon.cli.main import main as parse_and_run
+
+            parse_and_run()
+
+
+def _run(config: Path | None) -> None:
+    from homing_pigeon.runner.start import run_box
+
+    run_box(config)
