@@ -5,8 +5,8 @@ import re
 from tests.support.runners import SANDBOX
 
 OPTIONAL = (
-    *("console", "gateway", "extensions", "sender", "control.operations", "config.posture", "runner.exporter"),
-    *("protocol.file_jobs", "protocol.service_jobs", "jobs.file_job", "jobs.services.supervisor"),
+    *("cli.main", "console", "gateway", "sender", "control.operations", "config.posture", "runner.exporter"),
+    *("protocol.file_jobs", "protocol.service_jobs", "jobs.file_job", "jobs.services.supervisor", "extensions"),
     *("workspaces.changes.registry", "workspaces.changes.history", "workspaces.changes.diff"),
     *(
         "cli.main",
