@@ -1,6 +1,7 @@
 """A job that waits in the queue runs under the rules of the moment at which a worker takes it."""
 
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.execution.run import REJECTED
 from homing_pigeon.jobs.resolving import resolve
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.principals import Principal
@@ -27,4 +28,6 @@ def test_a_rule_that_is_tightened_while_a_job_waits_rejects_it(make_runner, tmp_
     wait_for(lambda: f"job {second} received" in runner.log, "the second job")
     runner.reconfigure(max_script_bytes=10)
     (tmp_path / "go").touch()
-    assert "max_script_bytes" in runner.client.wait(second, 30).members["reason"]
+    result = runner.client.wait(second, 30)
+    assert (result.exit_code, result.stdout) == (REJECTED, "")
+    assert "max_script_bytes" in str(result.members)
