@@ -16,6 +16,7 @@ import pytest
 from homing_pigeon.oracle.watch.attribution import Attribution, RunningJob
 from homing_pigeon.sender import Client
 from tests.support.boxes import wait_for
+from tests.support.consoles import Console
 from tests.support.mcp_host import in_process
 from tests.support.runners import PIGEON, SANDBOX, Runner, free_port
 
@@ -265,6 +266,9 @@ def test_the_owner_lists_forwards_and_stops_it(box, dev, site):
     (listed,) = json.loads(box.owner("services", "list", "--json").stdout)
     assert (listed["job_id"], listed["key_name"], listed["ports"]) == (service, "dev", [PORT])
     assert [job["job_id"] for job in json.loads(box.owner("jobs", "--status", "running", "--json").stdout)] == [service]
+    with Console.of(box) as console:
+        assert service in console.sign_in().get("/").text
+        assert "http.server" in console.get(f"/jobs/{service}").text
     posture = box.owner("posture").stdout
     assert f"The service web of dev is running in {site}" in posture
     assert "each job as a whole" in posture or "NOT limited" in posture

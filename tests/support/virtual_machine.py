@@ -91,6 +91,9 @@ class VirtualMachine:
         options = {
             "BatchMode": "yes",
             "ConnectTimeout": 60,
+            "ControlMaster": "auto",  # a login takes seconds under emulation
+            "ControlPath": self.folder / "%r-%p",
+            "ControlPersist": 300,
             "IdentitiesOnly": "yes",
             "LogLevel": "ERROR",
             "StrictHostKeyChecking": "no",

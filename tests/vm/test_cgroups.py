@@ -74,7 +74,7 @@ class GuestBox:
 
     def wait_until_ready(self, log_command):
         def is_ready():
-            time.sleep(2)
+            time.sleep(5)
             log = self.machine.attempt(log_command, self.user).stdout.decode()
             assert "pigeon: " not in log, log
             return "ready on" in log
@@ -166,8 +166,8 @@ def test_an_upgraded_config_fails_no_job_that_worked(machine):
 
 def test_a_job_that_wants_the_whole_machine_is_told_and_the_runner_lives(machine, user):
     with installed(machine, user, {}) as box:
-        greedy, after = box.run({"script": "dd if=/dev/zero of=/dev/null bs=1800M count=1"}, {"script": "echo alive"})
-        assert greedy["exit_code"] == 137
+        greedy, after = box.run({"script": "dd if=/dev/zero of=/dev/null bs=1400M count=1"}, {"script": "echo alive"})
+        assert greedy["exit_code"] == 137, greedy
         assert "out of memory" in greedy["reason"]
         assert after["stdout"] == "alive\n"
 

@@ -51,7 +51,7 @@ def report(
     heading = " ".join(filter(None, (_state_in_words(service), remark)))
     keep_output(job.workdir.job_folder, "stdout", "\n".join([heading, *_log_lines(job, service, lines), ""]))
     started_at = (Ledger(job.context.db).find(job.record.job_id) or job.record).started_at or time.time()
-    run = Run(Ending(exit_code, max(0, time.time() - started_at)), Output(job.workdir.job_folder))
+    run = Run(Ending(exit_code, round(max(0, time.time() - started_at), 3)), Output(job.workdir.job_folder))
     return Completion(run, extras=[lambda _view: {"service": service_member(service)}])
 
 
