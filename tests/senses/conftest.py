@@ -1,5 +1,8 @@
+# The briefs' thread would import these, and make their loggers while pytest is listing the loggers.
 import pytest
 
+import homing_pigeon.extensions.sources
+import homing_pigeon.senses.briefs  # noqa: F401
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import AlertFiled, BriefWritten, MessageRefused
 from homing_pigeon.llm.client import LocalModel

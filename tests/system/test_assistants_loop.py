@@ -43,7 +43,7 @@ def test_run_the_tests_read_the_failure_patch_and_run_again(make_runner, mail):
     second = box.run(RUN_TESTS, workspace="shop", files=[patch], outputs=["report.txt"])
     assert (second.ok, second.members["view"], second.stdout[-3:]) == (True, "redacted", "OK\n")
 
-    # The profile's view brings the report home as redacted text. As a file it leaves only if the owner says so.
-    assert second.files == {}
+    # The profile's view brings the report home as redacted text. Binary files leave only under `full`.
+    assert second.files == {"report.txt": second.stdout.encode()}
     runner.reconfigure(max_result_view="full")
     assert box.run("true", workspace="shop", outputs=["report.txt"]).files == {"report.txt": second.stdout.encode()}
