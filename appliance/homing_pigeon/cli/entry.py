@@ -7,15 +7,19 @@ from homing_pigeon.cli.process import run_as_process
 
 
 def main() -> None:
+    run_as_process(_dispatch)
+
+
+def _dispatch() -> None:
     match sys.argv[1:]:
         case ["run"]:
-            run_as_process(lambda: _run(None))
+            _run(None)
         case ["run", "--config", path] if path:
-            run_as_process(lambda: _run(Path(path)))
+            _run(Path(path))
         case _:
-            from homing_pigeon.cli.main import main as parse_and_run
+            from homing_pigeon.cli.main import app
 
-            parse_and_run()
+            app(prog_name="pigeon")
 
 
 def _run(config: Path | None) -> None:

@@ -121,4 +121,5 @@ def pigeon(version: bool = typer.Option(False, "--version", help="Print the vers
 
 
 def main() -> None:
+    """The `pigeon` script of an editable install that was made with 1.0.0 calls this, and not `entry.main`."""
     run_as_process(lambda: app(prog_name="pigeon"))

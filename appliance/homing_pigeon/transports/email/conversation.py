@@ -9,7 +9,6 @@ from email.message import Message
 from homing_pigeon.transports.email.bodies import text_of
 from homing_pigeon.transports.email.parsing import decode_words, may_be_broken, message_ids, subject_of, thread_of
 from homing_pigeon.transports.email.proposals import ProposedScript, find_proposal
-from homing_pigeon.transports.email.quoting import new_text
 
 MAX_TEXT_CHARS = 8000
 MAX_PAGE_CHARS = 200_000
@@ -42,6 +41,8 @@ class OwnerMail:
 @may_be_broken()
 def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
     """Extract the new text and the thread of a mail. It must have passed `TrustedSenders.verify`."""
+    from homing_pigeon.transports.email.quoting import new_text  # many patterns, which only chat needs
+
     thread = thread_of(mail)
     message_id = thread.get("in-reply-to") or hashlib.sha256(raw).hexdigest()
     root = next(iter(message_ids(thread.get("references", ""))), message_id)
