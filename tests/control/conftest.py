@@ -11,7 +11,6 @@ from tests.support.runners import SANDBOX, Runner
 @pytest.fixture(autouse=True)
 def no_default_box(tmp_path, monkeypatch):
     """A command that falls back on the default config or state folder must not find a contributor's own box."""
-    monkeypatch.setattr("homing_pigeon.config.settings._STATE_FOLDER", tmp_path / "default-state")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
 

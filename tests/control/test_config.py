@@ -35,6 +35,8 @@ def config(tmp_path):
         ("recipes.test", "[ -f a ] && make", {"script": "[ -f a ] && make"}),
         ("key_policies.default.allowed_kinds", "ping", ["ping"]),
         ("metrics.port", "null", None),
+        ("folders.app.path", "/srv/app ", "/srv/app"),
+        ("folders.app", '{"path": "/srv/app", "keys": ["default"]}', {"keys": ["default"]}),
     ],
 )
 def test_a_value_is_read_as_people_type_it(owner, config, key, typed, value):

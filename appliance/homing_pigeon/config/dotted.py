@@ -64,7 +64,7 @@ class SettingKey:
         """Raises UsageError if the key goes through a name, such as a folder's, that the settings lack."""
         value: Any = settings
         for depth, name in enumerate(self.path, 1):
-            members = dict(value) if isinstance(value, BaseModel | dict) else {}
+            members = _members(value) if isinstance(value, BaseModel | dict) else {}
             if name not in members:
                 raise UsageError(f"{'.'.join(self.path[:depth])} is not set.")
             value = members[name]
@@ -117,12 +117,17 @@ def as_json(value: Any, *, reveal: bool) -> Any:
     if isinstance(value, SecretStr):
         return value.get_secret_value() if reveal else "[secret]"
     if isinstance(value, BaseModel | dict):
-        return {name: as_json(member, reveal=reveal) for name, member in dict(value).items()}
+        return {name: as_json(member, reveal=reveal) for name, member in _members(value).items()}
     if isinstance(value, list | tuple):
         return [as_json(member, reveal=reveal) for member in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return str(value) if isinstance(value, Path) else value
+
+
+def _members(value: BaseModel | dict[str, Any]) -> dict[str, Any]:
+    # Given a section itself, dict() would take one with a setting named `keys` for a mapping.
+    return dict(iter(value)) if isinstance(value, BaseModel) else value
 
 
 def _member(section: type[BaseModel], name: str, above: list[str]) -> tuple[str, Any]:
