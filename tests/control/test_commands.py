@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from homing_pigeon.cli.connect_setup import sender_file
 from homing_pigeon.config.file import read_config, write_config
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.sender import Client
@@ -140,6 +141,23 @@ def test_key_set_changes_one_rule_and_keeps_the_others(box, owner, tmp_path):
     assert read_config(box.config_file)["key_policies"] == {"tuned": {"allowed_kinds": ["exec"]}}
     with pytest.raises(owner.Refused, match="flagged"):
         owner(box, "key", "set", "tuned", "--approval", "sometimes")
+
+
+def test_key_list_shows_a_long_policy_whole(owner, tmp_path):
+    make_box(tmp_path)
+    policy = json.dumps({"allowed_workspaces": [f"workspace-{number}" for number in range(9)]})
+    owner(tmp_path / "config.json", "key", "add", "wide", "--policy", policy, "--approval", "always")
+    listed = owner(tmp_path / "config.json", "key", "list")
+    assert ("workspace-8" in listed, "always" in listed) == (True, True)
+
+
+def test_rotation_reaches_the_config_that_connect_made(owner, tmp_path):
+    connected, config = sender_file(make_box(tmp_path).settings, "codex"), tmp_path / "config.json"
+    old = json.loads(owner(config, "key", "add", "codex", "--json"))["secret"]
+    write_config(connected, {"additional_secrets": {"codex": old}})
+    said = owner(config, "key", "rotate", "codex")
+    new = read_config(connected)["additional_secrets"]["codex"]
+    assert (read_config(config)["additional_secrets"]["codex"], new == old, new in said) == (new, False, False)
 
 
 def test_rotation_keeps_jobs_workspaces_and_a_policy_that_named_the_fingerprint(box, owner, tmp_path):

@@ -62,6 +62,6 @@ class Handover:
 
     def describe(self) -> str:
         if self._updates:
-            return f"{self.path} now holds the new secret."
+            return f"{self.path} now holds the new secret. Restart the assistant or gateway that uses it."
         login = f"the login of {self._own['mailbox_user']}" if self._own else "the transport's login"
         return f"{self.path} holds its secret and {login}. Use it with --config."

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from homing_pigeon.cli.asking import tell
+from homing_pigeon.cli.connect_setup import sender_file
 from homing_pigeon.cli.job_options import json_value
 from homing_pigeon.cli.key_handover import Handover
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.sender_mailbox import SenderMailboxOption, SenderPasswordOption, SenderServerOption
 from homing_pigeon.cli.state import describe_effect, open_box
-from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.config.loading import Loaded, load, readable_keys
 from homing_pigeon.config.logins import mailbox_warning, readable_warning
 from homing_pigeon.control import keys
 from homing_pigeon.control.client import ControlClient
@@ -110,7 +111,7 @@ def set_(
         print_json(asdict(entry) | {"in_force": effect.in_force})
         return
     print(f"Changed the key {key.name}. {describe_effect(effect)}")
-    print_rows([asdict(entry)], ("name", "policy"), as_json=False, empty="")
+    print_rows([asdict(entry)], ("name", "policy"), as_json=False, empty="", limit=None)
     if sender_config:
         print(handover.describe())
 
@@ -133,6 +134,9 @@ def rotate(
     refuse_deployed(loaded.path)  # its copy of the old secret is the owner's only way to the box
     old = keys.find_key(loaded.settings, name)
     mailbox = (sender_mailbox, sender_password_file, sender_imap, sender_smtp)
+    connected = sender_file(loaded.settings, old.name)
+    if not (sender_config or sender_mailbox) and connected.exists() and old in readable_keys(connected):
+        sender_config = connected
     handover = Handover(loaded, sender_config, *mailbox, replacing=old)
     _record_holders(loaded)
     with keys.rotating(loaded, old) as (edited, key):
@@ -146,13 +150,19 @@ def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     try:
         with open_box(config, quiet=as_json) as client:
             listed = client.call(operations.list_keys)
-            print_rows(list(map(asdict, listed.keys)), _COLUMNS, as_json=as_json, empty="No keys.")
+            print_rows(list(map(asdict, listed.keys)), _COLUMNS, as_json=as_json, empty="No keys.", limit=None)
             for reason in () if as_json or listed.config.refused_section else listed.config.refused:
                 print(one_line(f"The last edit of the config is not in force. {reason}"))
     except NoBox:
         loaded = load(config)
         refuse_deployed(loaded.path)
-        print_rows(list(map(asdict, operations.keys_in(loaded.settings))), _COLUMNS, as_json=as_json, empty="No keys.")
+        print_rows(
+            list(map(asdict, operations.keys_in(loaded.settings))),
+            _COLUMNS,
+            as_json=as_json,
+            empty="No keys.",
+            limit=None,
+        )
         if not as_json:
             print("No runner has used this config on this machine, so this is only what the file says.")
 

@@ -15,15 +15,22 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2, default=str))
 
 
-def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], *, as_json: bool, empty: str) -> None:
-    """JSON gets every member of each row; a table gets `columns`."""
+def print_rows(
+    rows: Sequence[Mapping[str, Any]],
+    columns: Sequence[str],
+    *,
+    as_json: bool,
+    empty: str,
+    limit: int | None = _CELL_CHARS,
+) -> None:
+    """JSON gets every member of each row; a table gets `columns`, with each cell cut to `limit` characters."""
     if as_json:
         print_json(rows)
     elif not rows:
         print(empty)
     else:
         headings = [column.removesuffix("_at").replace("_", " ").upper() for column in columns]
-        table = [headings, *([_cell(column, row[column], _CELL_CHARS) for column in columns] for row in rows)]
+        table = [headings, *([_cell(column, row[column], limit) for column in columns] for row in rows)]
         widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
         for cells in table:
             print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
@@ -31,19 +38,16 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], *, as_
 
 def print_fields(fields: Mapping[str, Any], limit: int | None = 2000) -> None:
     """One line for each value that is not None, cut to `limit` characters."""
-    shown = {
-        name.replace("_", " "): _cell(name, value, limit or sys.maxsize)
-        for name, value in fields.items()
-        if value is not None
-    }
+    shown = {name.replace("_", " "): _cell(name, value, limit) for name, value in fields.items() if value is not None}
     width = max(map(len, shown), default=0)
     for name, value in shown.items():
         print(f"{name:{width}}  {value}")
 
 
-def _cell(name: str, value: object, limit: int) -> str:
+def _cell(name: str, value: object, limit: int | None) -> str:
     if value is None:
         return "-"
     if (name == "at" or name.endswith("_at")) and isinstance(value, int | float):
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(value))
-    return one_line(json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value), limit)
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
+    return one_line(text, limit or sys.maxsize)

@@ -25,8 +25,10 @@ def find_key(settings: Settings, name: str) -> Key:
 
 
 def new_key(settings: Settings, name: str) -> Key:
-    if not is_id(name) or name.startswith(("k-", "_")) or name == DEFAULT_KEY or settings.keyring.find(name):
+    if not is_id(name) or name.startswith(("k-", "_")) or name == DEFAULT_KEY:
         raise UsageError(f"Choose another name than {name!r}: a new one, of letters, digits, dots and dashes.")
+    if settings.keyring.find(name):
+        raise UsageError(f"There is a key {name} already. Choose another name, or change it with `pigeon key set`.")
     return Key(name, new_secret())
 
 
