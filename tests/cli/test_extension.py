@@ -4,13 +4,16 @@ import pytest
 from typer.testing import CliRunner
 
 from homing_pigeon.cli.main import app
-from homing_pigeon.cli.state import open_context
+from homing_pigeon.config.live import LiveConfig
+from homing_pigeon.config.loading import load
+from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.protocol.sealing import open_message
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store import alerts
+from homing_pigeon.store.database import Database
 from tests.support.boxes import make_box, wait_for
 from tests.support.senses import sensor_settings, signed_alert, write_extension
 
@@ -31,7 +34,8 @@ def start_senses(tmp_path):
     started = []
 
     def start():
-        box = open_context(tmp_path / "config.json")
+        loaded = load(tmp_path / "config.json")
+        box = AppContext(LiveConfig(loaded), Database(loaded.settings.base_dir))
         started.append(Senses(box, LocalModel(box, redactor_for)))
         started[0].start()
         return box, started[0]

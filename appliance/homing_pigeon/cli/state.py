@@ -5,13 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from homing_pigeon.cli.asking import tell
-from homing_pigeon.config.live import LiveConfig
-from homing_pigeon.context import AppContext
 from homing_pigeon.control.client import ControlClient
 from homing_pigeon.control.editing import EditEffect
-from homing_pigeon.control.locate import locate_box
-from homing_pigeon.errors import ConfigError
-from homing_pigeon.store.database import Database
 from homing_pigeon.text import one_line
 
 _NOT_RUNNING = {
@@ -33,14 +28,6 @@ def open_box(config: Path | None, *, quiet: bool = False) -> Iterator[ControlCli
     if client.runner != "running" and not quiet:
         print(end="", flush=True)  # the note follows the command's own output
         tell(_NOT_RUNNING[client.runner].format(client.location.base_dir))
-
-
-def open_context(config: Path | None) -> AppContext:
-    """The settings and the database of a box that has state, for a command that works on them itself."""
-    location = locate_box(config)
-    if isinstance(location.loaded, ConfigError):
-        raise location.loaded
-    return AppContext(LiveConfig(location.loaded), Database(location.base_dir))
 
 
 def describe_effect(effect: EditEffect) -> str:
