@@ -31,6 +31,21 @@ def test_ranges_and_searches_agree_with_the_whole_file_however_it_is_read(root, 
         assert [(match["line"], match["text"]) for match in full.search(pattern).members["matches"]] == expected
 
 
+def test_utf16_is_named_as_the_cause_in_each_view(root, full, redacted):
+    (root / "notes.txt").write_text("saved by Notepad\r\n", encoding="utf-16")
+    for tools in (full, redacted):
+        with pytest.raises(FileError, match="iconv"):
+            tools.read("notes.txt")
+        with pytest.raises(FileError, match="iconv"):
+            tools.edit("notes.txt", "saved", "kept")
+
+
+def test_a_range_inside_a_secret_says_why_it_is_empty(root, redacted):
+    plant(root, {"key.pem": KEY})
+    answer = redacted.read("key.pem", offset=3, limit=2)
+    assert (answer.text, "redacted secret" in answer.notes[0]) == ("\n\n", True)
+
+
 def test_long_file_comes_in_whole_lines_and_says_how_to_go_on(root, full):
     plant(root, {"f": "12345\n" * 10, "wide": "é" * 200_000 + "\nend\n", "empty": ""})
     answer = full.read("f", max_chars=20)
@@ -44,7 +59,9 @@ def test_long_file_comes_in_whole_lines_and_says_how_to_go_on(root, full):
 
 
 def test_pictures_and_other_binary_content_need_the_full_view(root, full, redacted):
-    plant(root, {"a": PNG, "big": PNG * 1000, "wide.txt": TOKEN.encode("utf-16"), "latin": "café\n".encode("latin-1")})
+    plant(
+        root, {"a": PNG, "big": PNG * 1000, "wide.txt": TOKEN.encode("utf-16-le"), "latin": "café\n".encode("latin-1")}
+    )
     picture = full.read("a").members["file"]
     assert (picture["media_type"], base64.b64decode(picture["content_b64"])) == ("image/png", PNG)
     with pytest.raises(FileError, match="max_output_file_bytes"):

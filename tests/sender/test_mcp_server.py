@@ -61,6 +61,12 @@ def test_unknown_arguments_are_named(host):
     assert "content" in host.refusal("send_files", workspace="w", files=[{"name": "a", "content": "x"}])
 
 
+def test_bad_values_are_named_in_plain_words(host):
+    said = host.refusal("run_script", script="true", max_chars=10)
+    assert said.endswith("run_script was not called. max_chars: Input should be greater than or equal to 1000.")
+    assert "no / at its end" in host.refusal("write_file", workspace="w", path="src/", text="")
+
+
 def test_long_output_keeps_head_and_tail_and_the_rest_can_be_had(host):
     result = host.attempt("run_script", script="seq 9000; echo trouble >&2")
     short = result.structured_content

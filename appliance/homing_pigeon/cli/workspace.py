@@ -97,7 +97,7 @@ def discard(
         if not review.report.is_empty:
             _require_consent(printable(f"In {name}, discard {what}?"), yes=False)
     client.call(changes.discard, name, paths, digest)
-    print(f"Discarded. Jobs in {name} see {'those paths' if paths else 'the folder'} as you have it.")
+    print(f"Discarded. Jobs in {name} see your own version of {'those paths' if paths else 'the folder'}.")
 
 
 @app.command()

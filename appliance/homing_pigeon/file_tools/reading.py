@@ -9,7 +9,7 @@ from typing import BinaryIO
 from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, TextBudget, ToolAnswer
 from homing_pigeon.protocol.file_jobs import ReadFile
 from homing_pigeon.workspaces.files import FileError
-from homing_pigeon.workspaces.plain_text import BinaryContent
+from homing_pigeon.workspaces.plain_text import BinaryContent, refuse_utf16
 
 _PICTURE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
@@ -18,13 +18,14 @@ _PICTURE = re.compile(
 
 def read_file(access: FileAccess, request: ReadFile) -> ToolAnswer:
     with access.open(access.files.resolve(request.path)) as file:
-        picture = _PICTURE.match(file.read(12))
+        picture = _PICTURE.match(start := file.read(12))
         file.seek(0)
         if picture:
             return _read_picture(access, request.path, file, f"image/{picture.lastgroup}")
         try:
             return _read_lines(access, request, file)
         except BinaryContent:
+            refuse_utf16(start, request.path)
             advice = NEEDS_FULL if access.redactor else "bring it home as a job's output, or look at it with a script"
             raise FileError(request.path, f"it is not UTF-8 text or a picture; {advice}") from None
 
@@ -55,6 +56,8 @@ def _read_lines(access: FileAccess, request: ReadFile, file: BinaryIO) -> ToolAn
     if not all(map(budget.add, wanted)) and not budget.lines:
         budget.lines.append(budget.start_of(wanted[0]))
         notes.append(f"Line {first} is too long to show whole. search_files shows a part, and a script any part.")
+    if access.redactor and first > 1 and not budget.text.strip():
+        notes.append("These lines are blank, or part of a redacted secret that starts above them.")
     following = first + len(budget.lines)
     about = {"path": request.path, "size": os.fstat(file.fileno()).st_size, "total_lines": total}
     about |= {"offset": first, "lines": len(budget.lines)}

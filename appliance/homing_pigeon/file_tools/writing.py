@@ -8,7 +8,7 @@ from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, ToolAnswer
 from homing_pigeon.file_tools.marks import refuse_new_marks
 from homing_pigeon.protocol.file_jobs import EditFile, WriteFile
 from homing_pigeon.workspaces.files import FileError
-from homing_pigeon.workspaces.plain_text import is_text
+from homing_pigeon.workspaces.plain_text import is_text, refuse_utf16
 
 MAX_EDIT_BYTES = 16 * 1024 * 1024  # an edit holds the file in memory
 _TOO_LARGE = f"edit_file takes and makes files of up to {MAX_EDIT_BYTES} bytes; use a script"
@@ -58,6 +58,7 @@ def _whole_file(access: FileAccess, path: str) -> bytes:
         content = file.read(MAX_EDIT_BYTES + 1)
     if len(content) > MAX_EDIT_BYTES:
         raise FileError(path, _TOO_LARGE)
+    refuse_utf16(content, path)
     if access.redactor and not is_text(content):
         raise FileError(path, f"it is not text, and {NEEDS_FULL}")
     return content

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from homing_pigeon.protocol.fields import MAX_PATH_BYTES, Base64, FileName, Id, RelativePath, Sha384, Text
 from homing_pigeon.protocol.messages import Job, Message
@@ -35,6 +35,13 @@ class ReadFile(FileJob):
 class WriteFile(FileJob):
     path: FileName
     text: Text
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _names_no_folder(cls, path: object) -> object:
+        if isinstance(path, str) and path.endswith("/"):
+            raise ValueError("name a file, with no / at its end; its folders are made as needed")
+        return path
 
 
 class EditFile(FileJob):

@@ -8,6 +8,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.mcpserver.tools import Tool
 from mcp.types import CallToolResult, InputRequiredResult
+from pydantic import ValidationError
 
 from homing_pigeon import __version__
 from homing_pigeon.config.settings import Settings
@@ -63,6 +64,9 @@ class BoxServer(MCPServer):
                     return json_result(shortened(reply, MAX_CHARS, "Call job_status."))
                 case JobLost(job_id=job_id) as lost:
                     return json_result({"job_id": job_id, "error": str(lost)}, failed=True)
+                case ValidationError() as invalid:
+                    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in invalid.errors()[:5])
+                    raise ToolError(f"{name} was not called. {'; '.join(faults)[:1000]}.") from None
                 case PigeonError() as failure:
                     raise ToolError(str(failure)[:MAX_CHARS]) from None
             raise

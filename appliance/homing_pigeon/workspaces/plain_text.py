@@ -30,6 +30,12 @@ def text_chunks(chunks: Iterator[bytes], path: str) -> Iterator[bytes]:
         yield chunk
 
 
+def refuse_utf16(start: bytes, path: str) -> None:
+    """Raises FileError, with the way out, for a file that starts as Windows programs start UTF-16."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise FileError(path, "it is UTF-16, and only UTF-8 is taken; convert it with `iconv -f UTF-16 -t UTF-8`")
+
+
 def is_text(content: bytes) -> bool:
     try:
         next(text_chunks(iter([content]), ""))
