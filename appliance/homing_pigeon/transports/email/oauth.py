@@ -3,12 +3,12 @@
 import hashlib
 import logging
 import os
-import ssl
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -20,6 +20,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.events import Events, OwnerNeeded
 from homing_pigeon.text import one_line
+from homing_pigeon.transports.certificates import trusted_certificates
 from homing_pigeon.transports.email.errors import SignInRefused
 from homing_pigeon.transports.email.providers import provider_for
 from homing_pigeon.transports.interface import TransportError
@@ -87,11 +88,6 @@ def service_for(settings: Settings) -> OAuthService:
     return replace(service, token_url=url, authorize_url=urljoin(url, "authorize"), device_url=device_url)
 
 
-def trusted_certificates() -> str | bool:
-    """The `verify` argument for requests, which would otherwise ignore the system's store and SSL_CERT_FILE."""
-    return ssl.get_default_verify_paths().cafile or True
-
-
 @contextmanager
 def oauth_client(settings: Settings, **options: Any) -> Iterator[Any]:
     """An authlib session for the owner's app. Its failures become TransportError, without their secrets."""
@@ -104,7 +100,8 @@ def oauth_client(settings: Settings, **options: Any) -> Iterator[Any]:
         with OAuth2Session(
             settings.oauth_client_id, secret, method, default_timeout=HTTP_TIMEOUT_SEC, **options
         ) as client:
-            client.verify = trusted_certificates()
+            # authlib makes the requests, so this is the one place to give each its `verify`.
+            client.request = partial(client.request, verify=trusted_certificates())  # type: ignore[method-assign]
             yield client
     except OAuthError as error:
         description = str(error.description or "").partition("\r\n")[0]

@@ -7,8 +7,9 @@ from typing import Any
 import requests
 
 from homing_pigeon.text import one_line
+from homing_pigeon.transports.certificates import trusted_certificates
 from homing_pigeon.transports.email.errors import SendingLimitReached
-from homing_pigeon.transports.email.oauth import HTTP_TIMEOUT_SEC, Tokens, trusted_certificates
+from homing_pigeon.transports.email.oauth import HTTP_TIMEOUT_SEC, Tokens
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
 SEND_URLS = {

@@ -2,7 +2,6 @@
 
 import os
 import re
-import ssl
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import TypeVar
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from homing_pigeon.config.sections import QueueSettings
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.transports.certificates import trusted_certificates
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
 LONGEST_WAIT_SEC = 25  # that a long poll asks for
@@ -53,9 +53,7 @@ class QueueApi:
         self._session = requests.Session()
         self._session.auth = self._authorize  # not a plain header, which ~/.netrc would replace
         self._session.trust_env = self.url.lower().startswith("https:")  # a proxy would see the token of plain HTTP
-        self._session.verify = ssl.get_default_verify_paths().cafile or True
-        # REQUESTS_CA_BUNDLE beats the session's setting, but not a request's own, and our advice names SSL_CERT_FILE.
-        self._verify = self._session.verify if "SSL_CERT_FILE" in os.environ else None
+        self._verify = trusted_certificates()
 
     def get(self, path: str, query: Mapping[str, str], shape: type[Shape], max_bytes: int) -> Shape:
         try:
