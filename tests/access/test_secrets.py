@@ -50,7 +50,7 @@ def shared(tmp_path_factory):
                 "SPARE": {"value": "a spare secret", "hosts": ["unlisted.invalid"]},
             },
             additional_secrets={"other": new_secret()},
-            key_policies={"default": {"allowed_secrets": ["TOKEN", "SPARE"]}},
+            key_policies={"default": {"allowed_secrets": ["TOKEN", "SPARE"], "max_services": 1}},
         )
         stack.callback(runner.stop)
         yield SimpleNamespace(runner=runner.start(), folder=folder, value_file=value_file, sites=sites, **sites)
@@ -212,6 +212,15 @@ def test_jobs_own_server_on_a_secrets_address_gets_the_placeholder(box):
 def test_each_step_of_a_runbook_can_use_it(box):
     steps = [{"name": name, "run": f"{CURL} {box.home.url}"} for name in ("one", "two")]
     assert output(box, None, steps=steps) == MASKED * 2
+
+
+def test_a_service_uses_it_after_its_start_was_answered(box):
+    client = box.runner.client
+    script = f"until [ -e go ]; do sleep 0.02; done; {CURL} {box.home.url}/"
+    assert client.start_service("served", "caller", script).exit_code == 0
+    output(box, "touch go", workspace="served")
+    wait_for(lambda: MASKED in client.service_logs("served", "caller").stdout, "the masked echo")
+    assert box.home.credentials == [BEARER]
 
 
 def test_its_hosts_must_be_allowed_as_usual(box):
