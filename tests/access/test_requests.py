@@ -141,7 +141,7 @@ def test_denied_request_grants_nothing_and_a_key_needs_may_ask(runner, new_key):
     assert "the owner denied it" in client.wait(job_id, 60).stderr
     assert client.box_info().members["info"]["hosts"] == ["listed.test"]
     assert "was not asked" in client.wait(ask(client, " Listed.Test. "), 60).stdout
-    assert "may_ask" in runner.client.wait(ask(runner.client, "a.test"), 60).stderr
+    assert "set key_policies.default.may_ask true" in runner.client.wait(ask(runner.client, "a.test"), 60).stderr
     assert "takes no script" in client.wait(client.request_access("a.test", "why", script="id"), 60).stderr
     job_id = ask(client, "a.test")
     runner.config["key_policies"]["denied"]["may_ask"] = False

@@ -220,6 +220,7 @@ def test_home_expires_and_is_not_given_to_a_key_that_has_since_been_pinned(make_
             "has no network",
         ),
         ("packages", "curl -sS https://files.invalid/", "reach files.invalid. The owner could add"),
+        ("packages", "curl -sS https://files.invalid/ | tail", "reach files.invalid. The owner could add"),
         ("packages", "curl -sS --noproxy '*' https://packages.invalid/", "only through the proxy"),
         ("other", "frobnicate; exit 3", "program frobnicate was not found"),
         ("other", "#!/usr/bin/env frobnicate", "program frobnicate was not found"),

@@ -64,6 +64,8 @@ def test_entry_works_and_its_folder_is_under_review_for_this_key_alone(runner, c
     server = StdioServerParameters(**written["mcpServers"]["homing-pigeon"], env=dict(os.environ), cwd=app)
     with connected(server) as host:
         assert host.call("run_script", workspace="my-app", script="echo after > a; cat a")["stdout"] == "after\n"
+        assert host.call("request_access", hosts=["packages.test"], reason="tools")["state"] == "held"
+    assert "It may ask you for more" in done.stderr and "May not have the runner download" in done.stderr
     assert (app / "a").read_text() == "before"
     with Client.from_config(runner.config_file, key_id="old") as old:
         assert "folders.my-app.keys" in old.run("cat a", workspace="my-app").stderr

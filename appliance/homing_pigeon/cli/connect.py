@@ -28,13 +28,14 @@ from homing_pigeon.config.file import write_config
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.key_powers import powers_of
 from homing_pigeon.control.operations.box import status
 from homing_pigeon.errors import PigeonError, Unavailable, UsageError
 from homing_pigeon.gateway.addresses import public_origin
 from homing_pigeon.gateway.pairing import LIFETIME_SEC, new_pairing_code
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.protocol.keys import Key
-from homing_pigeon.sender.sender_config import client_config, what_it_allows
+from homing_pigeon.sender.sender_config import client_config
 from homing_pigeon.text import printable
 
 GATEWAY_PORT = 8787
@@ -179,8 +180,13 @@ def _try(box: ControlClient, loaded: Loaded, key: Key, offer: Offer | None, comm
         tell(f"The assistant was not set up. The key {key.name} stays for the next try, and no new folder is offered.")
         raise
     tell(f"\nThe key {key.name} is in force, until `pigeon key revoke {key.name}`.")
-    for line in what_it_allows(settings, key):
-        tell(f"- {line}")
+    for power in powers_of(key, settings):
+        tell(f"- {power.topic}: {power.text}")
+    if settings.policy_for(key).may_ask:
+        tell(
+            "When it asks for a host, you decide with `pigeon approve`. To stop it asking:"
+            f" pigeon config set key_policies.{key.name}.may_ask false"
+        )
     if command and "file" not in loaded.settings.transports:
         tell(
             "The box now also takes signed jobs from a folder in its state, so the assistant needs none of its logins."

@@ -90,7 +90,8 @@ def write_settings(loaded: Loaded, key: Key, rules: Mapping[str, Any], offer: Of
     settings = loaded.settings
     with checked_edit(loaded.path) as config:
         if settings.keyring.find(key.name) is None:
-            add_key(config, key, STARTING_POLICY)
+            has_proxy = settings.sandboxed and settings.security.confinement.network != "open"
+            add_key(config, key, STARTING_POLICY | ({"may_ask": True} if has_proxy else {}))
             record_login(config, settings, key.name, handed_out=False)
         else:
             change_policy(config, settings, key, {}, ())  # the owner may have renamed or removed its policy

@@ -26,6 +26,13 @@ _DESCRIBED = {
     *("max_result_view", "approval", "max_timeout_sec", "readable", "allow_dangerous_env", "may_ask"),
     "allowed_secrets",
 }
+_SENTENCES = {
+    "allow_file_urls": "May not have the runner download files for it.",
+    "max_services": "May keep services running: {} at a time.",
+    "max_running": "Jobs that may run at once: {}.",
+    "max_queued": "Jobs that may wait at once: {}.",
+    "max_jobs_per_hour": "Jobs that it may send in an hour: {}.",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ def powers_of(key: Key, settings: Settings, granted: Sequence[str] = ()) -> Iter
         yield Power("Mail", "May be unsealed, so the mail provider can read it.", wide=True)
     for name, rule in policy.model_dump(mode="json", exclude_defaults=True, exclude=_DESCRIBED).items():
         value = _listed(rule) if isinstance(rule, list) else {"True": "yes", "False": "no"}.get(str(rule), rule)
-        yield Power("Also", f"{name.replace('_', ' ').capitalize()}: {value}.")
+        yield Power("Also", _SENTENCES.get(name, name.replace("_", " ").capitalize() + ": {}.").format(value))
 
 
 def _programs(policy: KeyPolicy, settings: Settings) -> str:

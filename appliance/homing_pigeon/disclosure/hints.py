@@ -25,9 +25,9 @@ _NO_PROGRAM = re.compile(
 
 
 def hint_for(result: JobResult, exit_code: int, network: Network) -> str:
-    """The hint for a result. It is empty if the job did not fail, or failed for no reason that is known here."""
-    if exit_code == 0:
-        return ""
+    """The hint for a result. It is empty unless a host was refused, or the job failed for a reason known here."""
+    if exit_code == 0:  # a tool may take the proxy's refusal for a page, or a later command may hide the failure
+        return _network_hint("", result.get("refused_hosts", []), network)
     text = "\n".join(stream[-_TAIL_CHARS:] for stream in (result.get("stdout", ""), result.get("stderr", "")))
     hints = (_network_hint(text, result.get("refused_hosts", []), network), _program_hint(text, exit_code))
     return " ".join(filter(None, (*hints, _memory_hint(text))))

@@ -24,7 +24,7 @@ def resolve(
 ) -> JobSpec:
     """Raises Rejection. It reads no file and opens no connection."""
     policy = settings.policy_for(principal.key)
-    policy.check_kind(payload.get("kind"))
+    policy.check_kind(payload.get("kind"), principal.key.name)
     kind = kind_named(payload.get("kind"))
     job = read_shape(kind.model, dict(payload))
     policy.check(job, settings.interpreter)

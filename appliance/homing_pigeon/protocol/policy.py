@@ -159,10 +159,11 @@ class KeyPolicy(BaseModel):
         for name in names:
             _require(is_listed(name, allowed), f"bring home the file {name} (allowed_outputs)")
 
-    def check_kind(self, kind: object) -> None:
-        _require(kind != "request_access" or self.may_ask, "ask for hosts; the owner could set its may_ask")
+    def check_kind(self, kind: object, key_name: str = "NAME") -> None:
+        fix = f"the owner could run: pigeon config set key_policies.{key_name}"
+        _require(kind != "request_access" or self.may_ask, f"ask for hosts; {fix}.may_ask true")
         is_service = kind in _SERVICE_KINDS
-        _require(not is_service or self.max_services > 0, "run services; the owner could set its max_services")
+        _require(not is_service or self.max_services > 0, f"run services; {fix}.max_services 1")
         _require(self.allows_kind(kind), f"send jobs of kind {str(kind)[:40]!r} (allowed_kinds)")
 
     def check(self, job: Job, default_interpreter: Sequence[str]) -> None:
