@@ -16,7 +16,7 @@ _NOTES = {
     "wrong_file_type": "The path {} is a folder where a file is needed, or the reverse. Correct the path or add `-r`.",
     "not_executable": "The file {} is not executable. Run `chmod +x` on it, or pass it to its interpreter.",
     "read_only": "The path {} is read-only for this job. Write in $HOME, /tmp or a writable workspace instead.",
-    "no_network": "The command {} needs a network that this job cannot reach. Send what it needs in `files`.",
+    "no_network": "The command {} needs a network that this job cannot reach. Ask for the host, or use `files`.",
     "no_privilege": "The command {} needs privileges or a system service that the sandbox withholds. Do without it.",
     "no_repository": "The command {} will run outside a Git repository. Run `git init`, or use a workspace with one.",
     "no_identity": "The command {} needs an author. Set `user.name` and `user.email` with `git config` first.",
