@@ -33,5 +33,6 @@ def test_demo_works_from(source, tmp_path):
 
     demo = run("pigeon", "demo")
     assert (demo.returncode, "Verified result, exit code 0" in demo.stdout) == (0, True), demo.stderr
-    for words in (("pigeon", "mcp"), ("pigeon-deploy", "status")):
-        assert "extra" in run(*words).stderr
+    assert "extra" in run("pigeon-deploy", "status").stderr
+    subprocess.run([*pip[:5], "uninstall", "--quiet", "--yes", "mcp"], check=True)  # the demo's gateway brought it
+    assert "extra" in run("pigeon", "mcp").stderr
