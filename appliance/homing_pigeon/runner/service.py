@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from homing_pigeon import __version__
+from homing_pigeon.config.watch import watch_config
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.health import Health
 from homing_pigeon.control.registry import Control, OwnerDecided
@@ -93,6 +94,7 @@ class Runner:
             self._start_receiving(name)
         backend = self._programs.backend
         backend.start(lambda: self._jobs.queue.queued, context.stopping)
+        start_thread("config", partial(watch_config, context.config, context.stopping), retry_until=context.stopping)
         start_thread("folder index", partial(index_offered_folders, context))
         start_thread("sweep", self._sweeper.keep_sweeping, retry_until=context.stopping)
         log.info("pigeon %s ready on %s; jobs are %s", __version__, ", ".join(self._transports), backend.description)
