@@ -64,7 +64,9 @@ class _Server(socketserver.ThreadingTCPServer):
         import psutil
 
         try:
-            ends = [connection.laddr for connection in process.net_connections("tcp")]
+            # The kernel may give a connection to another port the same local address as the scraper's.
+            connections, our_port = process.net_connections("tcp"), self.server_address[1]
+            ends = [each.laddr for each in connections if not each.raddr or each.raddr.port == our_port]
         except psutil.NoSuchProcess:
             return False
         except psutil.AccessDenied:  # in the sandbox, a job that hides its sockets; outside it, any use of sudo
