@@ -284,7 +284,7 @@ def test_follow_ups_that_cannot_be_answered_say_why(disclosing):
     disclosing.start(b"running")
     assert disclosing.follow_up(TAIL)["rejected"] == "unknown_job"
     disclosing.record = receive_job(disclosing.box)
-    disclosing.ledger.finish(disclosing.record, "rejected", "no", {"exit_code": -2})
+    disclosing.ledger.finish(disclosing.record, "rejected", "no", -2, '{"exit_code": -2}')
     assert disclosing.follow_up(TAIL)["rejected"] == "unsupported"
     disclosing.result(b"mine")
     assert disclosing.follow_up(TAIL, key="k-00000000") == {"answers": [], "rejected": "unknown_job"}

@@ -117,7 +117,7 @@ def test_a_decision_is_final_and_comes_too_late_after_expiry(box):
 
 def test_a_cancelled_job_is_not_held(box):
     record = receive_job(box)
-    Ledger(box.db).finish(record, "cancelled", None, {"exit_code": -1})
+    Ledger(box.db).finish(record, "cancelled", None, -1, '{"exit_code": -1}')
     Approvals(box).hold(record, spec_for(box), Findings())
     assert Approvals(box).waiting() == []
 
@@ -129,7 +129,7 @@ def test_a_held_job_whose_request_was_lost_is_rejected(box):
 
 def test_the_sweep_takes_only_the_cards_of_finished_jobs(box):
     done, waiting = hold_job(box), hold_job(box)
-    Ledger(box.db).finish(done, "rejected", None, {"exit_code": -2})
+    Ledger(box.db).finish(done, "rejected", None, -2, '{"exit_code": -2}')
     Approvals(box).sweep(time.time())
     assert [row["seq"] for row in box.db.rows("SELECT seq FROM cards")] == [waiting.seq]
 

@@ -125,7 +125,7 @@ def test_every_kind_of_record_is_indexed_and_expires_with_its_source(lines):
 def test_the_index_follows_a_job(box):
     record = receive_job(box, "make")
     assert "is queued" in ask(box, "/jobs").text
-    Ledger(box.db).finish(record, "rejected", "the disk is full", {"exit_code": -2})
+    Ledger(box.db).finish(record, "rejected", "the disk is full", -2, '{"exit_code": -2}')
     assert found(box, "disk") == found(box, "make") == [f"job {record.job_id}"]
     assert found(box, "queued") == []
 

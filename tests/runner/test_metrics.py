@@ -68,7 +68,7 @@ def test_a_ping_is_no_job_and_a_rejected_job_has_no_run_time(box, scrape):
 def test_jobs_are_counted_by_state(box, scrape):
     ledger, jobs = Ledger(box.db), [receive_job(box) for _ in range(7)]
     ledger.start(jobs[0]), ledger.hold(jobs[1]), ledger.hold(jobs[2])
-    ledger.finish(jobs[3], "ok", None, {"exit_code": 0})
+    ledger.finish(jobs[3], "ok", None, 0, '{"exit_code": 0}')
     assert [total(scrape(), f"pigeon_jobs_{state}") for state in ("running", "held", "queued")] == [1, 2, 3]
 
 

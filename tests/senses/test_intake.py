@@ -170,7 +170,7 @@ def test_an_alert_is_tied_to_the_jobs_that_ran_when_it_was_observed(make_watch):
         job = receive_job(watch.box, job_id=job_id)
         ledger.start(job)
         if finished:
-            ledger.finish(job, "ok", None, {"exit_code": 0})
+            ledger.finish(job, "ok", None, 0, '{"exit_code": 0}')
         times = (now - started, finished and now - finished, job_id)
         watch.box.db.execute("UPDATE jobs SET started_at = ?, finished_at = ? WHERE job_id = ?", times)
     watch.send(observed_at=format_time(now - 100))

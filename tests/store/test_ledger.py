@@ -19,7 +19,7 @@ def box(tmp_path_factory):
 @given(st.lists(st.sampled_from(["hold", "release", "start", "finish"]), max_size=10))
 def test_job_starts_at_most_once_finishes_at_most_once_and_never_starts_after(box, moves):
     ledger, record = Ledger(box.db), receive_job(box)
-    extra = {"finish": ("ok", None, {"exit_code": 0})}
+    extra = {"finish": ("ok", None, 0, "{}")}
     made = [move for move in moves if getattr(ledger, move)(record, *extra.get(move, ()))]
     assert made.count("start") <= 1
     assert made.count("finish") == ("finish" in moves)

@@ -1,5 +1,7 @@
 """Disclosure over output that a test wrote, with no process behind it."""
 
+import json
+
 from homing_pigeon.disclosure.findings import Findings
 from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.disclosure.redaction import redactor_for
@@ -33,7 +35,7 @@ class DisclosingBox:
         self.start(stdout, stderr, **policy)
         ran = Run(ending or Ending(0, 0.25), self.output, **run or {})
         self.outcome = self.disclosure.conclude(self.record, self.job.result_policy, ran, findings or Findings())
-        self.ledger.finish(self.record, "ok", None, self.outcome.dump())
+        self.ledger.finish(self.record, "ok", None, ran.ending.exit_code, json.dumps(self.outcome.dump()))
         return self.resend()
 
     def resend(self):

@@ -36,7 +36,7 @@ def finish_job(box, script, outcome="ok", *, exit_code=0, stderr="", at=None, **
     writer = StreamWriter(ledger.folder(record), "stderr", 100_000)
     writer.write(stderr.encode())
     writer.close()
-    ledger.finish(record, outcome, None, {"exit_code": exit_code, "stderr": stderr})
+    ledger.finish(record, outcome, None, exit_code, json.dumps({"exit_code": exit_code, "stderr": stderr}))
     if at:
         box.db.execute("UPDATE jobs SET started_at = ?, finished_at = ? WHERE seq = ?", (at, at + 1, record.seq))
     return record.job_id

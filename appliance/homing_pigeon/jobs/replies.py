@@ -57,7 +57,7 @@ class Replies:
             self._context.events.publish(JobFinished(record.job_id, record.kind, status, ending.duration_sec, size))
 
         with self._context.db.transaction():
-            if not self._ledger.store_result(record, status, reason, ending.exit_code, text, output_bytes):
+            if not self._ledger.finish(record, status, reason, ending.exit_code, text, output_bytes):
                 return False
             self._context.db.after_commit(announce)
             self._queue(Subject("result", record.job_id), text, record.origin, "", record.received_at)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from homing_pigeon.events import Outcome
-from homing_pigeon.protocol.signing import compact
 from homing_pigeon.store.database import Database, StoreError
 
 State = Literal["received", "held", "started", "finished"]
@@ -154,15 +153,12 @@ class Ledger:
         return self._db.execute(sql, (time.time(), record.seq)) == 1
 
     def finish(
-        self, record: JobRecord, outcome: Outcome, reason: str | None, result: dict[str, Any], output_bytes: int = 0
+        self, record: JobRecord, outcome: Outcome, reason: str | None, exit_code: int, text: str, output_bytes: int = 0
     ) -> bool:
-        """Store how a job ended, in the transaction that queues its result. This returns True only once."""
-        return self.store_result(record, outcome, reason, result["exit_code"], compact(result), output_bytes)
+        """Store how a job ended, in the transaction that queues its result. This returns True only once.
 
-    def store_result(
-        self, record: JobRecord, outcome: Outcome, reason: str | None, exit_code: int, text: str, output_bytes: int
-    ) -> bool:
-        """`finish`, for a result that is already JSON."""
+        `text` is its `JobOutcome` as JSON.
+        """
         changed = self._db.execute(
             "UPDATE jobs SET state = 'finished', outcome = ?, exit_code = ?, reason = ?, finished_at = ?,"
             " stored_bytes = stored_bytes + ? WHERE seq = ? AND state != 'finished'",
