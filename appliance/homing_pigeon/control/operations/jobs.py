@@ -162,7 +162,7 @@ def _cancel_in_state(db: Database, record: JobRecord) -> None:
     """Finish a waiting job without a runner. The next runner sends its result, under the view of that time."""
     ending = Ending(REJECTED, 0, halt="cancelled", detail=STOPPED)
     stored = JobOutcome(record.job_id, record.kind, record.digest, ending).dump()
-    Ledger(db).finish(record, "cancelled", STOPPED, stored)
+    Ledger(db).finish(record, "cancelled", STOPPED, stored["exit_code"], compact(stored))
     Outbox(db).add(Subject("result", record.job_id), compact(stored), record.origin, record.received_at, "")
 
 
