@@ -57,6 +57,7 @@ GROUPS = {
         "verify": ("verify:verify", "Open a reply and check its signature."),
         "prompt": ("prompt:prompt", "Print a text that teaches a chat assistant to use this box."),
         "mcp": ("mcp:mcp", "Serve this box to an assistant as MCP tools."),
+        "agent": ("agent:app", "Run a resident assistant that you talk to by Telegram, by mail or here."),
         "gateway": ("gateway:app", "Serve the MCP tools over HTTP, to assistants on the web or a phone."),
     },
     "The Oracle and the watch": {

@@ -15,13 +15,13 @@ _HOW_TO_SUPPLY = "run `pigeon init`, or supply {0} in the config, as PIGEON_{1} 
 _HOST = re.compile(r"(\*\.)?[a-z0-9_.-]+(:\d{1,5})?|\[[0-9a-f:.]+\](:\d{1,5})?|[0-9a-f:.]+(/\d{1,3})?", re.I)
 
 
-def shape_faults(invalid: ValidationError) -> Iterator[str]:
+def shape_faults(invalid: ValidationError, root: type[BaseModel] = Settings) -> Iterator[str]:
     for fault in invalid.errors():
         key = ".".join(str(part) for part in fault["loc"])
         if fault["type"] != "extra_forbidden":
             yield f"{key}: {fault['msg'].removeprefix('Value error, ')}"
             continue
-        siblings = list(_section_at(fault["loc"][:-1]).model_fields)
+        siblings = list(_section_at(root, fault["loc"][:-1]).model_fields)
         nearest = difflib.get_close_matches(str(fault["loc"][-1]).strip().lower(), siblings, 1, 0)
         yield f"{key}: not a setting; the nearest is {nearest[0]}"
 
@@ -125,12 +125,13 @@ def _key_faults(settings: Settings) -> Iterator[str]:
             yield f"sensors.{name}.key_id: name a key in additional_secrets that nothing else uses"
 
 
-def _section_at(location: tuple[int | str, ...]) -> type[BaseModel]:
-    section: type[BaseModel] = Settings
+def _section_at(section: type[BaseModel], location: tuple[int | str, ...]) -> type[BaseModel]:
     parts = iter(location)
     for part in parts:
         annotation: Any = section.model_fields[str(part)].annotation
-        if get_args(annotation):  # a mapping from names to sections
+        if type(None) in get_args(annotation):  # a section that may be unset
+            annotation = get_args(annotation)[0]
+        elif get_args(annotation):  # a mapping from names to sections
             annotation = get_args(annotation)[1]
             next(parts)
         section = annotation

@@ -38,14 +38,15 @@ def weakness(secret: str) -> str | None:
 def secret_values(settings: Settings) -> frozenset[str]:
     """Every credential that the runner holds, for redaction by value."""
     queue_token = os.environ.get(settings.transport_queues.token_env, "")
-    return frozenset(filter(None, (*_secrets_in(settings), queue_token)))
+    return frozenset(filter(None, (*secrets_in(settings), queue_token)))
 
 
-def _secrets_in(value: object) -> Iterator[str]:
+def secrets_in(value: object) -> Iterator[str]:
+    """The secrets in a section of settings, at any depth."""
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, BaseModel):
-        yield from _secrets_in([getattr(value, name) for name in type(value).model_fields])
+        yield from secrets_in([getattr(value, name) for name in type(value).model_fields])
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _secrets_in(item)
+            yield from secrets_in(item)

@@ -1,0 +1,43 @@
+"""The box's MCP tools, as tools of pydantic-ai. The MCP server runs in this process, with the agent's own key."""
+
+import base64
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, ImageContent, TextContent
+from pydantic_ai import BinaryContent, Tool
+from pydantic_ai.exceptions import ToolFailed
+
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.sender.mcp_server import build_server
+
+
+async def box_tools(sender: Settings, *, images: bool, before_change: Callable[[], None]) -> list[Tool[Any]]:
+    """`before_change` is called before each call of a tool that does more than read."""
+    server = build_server(sender, "", None)
+
+    async def call(name: str, reads: bool, /, **arguments: Any) -> str | list[str | BinaryContent]:
+        if not reads:
+            before_change()
+        try:
+            result = await server.call_tool(name, arguments)
+        except ToolError as error:
+            raise ToolFailed(str(error)) from None
+        assert isinstance(result, CallToolResult)  # no tool of the box asks for input
+        text = "\n".join(part.text for part in result.content if isinstance(part, TextContent))
+        if result.is_error:
+            raise ToolFailed(text)
+        pictures = [part for part in result.content if isinstance(part, ImageContent)]
+        if pictures and images:
+            return [text, *(BinaryContent(base64.b64decode(each.data), media_type=each.mime_type) for each in pictures)]
+        return text + ("\nThis is a picture, which you cannot be shown." if pictures else "")
+
+    tools: list[Tool[Any]] = []
+    for tool in await server.list_tools():
+        reads = bool(tool.annotations and tool.annotations.read_only_hint)
+        # Changes go to the box in the order in which the model wrote them.
+        function = partial(call, tool.name, reads)
+        tools.append(Tool.from_schema(function, tool.name, tool.description, tool.input_schema, sequential=not reads))
+    return tools

@@ -1,0 +1,73 @@
+"""Open a model from its settings. Every request that it sends is charged to a daily budget first."""
+
+from typing import Any
+
+import anyio
+from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, ModelQuotaExceededError, ModelTimeoutError
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+
+from homing_pigeon.agent.budget import DailyBudget
+from homing_pigeon.agent.home import AgentHome
+from homing_pigeon.agent.settings import KEY_VARIABLES, ModelChoice
+from homing_pigeon.errors import ConfigError
+
+RETRY_WAITS_SEC = (0.5, 2.0)
+_LONGEST_WAIT_SEC = 30
+
+
+def open_model(home: AgentHome, choice: ModelChoice | None = None, budget: DailyBudget | None = None) -> Model:
+    """The agent's own model and `limits.requests_per_day`, unless others are given. Do not stream from it."""
+    budget = budget or DailyBudget(home, "limits.requests_per_day", home.settings.limits.requests_per_day)
+    return BudgetedModel(_provider_model(choice or home.settings.model), budget)
+
+
+class BudgetedModel(WrapperModel):
+    """Charges each request, and retries a passing failure. The SDKs' own retries are off, since none would count."""
+
+    def __init__(self, wrapped: Model, budget: DailyBudget) -> None:
+        super().__init__(wrapped)
+        self._budget = budget
+
+    async def request(self, *arguments: Any, **named: Any) -> ModelResponse:
+        waits = iter(RETRY_WAITS_SEC)
+        while True:
+            self._budget.charge()
+            try:
+                return await self.wrapped.request(*arguments, **named)
+            except (ModelHTTPError, ModelConnectionError) as error:
+                if (wait := next(waits, None)) is None or not _may_pass(error):
+                    raise
+                await anyio.sleep(max(wait, _asked_wait(error)))
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, ModelQuotaExceededError | ModelTimeoutError) or _asked_wait(error) > _LONGEST_WAIT_SEC:
+        return False
+    return not isinstance(error, ModelHTTPError) or error.status_code == 429 or error.status_code >= 500
+
+
+def _asked_wait(error: Exception) -> int:
+    asked = (error.headers or {}).get("retry-after", "") if isinstance(error, ModelHTTPError) else ""
+    return int(asked[:9]) if asked.isdecimal() else 0
+
+
+def _provider_model(choice: ModelChoice) -> Model:
+    if choice.provider in KEY_VARIABLES and not choice.key:
+        raise ConfigError(f"{choice.name} needs a key. Set api_key in agent.json, or {KEY_VARIABLES[choice.provider]}.")
+    settings = ModelSettings(max_tokens=choice.max_tokens, timeout=choice.timeout_sec, max_retries=0)
+    if choice.provider == "anthropic":
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        anthropic = AnthropicProvider(api_key=choice.key, base_url=choice.base_url)
+        return AnthropicModel(choice.name, provider=anthropic, settings=settings)
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    # With no key at all, the SDK would send OPENAI_API_KEY to whichever server this is.
+    openai = OpenAIProvider(api_key=choice.key or "none", base_url=choice.base_url)
+    kind = OpenAIResponsesModel if choice.provider == "openai" else OpenAIChatModel
+    return kind(choice.name, provider=openai, settings=settings)

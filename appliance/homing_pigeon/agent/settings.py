@@ -1,0 +1,70 @@
+"""The settings in the agent's `agent.json`. Each description is a row of docs/agent-settings.md."""
+
+import os
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
+
+from homing_pigeon.config.sections import Positive, Secret, Section, Unset, defaults_of
+from homing_pigeon.protocol.fields import Seconds, Word
+
+KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give an address such as http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("give the address without a login or a query, which would show in messages")
+    return url.rstrip("/")
+
+
+def _header_safe(secret: SecretStr | None) -> SecretStr | None:
+    if secret and not all("!" <= character <= "~" for character in secret.get_secret_value()):
+        raise ValueError("it holds a space or a character outside ASCII; paste it again")
+    return secret
+
+
+HttpAddress = Annotated[str, AfterValidator(_http_url)]
+ApiKey = Annotated[Secret, AfterValidator(_header_safe)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class ModelChoice(Section):
+    """Which model to call, and where."""
+
+    provider: Annotated[Literal["anthropic", "openai", "compatible"], Word] = Field(
+        "compatible", description="`anthropic`, `openai`, or `compatible` for any OpenAI-compatible server."
+    )
+    name: Name = Field(description="The model, as its provider names it.")
+    base_url: Annotated[HttpAddress | None, Unset] = Field(None, description="Unset: the provider's own address.")
+    api_key: ApiKey = Field(None, description="Unset: `ANTHROPIC_API_KEY` or `OPENAI_API_KEY`, for those two only.")
+    max_tokens: Positive = Field(8192, description="The longest answer to one request, thinking included.")
+    timeout_sec: Seconds = Field(300, description="How long one request may take.")
+    images: bool | None = Field(None, description="Show it pictures that it reads. Unset: not if `compatible`.")
+
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if self.provider == "compatible" and not self.base_url:
+            raise ValueError("give base_url, or set provider to anthropic or openai")
+        return self
+
+    @property
+    def key(self) -> str:
+        """The API key, or "". A compatible server never gets one from the environment, which is meant for another."""
+        if self.api_key:
+            return self.api_key.get_secret_value()
+        return os.environ.get(KEY_VARIABLES[self.provider], "").strip() if self.provider in KEY_VARIABLES else ""
+
+
+class AgentLimits(Section):
+    steps_per_turn: Positive = Field(25, description="Requests to the model for one message of yours.")
+    requests_per_day: Positive = Field(500, description="Requests to the model in a day, which ends at 00:00 UTC.")
+    history_chars: Positive = Field(120_000, ge=2000, description="A longer conversation is compacted.")
+
+
+class AgentSettings(Section):
+    model: ModelChoice
+    limits: AgentLimits = defaults_of(AgentLimits)
