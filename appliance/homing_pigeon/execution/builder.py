@@ -21,6 +21,7 @@ PYTHON = Path(sys.executable).resolve()
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
 _RESERVED = tuple(map(Path, ("/proc", "/dev", "/etc", "/read-only", JOB_HOME, WORKDIR, SCRIPT_DIR)))
+_SCRATCH = (Mount("/proc", None), *(Mount(at, None, writable=True) for at in ("/dev", "/dev/shm", "/tmp", JOB_HOME)))
 _VARIABLES = {
     "HOME": JOB_HOME,
     "USER": JOB_USER,
@@ -58,10 +59,18 @@ class SandboxBuilder:
 
     @property
     def shows_only_the_system(self) -> bool:
-        """Whether a sandbox made ahead of time is as good as a new one. The owner's folders could change under it."""
+        """Whether a job that asks for nothing gets `system_environment`."""
         limits = self.limits
         extras = (limits.extra_ro_binds, limits.extra_rw_binds, limits.devices, limits.allowed_hosts)
         return self._system_at_start == self._system and not any(extras)
+
+    def system_environment(self, workdir: Workdir) -> JobEnvironment:
+        """An environment with no proxy, none of the owner's folders, and nothing to hide."""
+        network = _network(self.limits.network, has_proxy=False)
+        mounts = [*_SCRATCH, *self._system, *self._etc, *network_files(network)]
+        mounts.append(Mount(WORKDIR, workdir.path, writable=True))
+        variables = {"PATH": self._plain_path, **_VARIABLES}
+        return JobEnvironment(variables, WORKDIR, tuple(mounts), True, network, known_folders=self._known_folders)
 
     def private_paths(self) -> list[Path]:
         # A path that the config no longer names stays hidden, since it may still hold a secret.
@@ -81,8 +90,8 @@ class SandboxBuilder:
         network = _network(confinement.network, has_proxy=with_proxy or bool(hosts))
         binds = [group for group in self._binds(settings, workdir) if not Path(group[0].target).is_relative_to(WORKDIR)]
         owners, work = self._place(binds, workdir)
-        mounts = [Mount("/proc", None), Mount("/dev", None, writable=True), Mount("/dev/shm", None, writable=True)]
-        mounts += [Mount(target, workdir.scratch.get(target), writable=True) for target in ("/tmp", JOB_HOME)]
+        on_disk = workdir.scratch
+        mounts = [replace(m, source=on_disk[m.target]) if m.target in on_disk else m for m in _SCRATCH]
         mounts += [*self._system_mounts(settings), *self._etc, *network_files(network), *owners, *work]
         if workdir.lasting:
             mounts.append(Mount(SCRIPT_DIR, workdir.script_folder))

@@ -105,8 +105,8 @@ class Execution:
         """Run one program and wait for it. Returns None if the runner ended it."""
         plan = self._plan
         with (
-            self._proxy.serving() if self._proxy else nullcontext() as channel,
-            plan.backend.launch(program, plan.environment, plan.workdir, channel) as ready,
+            plan.backend.launch(program, plan.environment, plan.workdir) as ready,
+            self._proxy.serving(ready.proxy_channel) if self._proxy and ready.proxy_channel else nullcontext(),
         ):
             tree, pipes = ready.tree, {ready.stdout: self._stdout, ready.stderr: self._stderr}
             try:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from psutil import Process
 
 
@@ -68,8 +70,11 @@ class PipedProcess(Generic[Tree]):
     tree: Tree
     stdout: int
     stderr: int
+    proxy_channel: "socket | None" = None  # over which a sandbox with a proxy hands out the proxy's port
 
     def close(self) -> None:
+        if self.proxy_channel:
+            self.proxy_channel.close()
         os.close(self.stdout)
         os.close(self.stderr)
 

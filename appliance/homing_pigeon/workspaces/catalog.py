@@ -149,11 +149,9 @@ def _under_review(workdir: Workdir, settings: Settings, what: str) -> Workdir:
 
 
 def prepare_workdir(workdir: Workdir) -> None:
-    """Make a job's folders. A working folder that does not last is made later, since a pooled sandbox brings one."""
+    """Make a job's folders. The script's folder is made later, since a pooled sandbox brings one."""
     for folder in (workdir.job_folder, *workdir.scratch.values()):
         folder.mkdir(parents=True, exist_ok=True)
-    if workdir.lasting:
-        workdir.script_folder.mkdir(exist_ok=True)
     for folder in _lasting_folders(workdir):
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o755)  # in case an earlier job locked itself out

@@ -10,6 +10,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.workspaces.workdir import Protection
 
 _MOST_LINKS = 40
+_ROOT = Path("/")
 _PACKAGE = Path(__file__).parents[1]
 _LOADED_FROM = ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
 
@@ -35,33 +37,61 @@ class Route(NamedTuple):
 
 
 def route(path: Path) -> Route:
-    reached, pending = Path("/"), list(reversed(path.absolute().parts))
+    return _route(path, {})
+
+
+def _route(path: Path, targets: dict[Path, str | None]) -> Route:
+    """`targets` collects each entry's target, or None if it is no link, since many routes share their first steps."""
+    reached, pending = _ROOT, list(reversed(path.absolute().parts))
     steps: list[Path] = []
     links: list[Path] = []
     while pending and len(links) <= _MOST_LINKS:
-        part = pending.pop()
-        entry = reached.parent if part == ".." else reached / part
-        try:
-            pending += reversed(entry.readlink().parts)
-            links.append(entry)
-        except OSError:
+        entry = _step(reached, pending.pop())
+        if entry not in targets:
+            try:
+                targets[entry] = os.readlink(entry)  # noqa: PTH115
+            except OSError:
+                targets[entry] = None
+        if (target := targets[entry]) is None:
             steps.append(reached := entry)
+        else:
+            pending += reversed(_path(target).parts)
+            links.append(entry)
     return Route(reached, steps, links)
+
+
+# Every job in an offered folder walks the same hundred steps, and building a Path costs more than a system call.
+_path = lru_cache(maxsize=256)(Path)
+
+
+@lru_cache(maxsize=1024)
+def _step(folder: Path, name: str) -> Path:
+    return folder.parent if name == ".." else folder / name
+
+
+@lru_cache(maxsize=1024)
+def _prefix(path: Path) -> str:
+    return os.path.join(os.path.normcase(path), "")  # noqa: PTH118
 
 
 def is_within(path: Path, folders: Iterable[Path]) -> bool:
     """Whether `path` is one of `folders` or below one."""
-    return any(path.is_relative_to(folder) for folder in folders)
+    return _prefix(path).startswith(tuple(map(_prefix, folders)))
 
 
 class JobWritable:
     """The places that sandboxed jobs can write to. None count without the sandbox, which alone confines a job."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def _roots(self) -> list[Path]:
+        settings = self._settings
         named = [offer.path for offer in settings.folders.values() if offer.writable]
         named += [source for source, _ in settings.security.confinement.extra_rw_binds]
         named += [settings.base_dir / "workspaces", settings.base_dir / "jobs"]
-        self._roots = [Path(os.path.realpath(path)) for path in named] if settings.sandboxed else []
+        return [Path(os.path.realpath(path)) for path in named] if settings.sandboxed else []
 
     def reaches(self, path: Path) -> bool:
         """Whether a job could change what is at `path`, or where `path` leads."""
@@ -107,11 +137,12 @@ def protect(
 
     `hidden` are the owner's choice and `private` the runner's own files. `what` names the folder in a refusal.
     """
+    route = partial(_route, targets={})
     secret = [route(path) for path in (*hidden, *private)]
-    concealed = [way.real for way in secret if way.real.is_relative_to(root)]
+    concealed = [way.real for way in secret if is_within(way.real, [root])]
     # Saving a file anew lifts the mask on it, so the runner's files go together with their folders.
     holders = [way.real.parent for way in secret[len(hidden) :] if os.path.isfile(way.real)]  # noqa: PTH113
-    concealed += [folder for folder in holders if root in folder.parents]
+    concealed += [folder for folder in holders if _is_loose(folder, root, [])]
     if not (writable and settings.sandboxed):
         return Protection(hidden=(*hidden, *concealed), itemized=root in holders)
     if root in holders:
@@ -126,7 +157,7 @@ def protect(
             f"the runner loads its own code from {what}, so jobs may not write there; the owner must make it"
             " read-only, or install the runner elsewhere"
         )
-    inside = [way.real for way in code if way.real.is_relative_to(root)]
+    inside = [way.real for way in code if is_within(way.real, [root])]
     read_only = [path for path in inside if os.path.lexists(path)]
     concealed += [path for path in inside if not is_within(path, read_only)]  # or a job could make it
     fixed = [*concealed, *read_only]
@@ -145,24 +176,24 @@ def protect(
     return Protection(
         hidden=(*hidden, *concealed),
         read_only=tuple(read_only),
-        pinned=tuple({step for step in pinned if _is_loose(step, root, fixed)}),
+        pinned=tuple(step for step in set(pinned) if _is_loose(step, root, fixed)),
     )
 
 
 def _is_loose(path: Path, root: Path, fixed: Sequence[Path]) -> bool:
     """Whether a job that writes to `root` could rename or replace `path`."""
-    return root in path.parents and not is_within(path, fixed)
+    return _prefix(path).startswith(_prefix(root)) and path != root and not is_within(path, fixed)
 
 
 def _runner_code(settings: Settings) -> list[Path]:
     """All that the runner runs or loads with its own rights."""
-    python = map(Path, (sys.executable, sys.prefix, sys.base_prefix))
-    named = [Path(entry) for name in _LOADED_FROM for entry in os.environ.get(name, "").split(os.pathsep) if entry]
+    python = map(_path, (sys.executable, sys.prefix, sys.base_prefix))
+    named = [_path(entry) for name in _LOADED_FROM for entry in os.environ.get(name, "").split(os.pathsep) if entry]
     return [*python, *_import_path(), *named, *_extensions(settings), *_in_use]
 
 
 def _import_path() -> list[Path]:
-    return [_PACKAGE, *map(Path, sys.path)]
+    return [_PACKAGE, *map(_path, sys.path)]
 
 
 def _extensions(settings: Settings) -> list[Path]:

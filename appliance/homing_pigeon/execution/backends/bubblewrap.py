@@ -6,12 +6,13 @@ import re
 import resource
 import select
 import signal
+import socket
 import stat
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from homing_pigeon.config.sections import Confinement
@@ -24,7 +25,7 @@ from homing_pigeon.execution.environment import JobEnvironment, Mount, ServiceWi
 from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.network.addresses import HostList
 from homing_pigeon.execution.network.variables import PROXY_PORT
-from homing_pigeon.execution.process import Exit, LaunchError, ProcessTree
+from homing_pigeon.execution.process import Exit, LaunchError, PipedProcess, ProcessTree, with_pipes
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--disable-userns"),
@@ -39,6 +40,26 @@ _CHILD_PID = re.compile(rb'\{ *"child-pid": *(\d+)\D')  # the start of bwrap's r
 _LAUNCHER = (str(PYTHON), "-I", "-S", "-c", Path(__file__).with_name("launcher.py").read_text())
 
 
+def start_sandbox(
+    argv: Sequence[str],
+    environment: JobEnvironment,
+    builder: SandboxBuilder,
+    cgroups: CgroupTree | None,
+    *,
+    gated: bool = False,
+) -> "PipedProcess[SandboxedProcess]":
+    """Make a sandbox, its pipes and its channel to the proxy. A `gated` one waits for `begin` in the launcher."""
+    start = partial(SandboxedProcess, argv, environment, builder, cgroups=cgroups, gated=gated)
+    if environment.network != "allow-list":
+        return with_pipes(start)
+    ours, theirs = socket.socketpair()
+    with theirs, ExitStack() as if_it_fails:
+        if_it_fails.enter_context(ours)
+        process = with_pipes(partial(start, proxy_channel=theirs.fileno()))
+        if_it_fails.pop_all()
+    return replace(process, proxy_channel=ours)
+
+
 class SandboxedProcess(ProcessTree):
     """A command in its own sandbox. The kernel kills it when the thread that made it ends."""
 
@@ -51,10 +72,12 @@ class SandboxedProcess(ProcessTree):
         stderr: int,
         proxy_channel: int | None = None,
         cgroups: CgroupTree | None = None,
+        gated: bool = False,
     ) -> None:
         self._cgroups = cgroups
         self._cgroup: JobCgroup | None = None
         self._unlimited: str | None = None  # why its limits could not be set
+        self._gate: int | None = None
         self._killed, self._limits = False, builder.limits
         if not environment.files_may_grow:
             self._limits = builder.limits.model_copy(update={"max_file_bytes": 0})
@@ -67,7 +90,12 @@ class SandboxedProcess(ProcessTree):
                 passed.append(descriptor)
                 return str(descriptor)
 
-            if orders := _launcher_orders(environment, proxy_channel):
+            gate = None
+            if gated:
+                gate, self._gate = os.pipe()
+                ours_if_it_fails.callback(os.close, self._gate)
+                pass_in(gate)
+            if orders := _launcher_orders(environment, proxy_channel, gate):
                 argv = [*_LAUNCHER, pass_in(_memory_file(marshal.dumps(orders))), *argv]
                 environment = replace(environment, env={})
             seccomp = seccomp_program(unix_sockets=not environment.guard_sockets or landlock_guards_sockets())
@@ -95,20 +123,14 @@ class SandboxedProcess(ProcessTree):
             ours_if_it_fails.pop_all()
         self._ended = os.pidfd_open(self._bwrap.pid)
         self._init = self._limit_first_process()
-
-    def shows(self, folder: Path, *, at: str) -> bool:
-        """Whether the sandbox is set up, and has the host's `folder` mounted at that path."""
-        try:
-            return folder.samefile(f"/proc/{self.root_pid}/root{at}")
-        except OSError:
-            return False
+        if gated:
+            _signal(self._release)
 
     def has_ended(self) -> bool:
         return bool(_readable(self._ended, 0))
 
     def begin(self) -> None:
-        with suppress(BrokenPipeError):  # it could not be set up, as `wait` will say
-            os.write(self._release, b".")
+        _signal(self._release if self._gate is None else self._gate)
 
     def fileno(self) -> int:
         return self._ended
@@ -131,7 +153,7 @@ class SandboxedProcess(ProcessTree):
             _readable(self._init, _TEARDOWN_MS)  # the first process of a namespace is the last to end
             os.close(self._init)
         began = bool(_readable(self._status, 0)) and b"exit-code" in os.read(self._status, 4096)
-        for descriptor in (self._status, self._ended, self._release):
+        for descriptor in filter(None, (self._status, self._ended, self._release, self._gate)):
             os.close(descriptor)
         limit_met = self._cgroup.remove() if self._cgroup else None
         if self._unlimited and not self._killed:
@@ -224,9 +246,9 @@ def _within_our_own(kind: int, wanted: int) -> int:
     return wanted if ours == resource.RLIM_INFINITY else min(wanted, ours)
 
 
-def _launcher_orders(environment: JobEnvironment, proxy_channel: int | None) -> dict[str, object]:
+def _launcher_orders(environment: JobEnvironment, proxy_channel: int | None, gate: int | None) -> dict[str, object]:
     """What launcher.py must do before the job starts. Most jobs need nothing, and start without it."""
-    orders: dict[str, object] = {}
+    orders: dict[str, object] = {} if gate is None else {"gate": gate}
     if environment.guard_sockets and (rules := landlock_rules(environment)):
         orders["landlock"] = rules
     if proxy_channel is not None:
@@ -284,6 +306,11 @@ def _mount_options(mount: Mount, limits: Confinement, pass_in: Callable[[int], s
         return "--symlink", os.readlink(mount.source), mount.target  # noqa: PTH115
     except OSError:  # it is no link
         return bind, str(mount.source), mount.target
+
+
+def _signal(pipe: int) -> None:
+    with suppress(BrokenPipeError):  # the sandbox could not be set up, as `wait` will say
+        os.write(pipe, b".")
 
 
 def _memory_file(content: bytes) -> int:

@@ -54,6 +54,6 @@ class Backend(ABC):
 
     @abstractmethod
     def launch(
-        self, program: Program, environment: JobEnvironment, workdir: Workdir, proxy_channel: int | None
+        self, program: Program, environment: JobEnvironment, workdir: Workdir
     ) -> AbstractContextManager[PipedProcess[ProcessTree]]:
         """Make `workdir.script_folder`, and the program's process, which waits for `begin`. Raises LaunchError."""

@@ -96,6 +96,14 @@ def hand_out_sockets(channel: int) -> None:
         stay_behind(hand_out)
 
 
+def wait_for_job(gate: int, folder: str) -> None:
+    """In a sandbox made ahead of time, wait until a job takes it. If the runner dies first, nothing runs."""
+    if not os.read(gate, 1):
+        os._exit(1)
+    os.close(gate)
+    os.chdir(folder)  # it may have been replaced meanwhile
+
+
 def stay_behind(work: "Callable[[], None]") -> None:
     """Do `work` in a process of its own. It is forked twice, so that the job has no child that it did not start."""
     if child := os.fork():
@@ -120,6 +128,8 @@ def main(orders_descriptor: int, argv: list[str]) -> None:
             open_proxy_port(*orders["proxy"])
         if "service" in orders:
             hand_out_sockets(orders["service"])
+        if "gate" in orders:
+            wait_for_job(orders["gate"], orders["env"]["PWD"])
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execvpe(argv[0], argv, orders["env"])

@@ -22,20 +22,23 @@ _made: set[Path] = set()
 
 
 @contextmanager
-def mount_points(mounts: Sequence[Mount]) -> Iterator[None]:
-    """Keep the mount points of `mounts` in existence during the block. Raises LaunchError."""
+def mount_points(mounts: Sequence[Mount], *, make: bool = True) -> Iterator[None]:
+    """Keep the mount points of `mounts` in existence during the block. Raises LaunchError.
+
+    Without `make` it is an error if one is not the owner's own, so that nothing of ours lies there between jobs.
+    """
     held: list[Path] = []
     try:
         for number, mount in enumerate(mounts):
             below = next((m for m in reversed(mounts[:number]) if mount.target.startswith(f"{m.target}/")), None)
             if below and below.writable and below.source:
+                root = below.source if below.verified else below.source.resolve()
+                parts = mount.target[len(below.target) + 1 :].split("/")
                 with _lock:
-                    _make(
-                        below.source if below.verified else below.source.resolve(),
-                        mount.target[len(below.target) + 1 :].split("/"),
-                        mount,
-                        held,
-                    )
+                    place = root.joinpath(*parts)
+                    if not make and (place in _made or not place.exists() or _is_link(mount)):
+                        raise LaunchError("a mount point would have to be made")
+                    _make(root, parts, mount, held)
         yield
     finally:
         with _lock:
@@ -45,7 +48,7 @@ def mount_points(mounts: Sequence[Mount]) -> Iterator[None]:
 
 def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
     source = mount.source
-    makes_link = bool(mount.link or (source and not mount.verified and source.is_symlink()))
+    makes_link = _is_link(mount)
     is_folder = not makes_link and not (source and source.exists() and not source.is_dir())
     try:
         for depth, name in enumerate(parts):
@@ -65,6 +68,10 @@ def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
                     raise LaunchError("a link is in the way of a hidden path or a bind")
     except OSError as error:
         raise LaunchError(f"a hidden path or a bind cannot be covered ({error.strerror})") from None
+
+
+def _is_link(mount: Mount) -> bool:
+    return bool(mount.link or (mount.source and not mount.verified and mount.source.is_symlink()))
 
 
 def _release(path: Path) -> None:

@@ -1,106 +1,158 @@
-"""A pool of sandboxes made ahead of time for the commonest job, since making one is most of what a short job costs.
+"""A pool of sandboxes made ahead of time, since making one is most of what a short job costs.
 
-Each is an ordinary sandbox that is used once, and waits just before it would run `sh /work/script`. Its folder is
-empty until a job takes it, so it has nothing to run by itself. A job that differs in any way gets a new sandbox.
+An assistant's next command is mostly like its last, so each job leaves a request for one more sandbox with its setup.
+One for a plain shell script is always kept. Each sandbox is used once, and only by a job that would have got its equal.
 """
 
+import itertools
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from functools import partial
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
 from homing_pigeon.execution.backends.cgroups import CgroupTree
-from homing_pigeon.execution.builder import WORKDIR, SandboxBuilder
+from homing_pigeon.execution.backends.ready import ReadySandbox, SandboxSetup
+from homing_pigeon.execution.builder import SCRIPT_DIR, WORKDIR, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment
-from homing_pigeon.execution.process import PipedProcess, with_pipes
+from homing_pigeon.execution.process import LaunchError, PipedProcess
 from homing_pigeon.workspaces.workdir import Workdir
 
-_ARGV = ("sh", f"{WORKDIR}/script")
-_LULL_SEC = 0.1
-_MOST = 4
+_LULL_SEC = 0.02
+_MOST_SETUPS = 3  # besides the plain one
+_MOST_OF_ONE = 4
 _SURPLUS_KEPT_SEC = 1
+_SETUP_KEPT_SEC = 120  # not for ever, since the owner cannot unmount a disk that a sandbox is using
+
+
+@dataclass(eq=False)
+class _Stock:
+    """The sandboxes with one setup."""
+
+    setup: SandboxSetup
+    ready: deque[ReadySandbox] = field(default_factory=deque)  # oldest first
+    wanted: int = 1
+    asked_at: float = 0
 
 
 class SandboxPool:
-    def __init__(self, builder: SandboxBuilder, settings: Settings, cgroups: CgroupTree | None) -> None:
+    def __init__(self, builder: SandboxBuilder, cgroups: CgroupTree | None) -> None:
         self._builder, self._cgroups = builder, cgroups
-        workdirs = [Workdir(builder.folder, builder.folder / f"pool-{number}") for number in range(_MOST)]
-        self._environments = {workdir.path: builder.environment(workdir, settings) for workdir in workdirs}
-        self._pooled_setup = _apart_from_workdir(self._environments[workdirs[0].path])
+        workdir = Workdir(builder.folder, builder.folder / "work")
+        self._plain = _Stock(_setup(("sh", f"{WORKDIR}/script"), builder.system_environment(workdir), WORKDIR))
+        self._plain.wanted = int(builder.shows_only_the_system)
         self._lock = threading.Lock()
-        self._made: dict[Path, PipedProcess[SandboxedProcess]] = {}  # by folder, oldest first
+        self._stocks = [self._plain]
+        self._used: deque[ReadySandbox] = deque()
+        self._numbers = itertools.count()
+        self._jobs_waiting: Callable[[], int] = int
         self._asked = threading.Event()
 
     def keep_ready(self, jobs_waiting: Callable[[], int]) -> None:
-        """Keep one sandbox ready, and more while jobs are waiting. It never returns.
+        """Make the sandboxes that are wanted, and end those that no longer are. It never returns.
 
         The kernel ends a sandbox with the thread that made it, so this needs a thread of its own.
         """
-        wanted = 1
+        self._jobs_waiting = jobs_waiting
         while True:
-            while len(self._made) < wanted:
-                self._make()
-            if self._asked.wait(_SURPLUS_KEPT_SEC if len(self._made) > 1 else None):
+            while self._used:
+                self._used.popleft().close()
+            wait_sec = self._drop_unwanted()
+            for stock in list(self._stocks):
+                while len(stock.ready) < stock.wanted:
+                    self._make(stock)
+            if self._asked.wait(wait_sec):
+                if not jobs_waiting():
+                    time.sleep(_LULL_SEC)  # let the job that took one, and its reply, have the processor
                 self._asked.clear()
-                wanted = min(_MOST, 1 + jobs_waiting())
-                if wanted == 1:
-                    self._asked.wait(_LULL_SEC)  # let the job that took it have the processor
-            else:
-                wanted = 1
-                self._drop_surplus()
 
+    @contextmanager
     def take(
-        self, argv: Sequence[str], environment: JobEnvironment, workdir: Path
-    ) -> PipedProcess[SandboxedProcess] | None:
-        """A ready sandbox, if it equals the one that this job would get. Its folder is renamed to `workdir`."""
-        if tuple(argv) != _ARGV or _apart_from_workdir(environment) != self._pooled_setup:
-            return None
-        with self._lock:
-            ready = self._take_oldest(workdir) if self._made else None
-        self._asked.set()
-        return ready
+        self, argv: Sequence[str], environment: JobEnvironment, workdir: Workdir
+    ) -> Iterator[PipedProcess[SandboxedProcess] | None]:
+        """Give a ready sandbox, if one equals what this job would get. Its folder becomes the script's folder."""
+        setup = _setup(argv, environment, SCRIPT_DIR if workdir.lasting else WORKDIR)
+        taken = self._take(setup, workdir) if _can_be_shared(setup, workdir) else None
+        try:
+            yield taken.process if taken else None
+        finally:
+            if taken:
+                self._used.append(taken)
+                self._asked.set()
 
-    def _take_oldest(self, workdir: Path) -> PipedProcess[SandboxedProcess] | None:
-        folder, oldest = next(iter(self._made.items()))
-        if oldest.tree.shows(folder, at=WORKDIR):
-            with suppress(OSError):  # `workdir` is not empty: the job was sent files
-                folder.rename(workdir)
-                return self._made.pop(folder)
-        elif oldest.tree.has_ended():
-            _discard(self._made.pop(folder))
+    def _take(self, setup: SandboxSetup, workdir: Workdir) -> ReadySandbox | None:
+        # Jobs in one workspace never overlap, so one sandbox is enough for them.
+        wanted = 1 if workdir.lasting else min(_MOST_OF_ONE, 1 + self._jobs_waiting())
+        with self._lock:
+            if (stock := next((each for each in self._stocks if each.setup == setup), None)) is None:
+                self._stocks.append(stock := _Stock(setup))
+            stock.wanted, stock.asked_at = wanted, time.monotonic()
+            taken = self._take_oldest(stock, workdir.script_folder)
+        self._asked.set()
+        return taken
+
+    def _take_oldest(self, stock: _Stock, script_folder: Path) -> ReadySandbox | None:
+        if not stock.ready:
+            return None
+        oldest = stock.ready[0]
+        if not oldest.is_set_up():
+            if oldest.process.tree.has_ended():
+                _discard(stock.ready.popleft())
+        elif not oldest.is_current():
+            _discard(stock.ready.popleft())
+        else:
+            with suppress(OSError):  # the script's folder is not empty: the job was sent files
+                oldest.folder.rename(script_folder)
+                oldest.keep_namespace()
+                return stock.ready.popleft()
         return None
 
-    def _make(self) -> None:
+    def _make(self, stock: _Stock) -> None:
+        folder = self._builder.folder / f"pool-{next(self._numbers)}"
+        try:
+            made = ReadySandbox(stock.setup, self._plain.setup, folder, self._builder, self._cgroups)
+        except (LaunchError, OSError):  # the next such job makes its own, and reports any fault
+            stock.wanted = 0
+            with suppress(OSError):
+                folder.rmdir()
+            return
         with self._lock:
-            folder = next(folder for folder in self._environments if folder not in self._made)
-        folder.mkdir(exist_ok=True)
-        made = with_pipes(
-            partial(SandboxedProcess, _ARGV, self._environments[folder], self._builder, cgroups=self._cgroups)
-        )
+            stock.ready.append(made)
+
+    def _drop_unwanted(self) -> float | None:
+        """End the sandboxes of old setups, and what a burst left over. Returns the seconds until the next such look."""
+        now, unwanted = time.monotonic(), list[ReadySandbox]()
         with self._lock:
-            self._made[folder] = made
+            latest = sorted(self._stocks[1:], key=lambda stock: -stock.asked_at)[:_MOST_SETUPS]
+            kept = [self._plain, *(stock for stock in latest if now < stock.asked_at + _SETUP_KEPT_SEC)]
+            for stock in self._stocks:
+                if now >= stock.asked_at + _SURPLUS_KEPT_SEC or stock not in kept:
+                    stock.wanted = min(stock.wanted, int(stock in kept))
+                    unwanted += [stock.ready.popleft() for _ in range(len(stock.ready) - stock.wanted)]
+            self._stocks = kept
+            due = [stock.asked_at + _SETUP_KEPT_SEC for stock in kept[1:]]
+            due += [stock.asked_at + _SURPLUS_KEPT_SEC for stock in kept if max(stock.wanted, len(stock.ready)) > 1]
+        for each in unwanted:
+            _discard(each)
+        return min(due) - now if due else None
 
-    def _drop_surplus(self) -> None:
-        with self._lock:
-            surplus = [self._made.pop(folder) for folder in list(self._made)[:-1]]
-        for unused in surplus:
-            _discard(unused)
+
+def _setup(argv: Sequence[str], environment: JobEnvironment, script_target: str) -> SandboxSetup:
+    mounts = tuple(replace(m, source=None) if m.target == script_target else m for m in environment.mounts)
+    return SandboxSetup(tuple(argv), replace(environment, mounts=mounts, staged={}), script_target)
 
 
-def _discard(unused: PipedProcess[SandboxedProcess]) -> None:
-    with closing(unused):
-        unused.tree.kill()
-        unused.tree.wait()
+def _can_be_shared(setup: SandboxSetup, workdir: Workdir) -> bool:
+    """False if the sandbox holds something of this one job's: a runbook's /tmp, a certificate, a service's ports."""
+    own = f"{workdir.job_folder}/"
+    environment = setup.environment
+    return not environment.services and not any(str(mount.source).startswith(own) for mount in environment.mounts)
 
 
-def _apart_from_workdir(environment: JobEnvironment) -> object:
-    """All that shapes a sandbox, except which folder is at /work."""
-    return (
-        environment.env,
-        environment.network,
-        environment.guard_sockets,
-        [mount for mount in environment.mounts if mount.target != WORKDIR],
-    )
+def _discard(unused: ReadySandbox) -> None:
+    unused.discard()
+    with suppress(OSError):
+        unused.folder.rmdir()

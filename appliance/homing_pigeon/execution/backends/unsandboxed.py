@@ -44,7 +44,7 @@ class UnsandboxedBackend(Backend):
         return JobEnvironment(variables, str(workdir.path), (everything,), sandboxed=False, network="open")
 
     def launch(
-        self, program: Program, environment: JobEnvironment, workdir: Workdir, proxy_channel: int | None
+        self, program: Program, environment: JobEnvironment, workdir: Workdir
     ) -> AbstractContextManager[PipedProcess[ProcessTree]]:
         workdir.script_folder.mkdir(exist_ok=True)
         argv = program.argv(str(workdir.script_folder))

@@ -70,15 +70,13 @@ class JobProxy:
         self._lock = threading.Lock()
 
     @contextmanager
-    def serving(self) -> Iterator[int]:
-        """Serve one sandbox, whose launcher is given the descriptor. All connections end with the block."""
-        ours, theirs = socket.socketpair()
+    def serving(self, channel: socket.socket) -> Iterator[None]:
+        """Serve the sandbox whose launcher has the other end of `channel`. All connections end with the block."""
         connections = OpenConnections()
-        start_thread("egress", partial(self._accept, ours, connections))
+        start_thread("egress", partial(self._accept, channel.dup(), connections))
         try:
-            yield theirs.fileno()
+            yield
         finally:
-            theirs.close()
             connections.end()
 
     def _accept(self, handoff: socket.socket, connections: OpenConnections) -> None:

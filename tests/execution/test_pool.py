@@ -1,0 +1,147 @@
+"""A job that gets a sandbox made ahead of time sees exactly what it would see in a new one."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.boxes import wait_for
+from tests.support.runners import SANDBOX
+
+pytestmark = pytest.mark.needs("bwrap")
+
+NAMESPACE = "readlink /proc/self/ns/pid"
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "my project"
+    (folder / "keys").mkdir(parents=True)
+    (folder / "keys" / "id").write_text("hidden words")
+    (folder / ".env").write_text("hidden words")
+    (folder / "name").write_text("first")
+    return folder
+
+
+@pytest.fixture
+def offering(make_runner, project):
+    def start(config=None, **offer):
+        offer = {"path": str(project), "writable": True, "hidden": [".env", "keys"]} | offer
+        return make_runner(security=SANDBOX, folders={"app": offer}, **config or {})
+
+    return start
+
+
+def waiting(runner):
+    """The process namespaces of the sandboxes that wait for a job in a workspace, each with a process."""
+    found = {}
+    for process in psutil.Process(runner.process.pid).children(recursive=True):
+        with suppress(OSError):
+            if Path(f"/proc/{process.pid}/root/job").exists():
+                found[str(Path(f"/proc/{process.pid}/ns/pid").readlink())] = process
+    return found
+
+
+def primed(runner, workspace="app", script="true", **members):
+    """Run a job, and wait for the sandbox that is then made for the next one like it."""
+    assert runner.run(script, workspace=workspace, **members)["exit_code"] == 0
+    return wait_for(lambda: waiting(runner))
+
+
+@pytest.mark.parametrize(
+    ("workspace", "offer", "config"),
+    [
+        ("desk", {}, {}),
+        ("app", {}, {}),
+        ("app", {"review": True}, {}),
+        ("app", {"writable": False}, {}),
+        ("app", {}, {"key_policies": {"default": {"may_ask": True}}}),
+    ],
+    ids=["workspace", "offered", "review", "read-only", "proxy"],
+)
+def test_next_job_like_the_last_finds_a_sandbox_ready(offering, workspace, offer, config):
+    runner = offering(config, **offer)
+    ready = primed(runner, workspace)
+    result = runner.run(f"{NAMESPACE}; ls /proc/self/fd; cat .env keys/*", workspace=workspace)
+    namespace, *rest = result["stdout"].split()
+    assert namespace in ready
+    assert rest == ["0", "1", "2", "3"]  # no descriptor of the runner's, and nothing hidden
+
+
+@pytest.mark.needs("curl")
+def test_ready_sandbox_has_the_proxy_of_the_job_that_takes_it(offering):
+    runner = offering({"key_policies": {"default": {"may_ask": True}}})
+    ready = primed(runner)
+    result = runner.run(f"{NAMESPACE}; curl -s http://unlisted.test/", workspace="app")
+    assert result["stdout"].split()[0] in ready
+    assert "unlisted.test:80 is not in allowed_hosts" in result["stdout"]
+
+
+def save_anew(project):
+    (project / "new").write_text("hidden words")
+    (project / "new").replace(project / ".env")
+
+
+def move_and_remake(project):
+    (project / "keys").rename(project / "old")
+    (project / "keys").mkdir()
+    (project / "keys" / "id").write_text("hidden words")
+
+
+def replace_project(project):
+    shutil.copytree(project.rename(project.with_name("old")), project)
+
+
+@pytest.mark.parametrize("change", [save_anew, move_and_remake, replace_project])
+def test_owners_change_meanwhile_is_seen_and_lifts_no_mask(offering, project, change):
+    runner = offering()
+    ready = primed(runner)
+    change(project)
+    (project / "name").write_text("second")
+    namespace, *rest = runner.run(f"{NAMESPACE}; cat name .env keys/*", workspace="app")["stdout"].split()
+    assert rest == ["second"]
+    assert namespace not in ready
+
+
+def test_narrowed_offer_holds_for_the_next_job(offering, project):
+    runner = offering()
+    primed(runner)
+    runner.owner("config", "set", "folders.app.writable", "false")
+    assert "Read-only" in runner.run("touch made", workspace="app")["stderr"]
+    assert not (project / "made").exists()
+
+
+def test_workspace_that_was_deleted_and_made_again_is_the_new_one(offering):
+    runner = offering()
+    primed(runner, "desk", "touch old")
+    assert runner.client.run(kind="delete_workspace", workspace="desk").ok
+    runner.run("touch new", workspace="desk")
+    assert runner.run("ls", workspace="desk")["stdout"] == "new\n"
+
+
+def test_no_mount_point_lies_in_the_owners_folder_between_jobs(offering, project):
+    runner = offering(hidden=["absent"])
+    runner.run("true", workspace="app")
+    primed(runner, "desk")  # the pool has since had its turn at the first job's setup
+    assert not (project / "absent").exists()
+
+
+def test_waiting_sandbox_runs_nothing_if_the_runner_dies(offering, project):
+    runner = offering()
+    (project / "sitecustomize.py").write_text("open('ran', 'w')")
+    ready = primed(runner, script="pass", interpreter=["python3"])
+    (project / "ran").unlink()
+    runner.process.kill()
+    runner.process.wait()
+    assert psutil.wait_procs(list(ready.values()), 30)[1] == []
+    assert not (project / "ran").exists()
+
+
+def test_only_a_few_setups_are_kept(offering):
+    runner = offering()
+    for number in range(6):
+        runner.run("true", workspace=f"desk-{number}")
+    wait_for(lambda: len(waiting(runner)) == 3)
+    assert len(list((runner.state / "sandbox").glob("pool-*"))) == 4
