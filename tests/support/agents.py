@@ -10,11 +10,14 @@ from tests.support.boxes import base_config
 
 
 def make_home(folder, provider, runner=None, **settings):
-    """With a Runner it sends with that box's default key. Without one, no job is answered."""
+    """With a Runner it sends with that box's default key. Without one, no job is answered.
+
+    Memory is off unless asked for, since it makes a request of its own after each turn.
+    """
     home, box = AgentHome(folder), runner.config if runner else base_config(folder / "no-box")
     names = ("base_dir", "shared_secret", "transports", "transport_file")
     write_config(home.sender_file, {name: box[name] for name in names if name in box})
-    write_config(home.settings_file, {"model": provider.settings()} | settings)
+    write_config(home.settings_file, {"model": provider.settings(), "memory": {"enabled": False}} | settings)
     return home
 
 

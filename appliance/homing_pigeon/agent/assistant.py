@@ -18,6 +18,8 @@ from homing_pigeon.agent.box_tools import box_tools
 from homing_pigeon.agent.failures import explain_failure
 from homing_pigeon.agent.history import ConversationFile
 from homing_pigeon.agent.home import AgentHome
+from homing_pigeon.agent.memory.commands import answer_memory_command
+from homing_pigeon.agent.memory.service import FACTS_LEFT_OUT, AgentMemory, describe_memory
 from homing_pigeon.agent.models import open_model
 from homing_pigeon.agent.turns import OwnerMessage, Turn, TurnUsage
 
@@ -41,17 +43,25 @@ class Assistant:
         self.capabilities: list[AbstractCapability[Any]] = []
         self.extra_instructions: list[Callable[[OwnerMessage], Awaitable[str]]] = []
         self.after_turn: list[Callable[[Turn], Awaitable[None]]] = []
+        self.memory: AgentMemory | None = None
         self.before_change: Callable[[], None] = lambda: None  # called before a tool changes anything on the box
 
     async def answer(self, message: OwnerMessage) -> Turn:
         """Run the turn and record it. A failure becomes its reply. Deliver that, and then call `finish`."""
+        if (done := answer_memory_command(self.home, message.text)) is not None:
+            # It is not recorded, or a forgotten fact would live on in the history.
+            return Turn(
+                id=message.id, conversation=message.conversation, at=datetime.now(UTC), owner_text="", reply=done
+            )
         file, usage, instructions = ConversationFile(self.home, message.conversation), RunUsage(), ""
         history: list[ModelMessage] = []
         with capture_run_messages() as captured:
             try:
                 instructions = await self._instructions(message)
                 history = [each for turn in file.read()[1] for each in turn.messages]
-                reply, failed = await self._run(message, instructions, history, usage), False
+                facts = await self.memory.recall(message) if self.memory else ""
+                told, instructions = instructions + facts, instructions + (facts and FACTS_LEFT_OUT)
+                reply, failed = await self._run(message, told, history, usage), False
             except UsageLimitExceeded:
                 steps = self.home.settings.limits.steps_per_turn
                 reply, failed = (
@@ -73,6 +83,8 @@ class Assistant:
             messages=_for_the_record([each for each in captured if each.run_id == message.id], reply if failed else ""),
         )
         file.append(turn)
+        if self.memory and (notice := self.memory.take_notice()):
+            return turn.model_copy(update={"reply": f"{reply}\n\n{notice}"})
         return turn
 
     async def finish(self, turn: Turn) -> None:
@@ -113,7 +125,24 @@ async def open_assistant(home: AgentHome) -> AsyncIterator[Assistant]:
         assistant = Assistant(home, await stack.enter_async_context(open_model(home)))
         images = choice.provider != "compatible" if choice.images is None else choice.images
         assistant.tools += await box_tools(home.sender, images=images, before_change=lambda: assistant.before_change())
+        await _add_optional_parts(assistant, stack)
         yield assistant
+
+
+async def _add_optional_parts(assistant: Assistant, stack: AsyncExitStack) -> None:
+    home = assistant.home
+    if home.settings.traces.endpoint:
+        from homing_pigeon.agent.traces import open_traces
+
+        assistant.capabilities.append(stack.enter_context(open_traces(home)))
+    if home.settings.web_search.key:
+        from homing_pigeon.agent.web_search import open_web_search
+
+        assistant.tools.append(await stack.enter_async_context(open_web_search(home)))
+    if home.settings.memory.enabled:
+        assistant.memory = AgentMemory(home, assistant.model, assistant.capabilities)
+        assistant.extra_instructions.append(describe_memory)
+        assistant.after_turn.append(assistant.memory.learn)
 
 
 def _for_the_record(messages: Sequence[ModelMessage], failure: str) -> list[ModelMessage]:

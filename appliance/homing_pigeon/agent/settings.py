@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_
 from homing_pigeon.config.sections import Positive, Secret, Section, Unset, defaults_of
 from homing_pigeon.protocol.fields import Seconds, Word
 
-KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
+KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "parallel": "PARALLEL_API_KEY"}
 
 
 def _http_url(url: str) -> str:
@@ -65,6 +65,48 @@ class AgentLimits(Section):
     history_chars: Positive = Field(120_000, ge=2000, description="A longer conversation is compacted.")
 
 
+class MemorySettings(Section):
+    enabled: bool = Field(True, description="Note facts from your messages, and recall them.")
+    embedding_model: Name = Field(
+        "Xenova/all-MiniLM-L6-v2",
+        description="An ONNX model on Hugging Face, or a folder with one, which starts with `/`, `~` or `.`.",
+    )
+    facts_per_turn: Positive = Field(10, le=200, description="How many facts the model is shown with a message.")
+
+
+class WebSearchSettings(Section):
+    api_key: ApiKey = Field(None, description="Parallel's key. Unset: `PARALLEL_API_KEY`. With neither, no search.")
+    base_url: Annotated[HttpAddress | None, Unset] = Field(None, description="Unset: Parallel's own address.")
+    searches_per_day: Positive = Field(100, description="Searches in a day, which ends at 00:00 UTC.")
+
+    @property
+    def key(self) -> str:
+        """The API key, or ""."""
+        if self.api_key:
+            return self.api_key.get_secret_value()
+        return os.environ.get(KEY_VARIABLES["parallel"], "").strip()
+
+
+def _header_value(value: SecretStr) -> SecretStr:
+    if not (text := value.get_secret_value().strip()).isascii() or not text.isprintable():
+        raise ValueError("it holds a line break or a character outside ASCII; paste it again")
+    return SecretStr(text)
+
+
+class TraceSettings(Section):
+    endpoint: Annotated[HttpAddress | None, Unset] = Field(
+        None, description="An OTLP/HTTP address, with or without `/v1/traces`. Unset: no traces."
+    )
+    headers: dict[
+        Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_-]+$")],
+        Annotated[SecretStr, AfterValidator(_header_value)],
+    ] = Field(default_factory=dict, description="Sent with each export, such as the collector's key.")
+    capture_content: bool = Field(False, description="Also send messages, tool calls and error texts, redacted.")
+
+
 class AgentSettings(Section):
     model: ModelChoice
     limits: AgentLimits = defaults_of(AgentLimits)
+    memory: MemorySettings = defaults_of(MemorySettings)
+    web_search: WebSearchSettings = defaults_of(WebSearchSettings)
+    traces: TraceSettings = defaults_of(TraceSettings)

@@ -2,11 +2,13 @@
 
 import typer
 
+from homing_pigeon.cli import agent_memory
 from homing_pigeon.cli.agent_home import HomeOption, open_home
 from homing_pigeon.cli.agent_init import init
 
 app = typer.Typer(help="Run the resident assistant, which you talk to and which works through the box.")
 app.command()(init)
+app.add_typer(agent_memory.app, name="memory")
 
 
 @app.command()

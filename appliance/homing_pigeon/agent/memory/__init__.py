@@ -1,0 +1,1 @@
+"""What the assistant remembers of its owner: facts drawn from their own words, and found by meaning."""
