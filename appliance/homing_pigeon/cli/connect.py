@@ -49,6 +49,16 @@ WEB_STEPS = """\
 4. The sign-in page asks for a pairing code. This one works once, for {minutes} minutes; `{pair}` makes another.
 {code}"""
 
+FolderOption = Annotated[Path | None, typer.Option(metavar="PATH", help="Offer this folder, to this key only.")]
+AccessOption = Annotated[
+    FolderAccess | None,
+    typer.Option(case_sensitive=False, help="Default: review, under which the folder changes only when you apply."),
+]
+HostOption = Annotated[
+    list[str] | None, typer.Option("--host", metavar="HOST", help="Let its jobs reach this host. Repeatable.")
+]
+ViewOption = Annotated[str | None, typer.Option("--view", metavar="VIEW", help="Its widest view. Default: the box's.")]
+
 
 class AssistantName(StrEnum):
     claude_code = "claude-code"
@@ -61,23 +71,16 @@ class AssistantName(StrEnum):
 
 def connect(
     assistant: Annotated[AssistantName, typer.Argument(case_sensitive=False, metavar="ASSISTANT")],
-    folder: Annotated[Path | None, typer.Option(metavar="PATH", help="Offer this folder, to this key only.")] = None,
-    access: Annotated[
-        FolderAccess | None,
-        typer.Option(case_sensitive=False, help="Default: review, under which the folder changes only when you apply."),
-    ] = None,
+    folder: FolderOption = None,
+    access: AccessOption = None,
     hide: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Hide this path of the folder, such as .env. Repeatable.")
     ] = None,
     workspace: Annotated[
         str | None, typer.Option(metavar="NAME", help="Call the folder this. Default: its name.")
     ] = None,
-    host: Annotated[
-        list[str] | None, typer.Option("--host", metavar="HOST", help="Let its jobs reach this host. Repeatable.")
-    ] = None,
-    view: Annotated[
-        str | None, typer.Option("--view", metavar="VIEW", help="Its widest view. Default: the box's.")
-    ] = None,
+    host: HostOption = None,
+    view: ViewOption = None,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The key's. Default: ASSISTANT.")] = None,
     url: Annotated[str, typer.Option("--url", metavar="URL", help="For web: the gateway's public address.")] = "",
     state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="For web: the gateway's state folder.")] = None,
@@ -95,22 +98,21 @@ def connect(
     """
     by_mail, loaded, box = assistant is AssistantName.mail, load(config), ControlClient(config)
     _check_flags(assistant, for_folder=bool(access or hide or workspace) and not folder, for_web=bool(url or state_dir))
-    _check_ready(box, loaded, by_mail=by_mail)
+    check_ready(box, loaded, by_mail=by_mail)
     key = choose_key(loaded.settings, (name or assistant).strip(), readable=by_mail)
     offer = plan_offer(loaded.settings, folder, workspace, access, hide or ()) if folder else None
     rules = {rule: value for rule, value in (("allowed_hosts", host), ("max_result_view", view)) if value}
     rules |= _mail_rules(loaded.settings, address, yes=yes) if by_mail else {}
     origin = public_origin(url, "127.0.0.1", GATEWAY_PORT)
 
-    # -P keeps the host's working folder, which may be a project that jobs write to, off the import path.
     file = sender_file(loaded.settings, key.name)
-    command = [sys.executable, "-P", "-m", "homing_pigeon", "mcp", "--config", str(file)]
+    command = mcp_command(file)
     target, entry = host_config(assistant), "homing-pigeon" + ("" if key.name == assistant else f"-{key.name}")
     if target and not only_print:
         _agree_on_entry(target, entry, command, yes=yes)
 
     write_settings(loaded, key, rules, offer, local=not by_mail)
-    _try(box, loaded, key, offer, None if by_mail else command)
+    try_key(box, loaded, key, offer, None if by_mail else command)
     if by_mail:
         tell("\nPaste this text into the assistant's chat, or its instructions:\n")
         prompt(config, key.name, with_secret=True)
@@ -124,6 +126,11 @@ def connect(
         tell(f"\nWrote the entry to {target.path}. Start {target.title} anew, and ask it to call box_info.")
 
 
+def mcp_command(sender_config: Path) -> list[str]:
+    # -P keeps the host's working folder, which may be a project that jobs write to, off the import path.
+    return [sys.executable, "-P", "-m", "homing_pigeon", "mcp", "--config", str(sender_config)]
+
+
 def _check_flags(assistant: AssistantName, *, for_folder: bool, for_web: bool) -> None:
     if for_folder:
         raise UsageError("--access, --hide and --workspace describe a folder. Pass --folder PATH too.")
@@ -131,7 +138,7 @@ def _check_flags(assistant: AssistantName, *, for_folder: bool, for_web: bool) -
         raise UsageError("--url and --state-dir are for `pigeon connect web`.")
 
 
-def _check_ready(box: ControlClient, loaded: Loaded, *, by_mail: bool) -> None:
+def check_ready(box: ControlClient, loaded: Loaded, *, by_mail: bool) -> None:
     if not (by_mail or all(map(find_spec, ("mcp", "tomlkit")))):
         raise Unavailable("`pigeon connect` needs the mcp extra. In a checkout: pip install '.[mcp]'")
     now = box.call(status)
@@ -164,7 +171,7 @@ def _agree_on_entry(target: HostConfig, entry: str, command: list[str], *, yes: 
         raise UsageError("Nothing was changed.")
 
 
-def _try(box: ControlClient, loaded: Loaded, key: Key, offer: Offer | None, command: list[str] | None) -> None:
+def try_key(box: ControlClient, loaded: Loaded, key: Key, offer: Offer | None, command: list[str] | None) -> None:
     """Try the key as the config now has it, by MCP or else by mail, and say what it may do."""
     settings, workspace = load(loaded.path).settings, offer.name if offer else None
     try:

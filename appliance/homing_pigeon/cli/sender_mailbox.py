@@ -40,7 +40,7 @@ def own_mailbox(
     values: dict[str, Any] = {"box_address": box.mailbox_user, "mailbox_user": address}
     if _domain(address) == _domain(box.mailbox_user or ""):
         values |= box.model_dump(include=_SERVER_SETTINGS, exclude_defaults=True)
-    values |= _server("imap", imap) | _server("smtp", smtp)
+    values |= server_settings("imap", imap, "--sender-imap") | server_settings("smtp", smtp, "--sender-smtp")
     provider = provider_for(address, values.get("imap_host"))
     if not (provider or {"imap_host", "smtp_host"} <= values.keys()):
         raise UsageError(f"{address} is at no provider that we know. Pass --sender-imap and --sender-smtp.")
@@ -77,12 +77,13 @@ def _domain(address: str) -> str:
     return address.lower().rpartition("@")[2]
 
 
-def _server(kind: str, flag: str | None) -> dict[str, Any]:
-    if flag is None:
+def server_settings(kind: str, given: str | None, flag: str) -> dict[str, Any]:
+    """The `imap` or `smtp` settings for a HOST or HOST:PORT that was given with `flag`."""
+    if given is None:
         return {}
-    host, colon, port = flag.strip().partition(":")
+    host, colon, port = given.strip().partition(":")
     if not host or (colon and not (port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536)):
-        raise UsageError(f"--sender-{kind} takes HOST or HOST:PORT, such as mail.example.org.")
+        raise UsageError(f"{flag} takes HOST or HOST:PORT, such as mail.example.org.")
     return {f"{kind}_host": host} | ({f"{kind}_port": int(port)} if port else {})
 
 

@@ -1,13 +1,15 @@
 """A client for the few calls of Telegram's Bot API that we use. Its URLs hold the token, so no error quotes one."""
 
 import json
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import requests
 
 from homing_pigeon.owner.wording import shorten
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.text import one_line
 from homing_pigeon.transports.interface import TransportError, Undeliverable
 
@@ -34,10 +36,11 @@ def fits(text: str) -> bool:
 class Bot:
     """One bot in one chat. One thread may send messages while another polls."""
 
-    def __init__(self, api_url: str, token: str, chat_id: str) -> None:
+    def __init__(self, api_url: str, token: str, chat_id: str, advice: Mapping[int, str] = _ADVICE) -> None:
+        """`advice` says, for each HTTP status, what the owner should do about it."""
         self.id = token.partition(":")[0]
         self.chat_id = chat_id
-        self._token = token
+        self._token, self._advice = token, advice
         self._base = api_url.strip().rstrip("/")
         self._free_at = 0.0  # when the next message may go
         self._banned_until = 0.0
@@ -62,6 +65,21 @@ class Bot:
         """Wait for new messages and button presses. Passing an offset acknowledges every update before it."""
         query = {"offset": offset or 0, "timeout": wait_sec, "allowed_updates": ["message", "callback_query"]}
         return list(self._call("getUpdates", json=query))
+
+    def follow(
+        self, kv: KeyValueStore, mark: str, take: Callable[[dict[str, Any]], None], stop: threading.Event
+    ) -> None:
+        """Pass each update to `take` until `stop`, and acknowledge it afterwards. The offset is kept under `mark`."""
+        while not stop.is_set():
+            offset = kv.get(mark)
+            updates = self.updates(offset)
+            if offset and not updates and not stop.is_set():
+                kv.clear(mark)  # after a quiet week Telegram numbers afresh, perhaps lower
+            for update in updates:
+                if stop.is_set():
+                    return
+                take(update)
+                kv.set(mark, update["update_id"] + 1)
 
     def close_buttons(self, press_id: str, message_id: int, notice: str) -> None:
         self._call("answerCallbackQuery", json={"callback_query_id": press_id, "text": shorten(notice, 200)})
@@ -89,7 +107,7 @@ class Bot:
             self._banned_until = time.monotonic() + reply.get("parameters", {}).get("retry_after", 1)
         said = one_line(str(reply.get("description")).replace(self._token, "the token"), 200)
         failure = Undeliverable if status in (400, 413) else TransportError
-        raise failure(f"Telegram answered {status}: {said}. {_ADVICE.get(status, 'This usually passes')}")
+        raise failure(f"Telegram answered {status}: {said}. {self._advice.get(status, 'This usually passes')}")
 
 
 def _units(text: str) -> int:

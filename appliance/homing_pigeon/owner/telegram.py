@@ -54,16 +54,7 @@ class TelegramChat:
 
     def listen(self, stop: threading.Event) -> None:
         """Receive updates until `stop`. Each is acknowledged once its effect is on disk, and a repeat has no effect."""
-        while not stop.is_set():
-            offset = self._kv.get("offset")
-            updates = self._bot.updates(offset)
-            if offset and not updates and not stop.is_set():
-                self._kv.clear("offset")  # after a quiet week Telegram numbers afresh, perhaps lower
-            for update in updates:
-                if stop.is_set():
-                    return
-                self._take(update)
-                self._kv.set("offset", update["update_id"] + 1)
+        self._bot.follow(self._kv, "offset", self._take, stop)
 
     def _take(self, update: dict[str, Any]) -> None:
         press = update.get("callback_query")
