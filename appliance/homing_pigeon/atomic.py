@@ -1,12 +1,13 @@
 """Writing a file so that readers, and a crash, see all of it or none."""
 
 import os
-import tempfile
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, replace: bool = True) -> None:
     """Write a file through a synced temporary one. Without `replace`, raise FileExistsError if the name is taken."""
+    import tempfile  # slow to import, and commands that only read load this module too
+
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
     staged = Path(name)
     try:

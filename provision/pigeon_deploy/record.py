@@ -11,8 +11,7 @@ from typing import Any, Literal
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from homing_pigeon.config.file import read_config, write_config
-from homing_pigeon.config.seed import DEPLOYMENT_MARK
+from homing_pigeon.config.file import DEPLOYMENT_MARK, read_config, write_config
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from pigeon_deploy.images import Image
 from pigeon_deploy.releases import ReleaseSource

@@ -4,9 +4,10 @@ import threading
 import pytest
 
 from homing_pigeon.config.file import editing_config, write_config
-from homing_pigeon.config.live import ConfigStatus, LiveConfig
+from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.config.status import ConfigStatus
 from homing_pigeon.config.watch import watch_config
 from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX

@@ -3,12 +3,10 @@
 import time
 from typing import Annotated, cast
 
-import typer
-
-from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
+from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_box
-from homing_pigeon.control.operations import records
+from homing_pigeon.control.operations import alerts as operations
 from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.alerts import SCORES
 from homing_pigeon.protocol.fields import Severity
@@ -16,8 +14,8 @@ from homing_pigeon.text import printable
 
 
 def alerts(
-    sensor: Annotated[str | None, typer.Option(metavar="NAME", help="Only this sensor's.")] = None,
-    severity: Annotated[str, typer.Option(metavar="FLOOR", help=f"The least of: {', '.join(SCORES)}.")] = "info",
+    sensor: Annotated[str | None, Option(metavar="NAME", help="Only this sensor's.")] = None,
+    severity: Annotated[str, Option(metavar="FLOOR", help=f"The least of: {', '.join(SCORES)}.")] = "info",
     limit: LimitOption = 20,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -26,7 +24,7 @@ def alerts(
     if severity.strip().lower() not in SCORES:
         raise UsageError(f"--severity is one of: {', '.join(SCORES)}.")
     with open_box(config, quiet=as_json) as client:
-        rows = client.call(records.alerts, limit, sensor, cast(Severity, severity))
+        rows = client.call(operations.alerts, limit, sensor, cast(Severity, severity))
     if not as_json:
         rows = [row | {"fused": f"{row['fused_score']:g}", "jobs": " ".join(row["jobs"]) or None} for row in rows]
     columns = ("received_at", "sensor", "severity", "signal", "fused", "jobs", "title")
@@ -36,7 +34,7 @@ def alerts(
 def briefs(limit: LimitOption = 5, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show what the Oracle wrote about high and critical alerts, newest first."""
     with open_box(config, quiet=as_json) as client:
-        rows = client.call(records.briefs, limit)
+        rows = client.call(operations.briefs, limit)
     if as_json:
         print_json(rows)
         return

@@ -2,22 +2,20 @@
 
 from typing import Annotated
 
-import typer
-
-from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
+from homing_pigeon.cli.options import Argument, ConfigOption, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.owner import operations
 
 
-def ask(question: Annotated[list[str], typer.Argument(metavar="QUESTION")], config: ConfigOption = None) -> None:
+def ask(question: Annotated[list[str], Argument(metavar="QUESTION")], config: ConfigOption = None) -> None:
     """Ask about this box in plain words. With no local model, the answer is the records that match."""
     with open_box(config) as client:
         print(client.call(operations.ask, " ".join(question)).text)
 
 
 def search(
-    words: Annotated[list[str], typer.Argument(metavar="WORDS")],
+    words: Annotated[list[str], Argument(metavar="WORDS")],
     limit: LimitOption = 20,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -32,8 +30,8 @@ def search(
 
 
 def note(
-    text: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Without it, list the notes.")] = None,
-    forget: Annotated[int | None, typer.Option(metavar="ID", min=1, max=2**62, help="Remove this note.")] = None,
+    text: Annotated[list[str] | None, Argument(metavar="[TEXT]", help="Without it, list the notes.")] = None,
+    forget: Annotated[int | None, Option(metavar="ID", min=1, max=2**62, help="Remove this note.")] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:

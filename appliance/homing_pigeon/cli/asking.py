@@ -4,8 +4,6 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import typer
-
 from homing_pigeon.errors import UsageError
 from homing_pigeon.text import printable
 
@@ -24,6 +22,8 @@ def tell(text: str) -> None:
 def ask(
     question: str, flag: str, *, default: str | None = None, hidden: bool = False, valid: Callable[[str], bool] = bool
 ) -> str:
+    import typer
+
     if not at_a_terminal():
         if default is None:
             raise UsageError(f"{question}: not given, and there is no terminal to ask at. Pass {flag}.")
@@ -35,6 +35,8 @@ def ask(
 
 def confirm(question: str, *, default: bool) -> bool:
     """Ask a yes-or-no question. Without a terminal the answer is no."""
+    import typer
+
     return at_a_terminal() and typer.confirm(question, default, err=True)
 
 

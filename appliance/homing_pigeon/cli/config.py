@@ -1,6 +1,5 @@
 """`pigeon config`."""
 
-import json
 import os
 import shlex
 import subprocess
@@ -13,51 +12,21 @@ from typing import Annotated
 import typer
 
 from homing_pigeon.cli.asking import ask, at_a_terminal, confirm, read_secret, tell
+from homing_pigeon.cli.config_get import KeyArgument, get
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.cli.state import describe_effect
-from homing_pigeon.config.dotted import as_json, find_setting, section_keys
 from homing_pigeon.config.file import config_lock, config_path, read_config, write_private_file
 from homing_pigeon.config.live import is_within
 from homing_pigeon.config.loading import InvalidSettings, load
 from homing_pigeon.config.logins import plain_text_warnings
 from homing_pigeon.config.paging import missing_half, paging_faults
 from homing_pigeon.control import editing
-from homing_pigeon.errors import ConfigError, PigeonError, UsageError
+from homing_pigeon.errors import ConfigError, PigeonError
 from homing_pigeon.text import one_line, printable
 
 app = typer.Typer(help="Read and change the settings. A running runner takes most changes at once.")
-
-
-def _complete_key(incomplete: str) -> list[str]:
-    return [key for key in section_keys() if key.startswith(incomplete)]
-
-
-KeyArgument = Annotated[
-    str, typer.Argument(metavar="KEY", help="A dotted key, such as folders.app.path.", autocompletion=_complete_key)
-]
-
-
-@app.command()
-def get(
-    key: KeyArgument,
-    reveal: Annotated[bool, typer.Option("--reveal", help="Print secrets too.")] = False,
-    config: ConfigOption = None,
-    as_data: JsonOption = False,
-) -> None:
-    """Print a setting as the environment, the file, the profile or the default gives it."""
-    loaded = load(config)
-    setting = find_setting(key, as_json(loaded.settings, reveal=False))
-    if setting.path[-1].endswith("_file") and setting.annotation is Path:
-        raise UsageError(f"Ask for the secret itself, {str(setting).removesuffix('_file')}, with --reveal.")
-    value = as_json(setting.value_in(loaded.settings), reveal=reveal)
-    if as_data:
-        print_json(value)
-        return
-    print(printable(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)), flush=True)
-    effect = editing.effect_of_edit(loaded.path).about(str(setting)) if loaded.path.exists() else None
-    if effect and (effect.waiting or effect.refused):
-        tell(describe_effect(effect))
+app.command()(get)
 
 
 @app.command("set", context_settings={"ignore_unknown_options": True})  # a Telegram group's id starts with a dash

@@ -1,4 +1,8 @@
-"""The `pigeon` program. A plain `pigeon run` skips the command-line library, which a runner would hold for life."""
+"""The `pigeon` program.
+
+Two kinds of command skip the command-line library: a plain `pigeon run`, which would hold it in memory for life, and
+those that only read, which would spend most of their time importing it.
+"""
 
 import sys
 from pathlib import Path
@@ -16,10 +20,16 @@ def _dispatch() -> None:
             _run(None)
         case ["run", "--config", path] if path:
             _run(Path(path))
-        case _:
-            from homing_pigeon.cli.main import app
+        case words:
+            from homing_pigeon.cli.quick import quick_command
 
-            app(prog_name="pigeon")
+            (quick_command(words) or _parse_and_run)()
+
+
+def _parse_and_run() -> None:
+    from homing_pigeon.cli.main import app
+
+    app(prog_name="pigeon")
 
 
 def _run(config: Path | None) -> None:

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated, cast
 
-import typer
-
-from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption, LimitOption
+from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.client import ControlClient
@@ -29,8 +27,8 @@ _ASKED = ("interpreter", "args", "script_url", "recipe", "outputs")
 def jobs(
     config: ConfigOption = None,
     limit: LimitOption = 20,
-    status: Annotated[str | None, typer.Option(metavar="WORD", help="Only these, such as running or failed.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="NAME", help="Only this key's.")] = None,
+    status: Annotated[str | None, Option(metavar="WORD", help="Only these, such as running or failed.")] = None,
+    key: Annotated[str | None, Option(metavar="NAME", help="Only this key's.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the latest jobs, newest first, with the reason for each that was rejected."""
@@ -50,10 +48,8 @@ def show(
     job_id: JobArgument,
     config: ConfigOption = None,
     as_json: JsonOption = False,
-    raw: Annotated[bool, typer.Option("--raw", help="Write only its kept stdout and stderr, byte for byte.")] = False,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Print its output as it comes, until it ends.")
-    ] = False,
+    raw: Annotated[bool, Option("--raw", help="Write only its kept stdout and stderr, byte for byte.")] = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Print its output as it comes, until it ends.")] = False,
 ) -> None:
     """Show a job: its script, its whole kept output and findings, and the salt that opens its digest."""
     if follow and as_json:

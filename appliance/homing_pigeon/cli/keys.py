@@ -11,6 +11,7 @@ from homing_pigeon.cli.asking import tell
 from homing_pigeon.cli.connect_setup import sender_file
 from homing_pigeon.cli.job_options import json_value
 from homing_pigeon.cli.key_handover import Handover
+from homing_pigeon.cli.key_list import list_keys
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.sender_mailbox import SenderMailboxOption, SenderPasswordOption, SenderServerOption
@@ -24,7 +25,6 @@ from homing_pigeon.control.locate import NoBox, refuse_deployed
 from homing_pigeon.control.operations import keys as operations
 from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.keys import Key
-from homing_pigeon.text import one_line
 
 app = typer.Typer(help="Give each assistant its own key and policy.")
 
@@ -42,8 +42,6 @@ PolicyOption = Annotated[str, typer.Option(metavar="JSON", help="Any other keys 
 SenderConfigOption = Annotated[
     Path | None, typer.Option(metavar="PATH", help="Write a config for the assistant's side; print no secret.")
 ]
-
-_COLUMNS = ("name", "key_id", "state", "policy")
 
 
 @app.command()
@@ -144,27 +142,7 @@ def rotate(
     _announce(f"Gave the key {key.name} a new secret.", loaded, key, handover, as_json=as_json)
 
 
-@app.command("list")
-def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List keys, the policies in force, and edits that wait or were refused. No secret is shown."""
-    try:
-        with open_box(config, quiet=as_json) as client:
-            listed = client.call(operations.list_keys)
-            print_rows(list(map(asdict, listed.keys)), _COLUMNS, as_json=as_json, empty="No keys.", limit=None)
-            for reason in () if as_json or listed.config.refused_section else listed.config.refused:
-                print(one_line(f"The last edit of the config is not in force. {reason}"))
-    except NoBox:
-        loaded = load(config)
-        refuse_deployed(loaded.path)
-        print_rows(
-            list(map(asdict, operations.keys_in(loaded.settings))),
-            _COLUMNS,
-            as_json=as_json,
-            empty="No keys.",
-            limit=None,
-        )
-        if not as_json:
-            print("No runner has used this config on this machine, so this is only what the file says.")
+app.command("list")(list_keys)
 
 
 @app.command()

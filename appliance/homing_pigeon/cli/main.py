@@ -1,12 +1,13 @@
 """The table of commands."""
 
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from homing_pigeon import __version__
+from homing_pigeon.cli.options import Argument, Option
 from homing_pigeon.cli.process import run_as_process
 
 # Under each heading of the help, name: (module and attribute, summary).
@@ -82,7 +83,23 @@ def load_command(name: str) -> Any:
         holder.add_typer(target, name=name, no_args_is_help=True)
     else:
         holder.command(name)(target)
+    _declare_for_typer(holder)
     return typer.main.get_group(holder).commands[name]
+
+
+def _declare_for_typer(group: typer.Typer) -> None:
+    """In every command of a group, replace our `Option` and `Argument` with typer's."""
+    for inner in group.registered_groups:
+        assert inner.typer_instance
+        _declare_for_typer(inner.typer_instance)
+    for command in filter(None, [group.registered_callback, *group.registered_commands]):
+        hints = command.callback.__annotations__
+        for name, hint in hints.items():
+            match get_args(hint):
+                case (kind, Option() as option):
+                    hints[name] = Annotated[kind, typer.Option(*option.names, **option.details)]
+                case (kind, Argument() as argument):
+                    hints[name] = Annotated[kind, typer.Argument(**argument.details)]
 
 
 class LazyGroup(TyperGroup):

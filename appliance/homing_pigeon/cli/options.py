@@ -1,14 +1,30 @@
-"""Options that many commands share."""
+"""Options that many commands share, and the way to declare one without importing typer.
+
+`main.load_command` turns these declarations into typer's own, and `quick` reads them as they are.
+"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+
+class Option:
+    """Stands for `typer.Option`, and takes the same arguments."""
+
+    def __init__(self, *names: str, **details: Any) -> None:
+        self.names, self.details = names, details
+
+
+class Argument:
+    """Stands for `typer.Argument`, and takes the same arguments."""
+
+    def __init__(self, **details: Any) -> None:
+        self.details = details
+
 
 ConfigOption = Annotated[
     Path | None,
-    typer.Option("--config", metavar="PATH", help="The config file. Default: $PIGEON_CONFIG, or the platform's."),
+    Option("--config", metavar="PATH", help="The config file. Default: $PIGEON_CONFIG, or the platform's."),
 ]
-JobArgument = Annotated[str, typer.Argument(metavar="JOB_ID", help="Its id, or a start of it that no other job has.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="The most rows to print.")]
+JobArgument = Annotated[str, Argument(metavar="JOB_ID", help="Its id, or a start of it that no other job has.")]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+LimitOption = Annotated[int, Option("--limit", "-n", min=1, max=10**9, help="The most rows to print.")]

@@ -4,9 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
-
-from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
+from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import records
@@ -16,7 +14,7 @@ def oracle(
     config: ConfigOption = None,
     as_json: JsonOption = False,
     limit: LimitOption = 10,
-    export: Annotated[bool, typer.Option("--export", help="Print every prediction as JSON Lines.")] = False,
+    export: Annotated[bool, Option("--export", help="Print every prediction as JSON Lines.")] = False,
 ) -> None:
     """Show the Oracle's accuracy, its latest misses and its lessons."""
     with open_box(config, quiet=as_json or export) as client:

@@ -7,12 +7,14 @@ from pathlib import Path
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.file import config_path
-from homing_pigeon.config.live import ConfigStatus, is_within
+from homing_pigeon.config.live import is_within
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.posture_report import Posture, explain
+from homing_pigeon.config.status import ConfigStatus
 from homing_pigeon.control.client import ControlClient
 from homing_pigeon.control.locate import NoBox, refuse_deployed
 from homing_pigeon.control.operations import box
+from homing_pigeon.control.operations import posture as operations
 from homing_pigeon.text import one_line
 from homing_pigeon.transports.email.holders import login_holders
 
@@ -61,5 +63,5 @@ def _ask(config: Path | None) -> tuple[str, bool, Posture]:
     except NoBox:
         loaded = load(config)
         return "none", False, explain(loaded.settings, loaded, ConfigStatus(), (), login_holders(loaded.settings, None))
-    told = client.call(box.posture)
+    told = client.call(operations.posture)
     return client.runner, client.call(box.status).paused, told

@@ -27,6 +27,9 @@ def run_as_process(command: Callable[[], object]) -> None:
     except PigeonError as error:
         print(f"pigeon: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except BrokenPipeError:  # as after `pigeon jobs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at the exit
+        sys.exit(1)
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | os.PathLike) else ""
         print(f"pigeon: {printable(place)}{error.strerror or error}", file=sys.stderr)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from homing_pigeon.atomic import write_atomically
-from homing_pigeon.config.settings import APP_NAME
 from homing_pigeon.errors import ConfigError
 
+APP_NAME = "homing-pigeon"
 MAX_CONFIG_BYTES = 1024 * 1024
+DEPLOYMENT_MARK = "_deployment"  # in the copy of a seed on the owner's computer; holds the deployment's name
 
 
 def default_config_path() -> Path:
@@ -21,6 +22,12 @@ def default_config_path() -> Path:
     from platformdirs import user_config_path
 
     return user_config_path(APP_NAME) / "config.json"
+
+
+def default_state_folder() -> Path:
+    from platformdirs import user_state_path
+
+    return user_state_path(APP_NAME)
 
 
 def config_path(given: Path | None) -> Path:

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.config.paging import missing_half, paging_faults
 from homing_pigeon.config.sections import Section
 from homing_pigeon.config.settings import MailSettings, Settings
+from homing_pigeon.config.status import ConfigStatus
 from homing_pigeon.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -36,15 +36,6 @@ def is_within(key: str, section: str) -> bool:
 
 def needs_restart(key: str) -> bool:
     return key not in _EXCEPTIONS and any(is_within(key, section) for section in _NEED_RESTART)
-
-
-@dataclass(frozen=True)
-class ConfigStatus:
-    """How the settings in force differ from the config file."""
-
-    waiting: list[str] = field(default_factory=list)  # dotted keys that take effect at the next start
-    refused: list[str] = field(default_factory=list)  # why all or part of the file was not applied
-    refused_section: str | None = None  # set if only this section was refused, and the rest of the file holds
 
 
 class LiveConfig:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from homing_pigeon.config.live import ConfigStatus, is_within
+from homing_pigeon.config.live import is_within
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.posture import REACH, Statement, describe
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.config.status import ConfigStatus
 from homing_pigeon.protocol.keys import Key
 
 

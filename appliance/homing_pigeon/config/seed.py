@@ -14,7 +14,6 @@ from homing_pigeon.config.settings import Settings
 Config = dict[str, Any]
 
 REVISION = "_revision"  # in a seed; a deploy counts it up, and a rollback hands over the earlier number again
-DEPLOYMENT_MARK = "_deployment"  # in the copy of a seed on the owner's computer; holds the deployment's name
 BOX_CONFIG = Path("config/config.json")  # in the state folder
 HISTORY_NAME = "seed.json"  # beside the box's config
 

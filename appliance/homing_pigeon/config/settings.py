@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SecretStr
 
+from homing_pigeon.config.file import default_state_folder
 from homing_pigeon.config.job_secrets import JobSecret, SecretName
 from homing_pigeon.config.sections import (
     GIB,
@@ -42,8 +43,6 @@ from homing_pigeon.protocol.fields import Address, Argument, Id, Latitude, Secon
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key, Keyring
 from homing_pigeon.protocol.policy import Approval, KeyPolicy, Pattern
 
-APP_NAME = "homing-pigeon"
-
 _Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 
 
@@ -54,18 +53,12 @@ def _transport_name(name: object) -> object:
     return name.strip().lower() if built_in else name.strip()
 
 
-def _default_state_folder() -> Path:
-    from platformdirs import user_state_path
-
-    return user_state_path(APP_NAME)
-
-
 class IdentitySettings(Section):
     """Identity and keys"""
 
     profile: Annotated[str | None, Unset, Word] = Field(None, description="A named set of defaults.")
-    base_dir: Annotated[AbsolutePath, BeforeValidator(lambda path: path or _default_state_folder())] = Field(
-        default_factory=_default_state_folder, description="The state folder. Unset: the platform's."
+    base_dir: Annotated[AbsolutePath, BeforeValidator(lambda path: path or default_state_folder())] = Field(
+        default_factory=default_state_folder, description="The state folder. Unset: the platform's."
     )
     runner_id: OptionalText = Field(None, description="The name that a job's `aud` addresses.")
     shared_secret: Secret = Field(None, description="The key named `default`. Whoever has it can run jobs here.")

@@ -5,16 +5,14 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar
 
-from homing_pigeon.config.live import LiveConfig
-from homing_pigeon.context import AppContext
 from homing_pigeon.control import wire
 from homing_pigeon.control.locate import BoxLocation, locate_box
 from homing_pigeon.control.operations.box import apply_decisions
 from homing_pigeon.control.registry import Control, Operation, OwnerDecided, describe_operation
+from homing_pigeon.control.stopped import StoppedContext
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.lock import runner_is_running
@@ -48,7 +46,7 @@ class ControlClient:
         arguments = operation.encode_arguments(*args, **kwargs)
         with self._connection() as connection:
             reply = self._ask_runner(connection, operation, arguments) if connection else None
-        result: R = operation.decode_result(reply["result"] if reply else self._run_on_state(operation, arguments))
+        result: R = operation.decode_result(reply["result"]) if reply else self._run_on_state(operation, arguments)
         return result
 
     def _ask_runner(
@@ -69,12 +67,10 @@ class ControlClient:
         location = locate_box(self._config)  # again, since a client may outlive many edits of the config
         if operation.needs_settings and isinstance(location.loaded, ConfigError):
             raise location.loaded
-        loaded = location.settings_or_defaults()
-        loaded = replace(loaded, settings=loaded.settings.replacing({"base_dir": location.base_dir}))
         with closing(Database(location.base_dir)) as db:
-            control = Control(AppContext(LiveConfig(loaded), db), self._by)
+            control = Control(StoppedContext(location, db), self._by)
             control.context.events.subscribe(OwnerDecided, self._tell_runner)
-            return json.loads(json.dumps(operation.run(control, arguments)))
+            return operation.call(control, arguments)
 
     def _tell_runner(self, _event: OwnerDecided) -> None:
         """After a decision was written to the state: a runner may have started meanwhile, and read the state before."""

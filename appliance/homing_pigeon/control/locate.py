@@ -5,16 +5,25 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from homing_pigeon.atomic import write_atomically
-from homing_pigeon.config.file import MAX_CONFIG_BYTES, config_path, read_config, state_pointer
-from homing_pigeon.config.loading import Loaded, load
-from homing_pigeon.config.seed import DEPLOYMENT_MARK
-from homing_pigeon.config.settings import Settings
+from homing_pigeon.config.file import (
+    DEPLOYMENT_MARK,
+    MAX_CONFIG_BYTES,
+    config_path,
+    default_state_folder,
+    read_config,
+    state_pointer,
+)
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.store.database import FILE_NAME
 from homing_pigeon.store.lock import runner_is_running
+
+if TYPE_CHECKING:
+    from homing_pigeon.config.loading import Loaded
 
 CONFIG_POINTER = "config-path"  # in the state folder: the config that the last runner was started with
 _BASE_DIR = re.compile(r'"base_dir"\s*:\s*("(?:[^"\\\n]|\\.)*")')
@@ -30,10 +39,17 @@ class BoxLocation:
 
     config: Path
     base_dir: Path
-    loaded: Loaded | ConfigError
+    given: Path | None  # by `--config`
 
-    def settings_or_defaults(self) -> Loaded:
+    @cached_property
+    def loaded(self) -> "Loaded | ConfigError":
+        return _load(self.given)
+
+    def settings_or_defaults(self) -> "Loaded":
         """The config as it loads. If it is broken: the defaults, with no keys and the right state folder."""
+        from homing_pigeon.config.loading import Loaded
+        from homing_pigeon.config.settings import Settings
+
         if isinstance(self.loaded, Loaded):
             return self.loaded
         defaults = Settings.model_construct(base_dir=self.base_dir)
@@ -42,7 +58,7 @@ class BoxLocation:
         return Loaded(defaults.replacing({"security": security}), self.config, {}, (), ())
 
 
-def note_location(loaded: Loaded) -> None:
+def note_location(loaded: "Loaded") -> None:
     """Have the config and the state folder each name the other. The runner calls this at its start."""
     base_dir = loaded.settings.base_dir
     notes = {base_dir / CONFIG_POINTER: loaded.path}
@@ -56,7 +72,10 @@ def note_location(loaded: Loaded) -> None:
 
 def locate_box(config: Path | None) -> BoxLocation:
     """Raises NoBox, saying where the box may be, or ConfigError if a broken config leads nowhere. Creates nothing."""
-    refuse_deployed(config_path(config))
+    refuse_deployed(path := config_path(config))
+    noted = _noted_folder(path)
+    if noted and has_state(noted) and (runner_is_running(noted) or noted == _written_folder(path)):
+        return BoxLocation(path, noted, config)  # the usual case, which need not wait for the settings to load
     location = expected_location(config)
     if has_state(location.base_dir):
         _check_ownership(location)
@@ -76,17 +95,13 @@ def locate_box(config: Path | None) -> BoxLocation:
 def expected_location(config: Path | None) -> BoxLocation:
     """Where the state of this config's box is, or would be. It may not exist."""
     path = config_path(config)
-    noted = _read_pointer(state_pointer(path))
-    if noted and _read_pointer(noted / CONFIG_POINTER) != path:
-        noted = None  # a runner with another config has used that folder since, or the config was copied
-    try:
-        loaded = load(config)
-    except ConfigError as error:
+    noted, loaded = _noted_folder(path), _load(config)
+    if isinstance(loaded, ConfigError):
         if not (noted or os.path.lexists(path) or config is None):
-            raise  # a mistyped --config must not lead to the default box
-        return BoxLocation(path, _base_dir_of_broken(path, noted), error)
+            raise loaded  # a mistyped --config must not lead to the default box
+        return BoxLocation(path, _base_dir_of_broken(path, noted), config)
     # While a change of base_dir waits for a restart, the box is where its runner is.
-    return BoxLocation(path, noted if noted and runner_is_running(noted) else loaded.settings.base_dir, loaded)
+    return BoxLocation(path, noted if noted and runner_is_running(noted) else loaded.settings.base_dir, config)
 
 
 def has_state(base_dir: Path) -> bool:
@@ -118,6 +133,34 @@ def deployment_name(config: Path) -> str | None:
     return None
 
 
+def _load(config: Path | None) -> "Loaded | ConfigError":
+    from homing_pigeon.config.loading import load
+
+    try:
+        return load(config)
+    except ConfigError as error:
+        return error
+
+
+def _noted_folder(config: Path) -> Path | None:
+    """The state folder of the last runner with this config.
+
+    None if a runner with another config has used that folder since, or if the config was copied.
+    """
+    noted = _read_pointer(state_pointer(config))
+    return noted if noted and _read_pointer(noted / CONFIG_POINTER) == config else None
+
+
+def _written_folder(config: Path) -> Path | None:
+    """The state folder that the environment or the config names, or the default. None if the config is unreadable."""
+    try:
+        named = read_config(config).get("base_dir")
+    except ConfigError:
+        return None
+    named = next((value for name, value in os.environ.items() if name.upper() == "PIGEON_BASE_DIR"), named)
+    return Path(os.path.expanduser(str(named))).absolute() if named else default_state_folder()  # noqa: PTH111 - never raises
+
+
 def _base_dir_of_broken(config: Path, noted: Path | None) -> Path:
     if noted and runner_is_running(noted):
         return noted
@@ -128,7 +171,7 @@ def _base_dir_of_broken(config: Path, noted: Path | None) -> Path:
             named = json.loads(found[1])
     if named:
         return Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 - never raises
-    return noted or Settings.model_construct().base_dir
+    return noted or default_state_folder()
 
 
 def _check_ownership(location: BoxLocation) -> None:
@@ -138,8 +181,9 @@ def _check_ownership(location: BoxLocation) -> None:
         return
     if isinstance(location.loaded, ConfigError):
         raise location.loaded
-    with suppress(ConfigError):
-        if {key.secret for key in load(other).settings.keyring} & {k.secret for k in location.loaded.settings.keyring}:
+    if not isinstance(theirs := _load(other), ConfigError):
+        secrets = {key.secret for key in theirs.settings.keyring}
+        if any(key.secret in secrets for key in location.loaded.settings.keyring):
             return
     raise NoBox(
         f"The box in {location.base_dir} runs on {other}, and {location.config} does not hold one of its keys. Nothing"

@@ -8,33 +8,37 @@ arguments, and returns a typed value. Whatever pydantic can turn into JSON will 
 
 A command or the console runs it with `ControlClient.call(resume)`, and code inside the runner calls it directly. It
 reports a refusal by raising `PigeonError`.
+
+A command imports the module of each operation that it calls. So those behind the commands of `cli/quick.py` import
+whatever needs pydantic, such as the settings, inside the functions that use it.
 """
 
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
-
-from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
+from homing_pigeon.control.exact_values import SCALARS, Between, NotExact, from_json
 from homing_pigeon.errors import UsageError
 from homing_pigeon.store import audit
 from homing_pigeon.store.database import Database
 
 if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+    from homing_pigeon.config.settings import Settings
     from homing_pigeon.jobs.service import Jobs
 
 _PACKAGE = "homing_pigeon."
 _NAME = re.compile(r"([a-z_]+\.)+operations(\.[a-z_]+)+")
-_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-Limit = Annotated[int, Field(ge=1, le=10**9)]  # of rows
+Limit = Annotated[int, Between(1, 10**9)]  # of rows
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -55,7 +59,7 @@ class Control:
         return self.context.db
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> "Settings":
         return self.context.settings
 
     def apply(self) -> None:
@@ -81,21 +85,19 @@ class Operation:
 
     def encode_arguments(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         given = list(self._signature.bind(None, *args, **kwargs).arguments.items())[1:]
-        return {name: self._encode(name, value) for name, value in given}
+        return {name: value if type(value) in SCALARS else self._encode(name, value) for name, value in given}
 
     def run(self, control: Control, arguments: dict[str, Any]) -> Any:
         """Run it on arguments in their JSON form, and return the result in its JSON form."""
+        return self._encode("return", self.call(control, arguments))
+
+    def call(self, control: Control, arguments: dict[str, Any]) -> Any:
+        """Run it on arguments in their JSON form, and return the result as it is."""
         try:
             self._signature.bind(control, **arguments)
         except TypeError as error:
             raise UsageError(f"{self.name}: {error}.") from None
-        decoded = {}
-        for name, value in arguments.items():
-            try:
-                decoded[name] = self._decode(name, value)
-            except ValidationError as error:
-                raise UsageError(f"{name}: {error.errors()[0]['msg']}.") from None
-        return self._encode("return", self.function(control, **decoded))
+        return self.function(control, **{name: self._decode(name, value) for name, value in arguments.items()})
 
     def decode_result(self, result: Any) -> Any:
         return self._decode("return", result)
@@ -104,20 +106,32 @@ class Operation:
         return self._adapters[name].dump_python((value,), mode="json", warnings=False)[0]
 
     def _decode(self, name: str, value: Any) -> Any:
-        return self._adapters[name].validate_python((value,))[0]
+        with suppress(NotExact):
+            return from_json(self._hints[name], value)
+        from pydantic import ValidationError
+
+        try:
+            return self._adapters[name].validate_python((value,))[0]
+        except ValidationError as error:
+            raise UsageError(f"{name}: {error.errors()[0]['msg']}.") from None
 
     @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
     @cached_property
-    def _adapters(self) -> dict[str, TypeAdapter[Any]]:
-        # Each type is put in a tuple, because pydantic takes no config for a bare dataclass.
+    def _hints(self) -> dict[str, Any]:
         hints = get_type_hints(self.function, include_extras=True)
-        wrapped: dict[str, Any] = {
-            name: GenericAlias(tuple, hint) for name, hint in hints.items() if hint is not Control
-        }
-        return {name: TypeAdapter(hint, config=_JSON) for name, hint in wrapped.items()}
+        return {name: hint for name, hint in hints.items() if hint is not Control}
+
+    @cached_property
+    def _adapters(self) -> dict[str, "TypeAdapter[Any]"]:
+        from pydantic import ConfigDict, TypeAdapter
+
+        config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+        # Each type is put in a tuple, because pydantic takes no config for a bare dataclass.
+        wrapped: dict[str, Any] = {name: GenericAlias(tuple, hint) for name, hint in self._hints.items()}
+        return {name: TypeAdapter(hint, config=config) for name, hint in wrapped.items()}
 
 
 _OPERATIONS: dict[Callable[..., Any], Operation] = {}

@@ -3,7 +3,7 @@
 import time
 
 from homing_pigeon.console.routing import ActionDone, PageContent, Visit, action, page
-from homing_pigeon.control.operations import approvals, box, jobs, masked, records
+from homing_pigeon.control.operations import alerts, approvals, box, jobs, masked, records
 
 _MOST_RUNNING = 12
 _TAIL_BYTES = 4096
@@ -24,7 +24,7 @@ def show(visit: Visit) -> PageContent:
         ],
         "held": call(approvals.waiting),
         "reviews": [folder for folder in folders if folder.waiting or folder.fault],
-        "alerts": [alert for alert in call(records.alerts, 3, None, "high") if alert["received_at"] > since],
+        "alerts": [alert for alert in call(alerts.alerts, 3, None, "high") if alert["received_at"] > since],
         "quarantined": [row for row in call(records.quarantined, 3) if row["state"] == "kept" and row["at"] > since],
         "latest": call(jobs.list_jobs, 8).jobs,
     }

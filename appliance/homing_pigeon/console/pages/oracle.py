@@ -2,7 +2,7 @@
 
 from homing_pigeon.console.chart import accuracy_points
 from homing_pigeon.console.routing import ActionDone, PageContent, Visit, action, page
-from homing_pigeon.control.operations import overview, records
+from homing_pigeon.control.operations import alerts, overview, records
 from homing_pigeon.errors import UsageError
 from homing_pigeon.owner import operations as owner
 
@@ -16,8 +16,8 @@ def show(visit: Visit) -> PageContent:
         "record": call(records.oracle, _MOST_ROWS),
         "period": history.period,
         "points": accuracy_points(history),
-        "alerts": call(records.alerts, _MOST_ROWS),
-        "briefs": call(records.briefs),
+        "alerts": call(alerts.alerts, _MOST_ROWS),
+        "briefs": call(alerts.briefs),
         "quarantined": call(records.quarantined, _MOST_ROWS),
         "answers": list(visit.state.answers.copy()),
     }

@@ -4,23 +4,15 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
+from homing_pigeon.control.exact_values import Between
 from homing_pigeon.control.ids import find_job
 from homing_pigeon.control.registry import Control, Limit, operation_without_settings
-from homing_pigeon.disclosure.digests import opening
-from homing_pigeon.disclosure.for_owner import told_result, whole_result
-from homing_pigeon.disclosure.outcome import JobOutcome
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.events import Outcome
 from homing_pigeon.execution.output import Output, StreamName
-from homing_pigeon.execution.run import REJECTED, Ending
-from homing_pigeon.protocol.framing import Subject
-from homing_pigeon.protocol.signing import compact
 from homing_pigeon.store import job_lists
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import JobRecord, Ledger
-from homing_pigeon.store.outbox import Outbox
 from homing_pigeon.store.secret_uses import SecretUses
 from homing_pigeon.store.services import ServiceRecords
 
@@ -89,7 +81,7 @@ class OutputChunk:
 def list_jobs(
     control: Control,
     limit: Limit = 20,
-    before: Annotated[int, Field(ge=1, le=2**62)] | None = None,
+    before: Annotated[int, Between(1, 2**62)] | None = None,
     status: Status | None = None,
     key: str | None = None,
     text: str | None = None,
@@ -107,6 +99,9 @@ def list_jobs(
 
 @operation_without_settings
 def details(control: Control, job_id: str) -> JobDetails:
+    from homing_pigeon.disclosure.digests import opening
+    from homing_pigeon.disclosure.for_owner import told_result, whole_result
+
     ledger, record, settings = Ledger(control.db), find_job(control.db, job_id), control.settings
     whole: dict[str, Any] = dict(whole_result(ledger, record))
     return JobDetails(
@@ -125,8 +120,8 @@ def output(
     control: Control,
     job_id: str,
     stream: StreamName,
-    start: Annotated[int, Field(ge=0)] = 0,
-    limit: Annotated[int, Field(ge=1, le=MOST_CHUNK_BYTES)] = MOST_CHUNK_BYTES,
+    start: Annotated[int, Between(0, 2**62)] = 0,
+    limit: Annotated[int, Between(1, MOST_CHUNK_BYTES)] = MOST_CHUNK_BYTES,
 ) -> OutputChunk:
     """The next kept bytes of a stream from an offset, also while the job runs. A chunk never spans a gap."""
     record = find_job(control.db, job_id)
@@ -160,6 +155,12 @@ def stop(control: Control, job_id: str) -> JobSummary:
 
 def _cancel_in_state(db: Database, record: JobRecord) -> None:
     """Finish a waiting job without a runner. The next runner sends its result, under the view of that time."""
+    from homing_pigeon.disclosure.outcome import JobOutcome
+    from homing_pigeon.execution.run import REJECTED, Ending
+    from homing_pigeon.protocol.framing import Subject
+    from homing_pigeon.protocol.signing import compact
+    from homing_pigeon.store.outbox import Outbox
+
     ending = Ending(REJECTED, 0, halt="cancelled", detail=STOPPED)
     stored = JobOutcome(record.job_id, record.kind, record.digest, ending).dump()
     Ledger(db).finish(record, "cancelled", STOPPED, stored["exit_code"], compact(stored))

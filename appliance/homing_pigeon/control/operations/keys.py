@@ -1,16 +1,16 @@
 """List and revoke keys. Adding and changing one edits the config, which `homing_pigeon.control.keys` does."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from homing_pigeon.config.live import ConfigStatus
-from homing_pigeon.config.loading import readable_keys
-from homing_pigeon.config.settings import Settings
+from homing_pigeon.config.status import ConfigStatus
 from homing_pigeon.control.registry import Control, operation, operation_without_settings
 from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.keys import Keyring
 from homing_pigeon.store import revocations
-from homing_pigeon.transports.email.holders import login_holders
+
+if TYPE_CHECKING:
+    from homing_pigeon.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Revocation:
 @operation
 def list_keys(control: Control) -> KeyList:
     """Every key, with the policy that is in force for it. No secret is in it."""
+    from homing_pigeon.config.loading import readable_keys
+
     control.context.principals.all()  # records each holder, so that it is still known after a rotation
     config, status = control.context.config, control.context.config.status()
     entries = {entry.key_id: entry for entry in keys_in(control.settings)}
@@ -54,6 +56,9 @@ def list_keys(control: Control) -> KeyList:
 @operation_without_settings
 def revoke(control: Control, name: str) -> Revocation:
     """Refuse a key's messages from now on and for good, and end its running and waiting jobs."""
+    from homing_pigeon.config.loading import readable_keys
+    from homing_pigeon.transports.email.holders import login_holders
+
     name, settings = name.strip(), control.settings
     known = Keyring([*settings.keyring, *readable_keys(control.context.config.loaded.path)])
     names = {key.fingerprint: key.name for key in known if name and key.answers_to(name)}
@@ -69,7 +74,7 @@ def revoke(control: Control, name: str) -> Revocation:
     return Revocation(next(iter(names.values())), list(names), login_holders(settings, control.db))
 
 
-def keys_in(settings: Settings) -> list[KeyEntry]:
+def keys_in(settings: "Settings") -> list[KeyEntry]:
     entries = []
     for key in settings.keyring:
         policy = settings.written_policy(key)

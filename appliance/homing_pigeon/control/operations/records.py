@@ -1,4 +1,4 @@
-"""Read the box's records other than jobs: alerts, briefs, the Oracle's scores, refusals, the outbox and quarantine."""
+"""Read the box's records other than jobs and alerts: the Oracle's scores, refusals, the outbox and quarantine."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -8,13 +8,8 @@ from typing import Any
 from homing_pigeon.control.ids import whole_id
 from homing_pigeon.control.registry import Control, Limit, operation_without_settings
 from homing_pigeon.errors import UsageError
-from homing_pigeon.oracle.watch.quarantine import Quarantine
-from homing_pigeon.protocol.alerts import AlertFilter
-from homing_pigeon.protocol.fields import Severity
-from homing_pigeon.store import alerts as alert_store
 from homing_pigeon.store import audit, learning
 from homing_pigeon.store.outbox import Outbox
-from homing_pigeon.workspaces.trees import walk
 
 Row = dict[str, Any]
 
@@ -29,18 +24,6 @@ class OracleRecord:
     accuracy: float | None  # None until a prediction has been scored
     misses: list[Row]
     lessons: list[Row]
-
-
-@operation_without_settings
-def alerts(control: Control, limit: Limit = 20, sensor: str | None = None, severity: Severity = "info") -> list[Row]:
-    """Sensors' alerts of at least this severity, newest first."""
-    wanted = AlertFilter.model_validate({"sensor": sensor, "severity_floor": severity, "limit": limit})
-    return alert_store.list_alerts(control.db, wanted)
-
-
-@operation_without_settings
-def briefs(control: Control, limit: Limit = 5) -> list[Row]:
-    return alert_store.latest_briefs(control.db, limit)
 
 
 @operation_without_settings
@@ -82,12 +65,17 @@ def retry_replies(control: Control, job_id: str | None = None) -> int:
 @operation_without_settings
 def quarantined(control: Control, limit: Limit = 50) -> list[Row]:
     """The jobs that crossed a tripwire, newest first."""
+    from homing_pigeon.oracle.watch.quarantine import Quarantine
+
     return Quarantine(control.db).entries(limit)
 
 
 @operation_without_settings
 def quarantine_entry(control: Control, job_id: str) -> Row:
     """What one such job did, with the names of the files that were kept."""
+    from homing_pigeon.oracle.watch.quarantine import Quarantine
+    from homing_pigeon.workspaces.trees import walk
+
     entry = Quarantine(control.db).entry(whole_id(control.db, job_id))
     if entry["state"] == "kept":
         files = (found for found in walk(entry["path"]) if not found.is_dir(follow_symlinks=False))
@@ -98,6 +86,8 @@ def quarantine_entry(control: Control, job_id: str) -> Row:
 @operation_without_settings
 def release(control: Control, job_id: str, into: Path) -> Path:
     """Move a job's outputs out of quarantine, into a folder that is given as an absolute path. Returns their place."""
+    from homing_pigeon.oracle.watch.quarantine import Quarantine
+
     if not into.is_absolute():
         raise UsageError("Give the folder as an absolute path.")
     job_id = whole_id(control.db, job_id)
