@@ -91,4 +91,4 @@ def with_pipes(start: Callable[[int, int], Tree]) -> PipedProcess[Tree]:
             writers.append(writer)
         tree = start(*writers)
         read_ends_if_it_fails.pop_all()
-    return PipedProcess(tree, *readers)
+    return PipedProcess(tree, stdout=readers[0], stderr=readers[1])

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from functools import lru_cache
+from typing import Any, BinaryIO, NamedTuple
 
 from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.text import one_line
@@ -14,6 +15,9 @@ MAX_ITEMS = 5000  # names or matches in one answer; a message may hold only 10,0
 NEEDS_FULL = "binary content needs the `full` view, which the owner can give this key with max_result_view"
 
 
+_redacted_name = lru_cache(maxsize=8192)(Redactor.text)  # each listing and search meets the same names again
+
+
 @dataclass(frozen=True)
 class ToolAnswer:
     text: str = ""  # the result's `stdout`
@@ -21,8 +25,7 @@ class ToolAnswer:
     notes: list[str] = field(default_factory=list)  # what was left out, and how to get it
 
 
-@dataclass(frozen=True)
-class ShownEntry:
+class ShownEntry(NamedTuple):
     path: str  # as the sender may see it. Globs, order and output all use this, never the real name.
     real: FileEntry
 
@@ -44,13 +47,17 @@ class FileAccess:
 
     def shown_name(self, name: str) -> str:
         name = one_line(name, len(name)) if not name.isprintable() else name
-        return self.redactor.text(name) if self.redactor else name
+        return _redacted_name(self.redactor, name) if self.redactor else name
 
     def children(self, path: str) -> list[ShownEntry]:
         """A folder's entries by shown name. The order of the real names would tell a secret one letter by letter."""
         self.check_stop()
-        entries = [ShownEntry(self.shown_name(entry.path), entry) for entry in self.files.children(path)]
-        return sorted(entries, key=lambda entry: (entry.path, hash(entry.real.path)))
+        real = self.files.children(path)
+        paths = [entry.path for entry in real]
+        is_plain = not self.redactor and "".join(paths).isprintable()
+        shown = paths if is_plain else list(map(self.shown_name, paths))
+        entries = list(map(ShownEntry._make, zip(shown, real, strict=True)))
+        return entries if shown == paths else sorted(entries, key=lambda entry: (entry.path, hash(entry.real.path)))
 
     def shown_text(self, file: BinaryIO, path: str) -> Iterator[bytes]:
         """A whole text file as the view shows it, with its lines in place. Raises BinaryContent on the way."""

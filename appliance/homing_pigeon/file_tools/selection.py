@@ -21,12 +21,12 @@ class Selection:
         self._passed_over: list[str] = []
         self._unreadable: list[str] = []
         try:
-            self._matches = glob_matcher(request.glob) if request.glob else lambda _path: True
+            self._matches = glob_matcher(request.glob) if request.glob else None
         except ValueError as error:
             raise FileError("glob", str(error)) from None
 
     def __iter__(self) -> Iterator[ShownEntry]:
-        files = self._access.files
+        files, matches = self._access.files, self._matches
         if (top := files.stat(files.resolve(self._request.path))) is None:
             raise MissingFile(self._request.path, "there is no such file or folder")
         start = self._access.shown_name(top.path)
@@ -36,7 +36,7 @@ class Selection:
         pending: deque[Iterable[ShownEntry]] = deque([self._access.children(top.path)])
         while pending:
             for entry in pending.popleft():
-                if self._matches(entry.path) or (start and self._matches(entry.path.removeprefix(f"{start}/"))):
+                if not matches or matches(entry.path) or (start and matches(entry.path.removeprefix(f"{start}/"))):
                     yield entry
                 if entry.real.type == "folder":
                     pending.append(self._inside(entry))

@@ -9,9 +9,8 @@ import os
 import stat
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO, Literal, NamedTuple
 
 from homing_pigeon.protocol.fields import MAX_PATH_BYTES
 from homing_pigeon.workspaces.nofollow import open_folder, replace_file, replace_link
@@ -44,15 +43,29 @@ class MissingFile(FileError):
     """Nothing has that name."""
 
 
-@dataclass(frozen=True, slots=True)
-class FileEntry:
+class FileEntry(NamedTuple):
     path: str  # relative to the workspace, which itself is ""
     type: EntryType
-    size: int
-    mode: int  # the nine permission bits
-    mtime_ns: int
+    status: os.stat_result
     target: str | None = None  # of a link
-    disk_bytes: int = 0  # less than its size if it is sparse
+
+    @property
+    def size(self) -> int:
+        return self.status.st_size
+
+    @property
+    def mode(self) -> int:
+        """The nine permission bits."""
+        return self.status.st_mode & 0o777
+
+    @property
+    def mtime_ns(self) -> int:
+        return self.status.st_mtime_ns
+
+    @property
+    def disk_bytes(self) -> int:
+        """Less than its size if it is sparse."""
+        return self.status.st_blocks * 512
 
 
 class WorkspaceFiles:
@@ -109,9 +122,11 @@ class WorkspaceFiles:
             _require_access(os.fstat(folder), os.R_OK)
             for name in sorted(os.listdir(folder)):  # noqa: PTH208
                 child = f"{path}/{name}" if path else name
-                if not self.is_hidden(child):
-                    with suppress(OSError):  # removed since the listing
+                if not (self._hidden and self.is_hidden(child)):
+                    try:
                         entries.append(_entry(folder, name, child))
+                    except OSError:
+                        continue  # removed since the listing
         return entries
 
     def walk(
@@ -135,13 +150,27 @@ class WorkspaceFiles:
         with self._parent(path) as (folder, leaf):
             # Looked at first, since merely opening a device can act on it; and again, since it may be swapped.
             _require_file(path, os.stat(leaf, dir_fd=folder, follow_symlinks=False))
-            descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            try:
-                _require_file(path, os.fstat(descriptor))
-                return os.fdopen(descriptor, "rb")
-            except BaseException:
-                os.close(descriptor)
-                raise
+            return os.fdopen(_open_file(folder, leaf, path)[0], "rb")
+
+    @contextmanager
+    def opener(self) -> Iterator[Callable[[FileEntry], tuple[BinaryIO, os.stat_result]]]:
+        """Give a quicker `open` for many files that `children` has just listed. It keeps their folder open."""
+        with ExitStack() as held:
+            opened: dict[str, int] = {}
+
+            def open_listed(entry: FileEntry) -> tuple[BinaryIO, os.stat_result]:
+                above, _, leaf = entry.path.rpartition("/")
+                try:
+                    if above not in opened:
+                        opened.clear()
+                        held.close()
+                        opened[above] = held.enter_context(self._folder(_parts(above)))
+                    descriptor, status = _open_file(opened[above], leaf, entry.path)
+                except OSError as error:
+                    raise _file_error(entry.path, error) from None
+                return os.fdopen(descriptor, "rb", buffering=0), status
+
+            yield open_listed
 
     def write(self, path: str, content: BinaryIO, mode: int | None = None, mtime_ns: int | None = None) -> None:
         """Replace the file or link of that name in one step, making folders as needed. By default the mode stays."""
@@ -195,8 +224,7 @@ class WorkspaceFiles:
         try:
             yield
         except OSError as error:
-            kind = MissingFile if error.errno == errno.ENOENT else FileError
-            raise kind(path, _CAUSES.get(error.errno or 0, (error.strerror or "it failed").lower())) from None
+            raise _file_error(path, error) from None
 
     @contextmanager
     def _folder(self, parts: list[str], *, create: bool = False) -> Iterator[int]:
@@ -241,10 +269,22 @@ def _folded(path: str) -> str:
 def _entry(folder: int, name: str, path: str) -> FileEntry:
     status = os.stat(name, dir_fd=folder, follow_symlinks=False)
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
-    target = os.readlink(name, dir_fd=folder) if kind == "link" else None
-    return FileEntry(
-        path, kind, status.st_size, status.st_mode & 0o777, status.st_mtime_ns, target, status.st_blocks * 512
-    )
+    return FileEntry(path, kind, status, os.readlink(name, dir_fd=folder) if kind == "link" else None)
+
+
+def _open_file(folder: int, leaf: str, path: str) -> tuple[int, os.stat_result]:
+    descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        _require_file(path, status := os.fstat(descriptor))
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor, status
+
+
+def _file_error(path: str, error: OSError) -> FileError:
+    kind = MissingFile if error.errno == errno.ENOENT else FileError
+    return kind(path, _CAUSES.get(error.errno or 0, (error.strerror or "it failed").lower()))
 
 
 def _require_file(path: str, status: os.stat_result) -> None:
@@ -261,7 +301,7 @@ def _require_search(folder: int) -> None:
 
 def _require_access(status: os.stat_result, wanted: int) -> None:
     """Hold a runner that is root to other users' permission bits, as its jobs are: they have no capabilities."""
-    if os.geteuid() == 0 and status.st_uid != 0:
+    if status.st_uid != 0 and os.geteuid() == 0:
         bits = status.st_mode >> 3 if status.st_gid == os.getegid() else status.st_mode
         if not bits & wanted:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
