@@ -108,8 +108,8 @@ class _Texts:
         # A file can grow while it is read, so only so many blocks are held.
         if len(blocks := tuple(islice(streamed, _MOST_BLOCKS))) == _MOST_BLOCKS:
             return chain(blocks, streamed)
-        recent_texts.add(self._stamp, status, b"".join(blocks), now)
-        return blocks
+        recent_texts.add(self._stamp, status, text := b"".join(blocks), now)
+        return [text] if text else []
 
     def _stream(self, file: BinaryIO, path: str) -> Iterator[bytes]:
         with file:
