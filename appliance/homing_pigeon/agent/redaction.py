@@ -4,10 +4,12 @@ from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.disclosure.redaction import Redactor
 
 # People tell an assistant secrets in sentences, which the patterns for a program's output do not cover.
-_NAME = r"pass ?(?:word|phrase|code)|pin|(?:api|access|secret|licen[cs]e) (?:key|token)|(?:door|alarm|recovery) code"
+_NAME = r"\b(?:pass ?(?:word|phrase|code)|(?:api|access|secret|licen[cs]e) (?:key|token)|(?:door|alarm|recovery) code)"
+_IS = r"(?: (?:for|of|to|on|at) [^\n,;?]{1,40}?)?(?: is| was|'s):?"
 _IN_A_SENTENCE = (
-    ("password", rf"(?i)\b(?:{_NAME})(?: (?:for|of|to|on|at) [^\n,;?]{{1,40}}?)?(?: is| was|'s):? [^\n]+?(?:\. |$)"),
-    ("password", rf"(?i)\b(?:{_NAME}):? (?:to )?\S*\d\S*"),
+    ("password", rf"(?i){_NAME}{_IS} [^\n]+?(?:\. |$)"),
+    # These words are also used in other ways, so the value must have a digit and four characters.
+    ("password", rf"(?i)(?:(?:{_NAME}|\bpin):?(?: to)?|\b(?:pin|token|secret){_IS}) (?:\S{{3,}}\d\S*|\S*\d\S{{3,}})"),
     ("card_number", r"\b[2-6]\d{3}(?:[ -]\d{4}){3}\b"),
 )
 

@@ -69,7 +69,10 @@ def forget_facts(home: AgentHome, numbers: str) -> str:
     else:
         chosen = set(map(_number, numbers.replace(",", " ").split() or [""]))
     store.forget(chosen)
-    return f"Forgot {len(chosen)} fact{'s' * (len(chosen) != 1)}."
+    return (
+        f"Forgot {len(chosen)} fact{'s' * (len(chosen) != 1)}."
+        " What was said in a conversation stays in its history; /new starts one afresh."
+    )
 
 
 def answer_memory_command(home: AgentHome, text: str) -> str | None:

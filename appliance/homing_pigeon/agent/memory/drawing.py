@@ -5,7 +5,6 @@ a web page, the assistant or another person wrote can become a fact.
 """
 
 import json
-import re
 from collections.abc import Sequence
 
 from pydantic import BaseModel, ValidationError
@@ -27,8 +26,6 @@ Answer with JSON alone, in this form, and with an empty list if there is nothing
 "fact" is one short sentence that stands alone, in the message's language, and calls the person "the owner".
 "quote" is the words of the message that say so, copied exactly.
 "replaces" is the number of a known fact that is no longer true or that this one repeats, and otherwise null."""
-
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.S | re.I)
 
 
 class NoListOfFacts(Exception):
@@ -56,9 +53,8 @@ def request_for(words: str, known: Sequence[RememberedFact]) -> str:
 
 def facts_in(answer: str, words: str) -> list[DrawnFact]:
     """The facts of the model's answer whose quote is really in the owner's words."""
-    fenced = _FENCED.search(answer)
-    try:
-        drawn = DrawnFacts.model_validate_json(fenced[1] if fenced else answer).facts
+    try:  # models put a fence or a sentence around it
+        drawn = DrawnFacts.model_validate_json(answer[answer.find("{") : answer.rfind("}") + 1]).facts
     except ValidationError:
         raise NoListOfFacts from None
     said = _folded(words)

@@ -34,6 +34,7 @@ class EmbeddingModel:
             model_file=weights,
         )
         self._model = TextEmbedding(alias, str(folder), threads=1, cuda=False, specific_model_path=str(folder))
+        self.embed(["a first text"])  # a model of another kind loads, and fails only here
         with (folder / weights).open("rb") as file:
             # Vectors are comparable only if the same weights made them, whatever the model is called.
             self.fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
@@ -41,7 +42,8 @@ class EmbeddingModel:
     def embed(self, texts: Sequence[str]) -> list[bytes]:
         """A vector for each text, in sqlite-vec's form."""
         # In a batch, a quantized model's vector for one text depends on the others.
-        return [vector.astype("float32").tobytes() for vector in self._model.embed(texts, batch_size=1)]
+        vectors = self._model.embed([text.encode(errors="replace").decode() for text in texts], batch_size=1)
+        return [vector.astype("float32").tobytes() for vector in vectors]
 
 
 def _weights_in(folder: Path) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import UsageLimitExceeded
 from pydantic_ai.models import Model
 from pydantic_ai.usage import UsageLimits
 
@@ -19,12 +20,13 @@ from homing_pigeon.agent.memory.embedding import EmbeddingModel
 from homing_pigeon.agent.memory.store import RememberedFact
 from homing_pigeon.agent.redaction import agent_redactor
 from homing_pigeon.agent.turns import OwnerMessage, Turn
-from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.errors import UsageError
 from homing_pigeon.text import one_line
 from homing_pigeon.threads import start_thread
 
 LOAD_WAIT_SEC = 15  # from the start of loading, so a slow download delays one reply only
 RETRY_LOAD_SEC = 600
+_REPEAT_NOTICE_SEC = 24 * 3600
 _SHORTEST_MESSAGE = 7  # "thanks" and "ok" are not worth a request
 
 # A turn's record holds this in place of the facts, so that a forgotten one is gone.
@@ -40,7 +42,7 @@ async def describe_memory(_message: OwnerMessage) -> str:
 
 
 class AgentMemory:
-    """No failure here stops a turn. Each kind is put into words once, for `take_notice`."""
+    """No failure here stops a turn. Each kind is put into words once a day, for `take_notice`."""
 
     def __init__(self, home: AgentHome, model: Model, capabilities: Sequence[AbstractCapability[Any]] = ()) -> None:
         self._home, self._settings = home, home.settings.memory
@@ -48,15 +50,15 @@ class AgentMemory:
         self._drawer = Agent(model, name="memory", instructions=drawing.INSTRUCTIONS, capabilities=capabilities)
         self._loading: Future[EmbeddingModel] | None = None
         self._loading_since = 0.0
-        self._told: set[str] = set()
+        self._told_at: dict[str, float] = {}
         self._notices: list[str] = []
 
     async def recall(self, message: OwnerMessage) -> str:
         """A paragraph to append to the turn's instructions, with the facts nearest to the message, or ""."""
         try:
             facts = await self._nearest(message.preamble + message.text)
-        except PigeonError as error:
-            self._tell(f"I answered without my memory. {error}")
+        except Exception as error:  # noqa: BLE001 - the turn goes on
+            self._tell(f"I answered without my memory. {explain_failure(error, self._home)}")
             return ""
         return "\n".join(["\n", _RECALLED, *map(describe_fact, facts)]) if facts else ""
 
@@ -78,10 +80,11 @@ class AgentMemory:
                 except UsageError:  # a secret, or no sentence
                     continue
                 self._store.add(fact, replaces=known.get(drawn.replaces or 0))
-        except drawing.NoListOfFacts:
+        except (drawing.NoListOfFacts, UsageLimitExceeded):
             self._tell("I noted nothing from an earlier message, as the model gave no list of facts. Use /remember.")
         except Exception as error:  # noqa: BLE001 - the owner is told of every failure
-            self._tell(f"I noted nothing from an earlier message. {explain_failure(error, self._home)}")
+            notice = f"I noted nothing from an earlier message. {explain_failure(error, self._home)}"
+            self._tell(notice, kind=type(error).__name__)
 
     def take_notice(self) -> str:
         """What the owner has not been told yet, or ""."""
@@ -125,6 +128,8 @@ class AgentMemory:
         return loading
 
     def _tell(self, notice: str, kind: str = "") -> None:
-        if (kind or notice) not in self._told:
-            self._told.add(kind or notice)
+        now, kind = time.monotonic(), kind or notice
+        self._told_at = {told: at for told, at in self._told_at.items() if now - at < _REPEAT_NOTICE_SEC}
+        if kind not in self._told_at:
+            self._told_at[kind] = now
             self._notices.append(notice)

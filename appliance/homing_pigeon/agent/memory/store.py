@@ -59,10 +59,10 @@ class FactStore:
 
     def nearest(self, text: str, model: EmbeddingModel, limit: int) -> list[RememberedFact]:
         """The facts that are closest in meaning to the text, the closest first."""
-        for fact in self._facts("WHERE embedded_with IS NOT ?", model.fingerprint):
-            # By text, since the owner may correct the fact meanwhile.
-            update = "UPDATE facts SET vector = ?, embedded_with = ? WHERE text = ?"
-            self._run(update, *model.embed([fact.text]), model.fingerprint, fact.text)
+        if texts := [fact.text for fact in self._facts("WHERE embedded_with IS NOT ?", model.fingerprint)]:
+            rows = [(vector, model.fingerprint, each) for vector, each in zip(model.embed(texts), texts, strict=True)]
+            with self._open() as db, db:  # by text, since the owner may have corrected a fact meanwhile
+                db.executemany("UPDATE facts SET vector = ?, embedded_with = ? WHERE text = ?", rows)
         closest = "WHERE embedded_with = ? ORDER BY vec_distance_cosine(vector, ?) LIMIT ?"
         return self._facts(closest, model.fingerprint, *model.embed([text]), limit)
 
