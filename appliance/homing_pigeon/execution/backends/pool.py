@@ -106,7 +106,8 @@ class SandboxPool:
         else:
             with suppress(OSError):  # the script's folder is not empty: the job was sent files
                 oldest.folder.rename(script_folder)
-                oldest.keep_namespace()
+                if not self._jobs_waiting():  # in a burst, the pool's thread has no time for that
+                    oldest.keep_namespace()
                 return stock.ready.popleft()
         return None
 

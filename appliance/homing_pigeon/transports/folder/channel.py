@@ -1,11 +1,12 @@
 """A sender's end of the folder transport: it writes a request into the inbox, and waits for a file in the outbox."""
 
+import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from homing_pigeon.atomic import write_atomically
+from homing_pigeon.atomic import sync_folder, write_atomically
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
 from homing_pigeon.transports.folder.arrivals import Arrivals
@@ -25,7 +26,7 @@ class FolderChannel(Channel):
     def post(self, subject: Subject, body: str) -> None:
         name = f"{subject.verb}-{subject.ident}-{secrets.token_hex(4)}.job.txt"
         try:
-            write_atomically(self._inbox / name, join_text(subject, body).encode(), 0o644)
+            _publish(self._inbox / name, join_text(subject, body).encode())
         except OSError as error:
             raise TransportError(
                 f"Cannot write to {self._inbox}: {error.strerror}. The runner makes it when it first starts."
@@ -42,3 +43,25 @@ class FolderChannel(Channel):
 
     def close(self) -> None:
         self._arrivals.close()
+
+
+def _publish(path: Path, content: bytes) -> None:
+    """Put a request in place, and sync it while the runner is already reading it.
+
+    A power cut before this returns can leave part of it, which does not verify and so is never run.
+    """
+    if os.name != "posix":  # Windows cannot rename a file that is open
+        write_atomically(path, content)
+        return
+    staged = path.with_name(f".{path.name}.part")
+    with os.fdopen(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        try:
+            file.write(content)
+            file.flush()
+            os.fchmod(file.fileno(), 0o644)
+            staged.rename(path)
+        except BaseException:
+            staged.unlink()
+            raise
+        os.fsync(file.fileno())
+    sync_folder(path.parent)
