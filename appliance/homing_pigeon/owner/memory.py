@@ -1,4 +1,7 @@
-"""A full-text index of the box's records. It is updated when somebody searches, so it slows no job."""
+"""A full-text index of the box's records.
+
+A search first adds what is missing. `indexer` adds jobs ahead of that while the box is quiet, so no job waits.
+"""
 
 import hashlib
 import json
@@ -70,19 +73,49 @@ def forget_expired(db: Database) -> None:
         db.execute(f"DELETE FROM memory_entries WHERE kind = ? AND ref || ' ' || state NOT IN ({live})", (kind,))
 
 
+class IndexWriter:
+    """Adds records to the index under the present settings.
+
+    Building it empties the index if that was redacted under other settings.
+    """
+
+    def __init__(self, context: AppContext) -> None:
+        self._db, self._settings = context.db, context.settings
+        self._kv = KeyValueStore(context.db, "memory.")
+        self.redaction = _redaction_stamp(self._settings)
+        if self._kv.get("redaction") != self.redaction:
+            with self._db.transaction():
+                self._db.execute("DELETE FROM memory_entries")
+                self._kv.set("redaction", self.redaction)
+
+    def add_missing(self, kind: str, listing: str) -> None:
+        """Add those records of a listing that have no entry."""
+        entry = "SELECT 1 FROM memory_entries WHERE kind = ? AND ref = CAST(record.ref AS TEXT)"
+        missing = self._db.rows(f"SELECT * FROM ({listing}) AS record WHERE NOT EXISTS ({entry})", (kind,))
+        for start in range(0, len(missing), _BATCH):
+            described = [
+                (row, shorten(shareable(self._settings, f"{kind} {row['ref']}: {text}"), _ENTRY_CHARS))
+                for row in missing[start : start + _BATCH]
+                if (text := SOURCES[kind].describe(self._db, row["ref"]))
+            ]
+            with self._db.transaction(synced=False):
+                if self._kv.get("redaction") != self.redaction:
+                    return  # the settings have changed meanwhile, and these texts may hold a new secret
+                for row, text in described:
+                    sql = "INSERT OR IGNORE INTO memory_entries (kind, ref, state, at) VALUES (?, ?, ?, ?) RETURNING id"
+                    if number := self._db.value(sql, (kind, *row)):  # unless another writer got there first
+                        self._db.execute("INSERT INTO memory (rowid, text) VALUES (?, ?)", (number, text))
+
+
 class Memory:
     """The index. Building this object brings it up to date."""
 
     def __init__(self, context: AppContext) -> None:
         self._db = context.db
-        settings = context.settings
-        kv, redaction = KeyValueStore(context.db, "memory."), _redaction_stamp(settings)
-        if kv.get("redaction") != redaction:
-            self._db.execute("DELETE FROM memory_entries")
-            kv.set("redaction", redaction)
+        writer = IndexWriter(context)
         forget_expired(context.db)
-        for kind in SOURCES:
-            self._catch_up(kind, settings)
+        for kind, source in SOURCES.items():
+            writer.add_missing(kind, source.listing)
 
     def find(self, search: Search, limit: int) -> list[MemoryEntry]:
         where, values = _conditions(search)
@@ -103,25 +136,6 @@ class Memory:
 
     def _select(self, clause: str, *values: object) -> list[MemoryEntry]:
         return [MemoryEntry(*row) for row in self._db.rows(f"{_ENTRIES} WHERE {clause}", values)]
-
-    def _catch_up(self, kind: str, settings: Settings) -> None:
-        source = SOURCES[kind]
-        missing = self._db.rows(
-            f"SELECT * FROM ({source.listing}) WHERE CAST(ref AS TEXT) NOT IN"
-            " (SELECT ref FROM memory_entries WHERE kind = ?)",
-            (kind,),
-        )
-        for start in range(0, len(missing), _BATCH):
-            described = [
-                (row, shorten(shareable(settings, f"{kind} {row['ref']}: {text}"), _ENTRY_CHARS))
-                for row in missing[start : start + _BATCH]
-                if (text := source.describe(self._db, row["ref"]))
-            ]
-            with self._db.transaction(synced=False):
-                for row, text in described:
-                    sql = "INSERT OR IGNORE INTO memory_entries (kind, ref, state, at) VALUES (?, ?, ?, ?) RETURNING id"
-                    if number := self._db.value(sql, (kind, *row)):  # unless another search got there first
-                        self._db.execute("INSERT INTO memory (rowid, text) VALUES (?, ?)", (number, text))
 
 
 def _redaction_stamp(settings: Settings) -> str:

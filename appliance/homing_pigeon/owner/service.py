@@ -1,4 +1,4 @@
-"""Run paging and chat inside the runner. A channel that is not set up costs no thread and no import."""
+"""Run paging, chat and the memory's index in the runner. A channel that is not set up costs no thread or import."""
 
 import logging
 import threading
@@ -13,9 +13,10 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.events import ChangesWaiting, JobHeld
 from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.owner import channels, memory, notifications
+from homing_pigeon.owner import channels, notifications
 from homing_pigeon.owner.channels import EMAIL, TELEGRAM
 from homing_pigeon.owner.held_pages import HeldJobPager, without_decided_jobs
+from homing_pigeon.owner.indexer import MemoryIndexer
 from homing_pigeon.owner.notices import Notices
 from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
 from homing_pigeon.owner.pager import Pager, record_incident
@@ -57,6 +58,7 @@ class OwnerService:
         context.events.subscribe(JobHeld, self._ask_for_approval)
         context.events.subscribe(ChangesWaiting, self._ask_for_review)
         context.config.on_reload(self._on_reload)
+        self._indexer = MemoryIndexer(context)
         self._notices = Notices(context, mail.send_notice) if mail else None
         if settings.chat.by_mail and mail:
             from homing_pigeon.owner.mail import chat_by_mail
@@ -71,11 +73,13 @@ class OwnerService:
             self._open_conversations().start()
         if self._notices:
             self._notices.start()
+        self._indexer.start()
         self._running = True
         self._follow_settings()
 
     def stop(self) -> None:
         """Send what can be sent in a moment. The rest stays on disk for the next start."""
+        self._indexer.stop()
         with self._lock:
             self._running = False
             deadline = time.monotonic() + _FLUSH_SEC
@@ -90,7 +94,7 @@ class OwnerService:
         before = now - self._context.settings.output_retention_days * DAY_SEC
         notifications.sweep(self._context.db, now, before)
         self._context.db.execute("DELETE FROM turns WHERE asked_at < ?", (min(before, now - DAY_SEC),))
-        memory.forget_expired(self._context.db)
+        self._indexer.sweep()
 
     def _open_conversations(self) -> "Conversations":
         if self._conversations is None:

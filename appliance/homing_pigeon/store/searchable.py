@@ -15,6 +15,19 @@ LISTINGS = {
 }
 
 
+def newest_job_number(db: Database) -> int:
+    return int(db.value("SELECT max(seq) FROM jobs") or 0)
+
+
+def oldest_job_number(db: Database) -> int:
+    return int(db.value("SELECT min(seq) FROM jobs") or 0)
+
+
+def job_listing(after: int, up_to: int) -> str:
+    """The listing of jobs, narrowed to those whose numbers are in a range."""
+    return f"{LISTINGS['job']} AND seq > {after:d} AND seq <= {up_to:d}"
+
+
 def alert(db: Database, ref: str) -> sqlite3.Row | None:
     return db.row("SELECT * FROM alerts WHERE id = ?", (ref,))
 
