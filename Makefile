@@ -8,7 +8,7 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-image test-peers test-systemd test-vm lint bench soak fuzz image reference docs dashboards pins
+.PHONY: demo test test-image test-peers test-vm lint bench soak fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
@@ -23,10 +23,6 @@ test-peers: $(VENV)/.dev
 # `make test` builds the image without the compiler, node and the other tools for jobs.
 test-image: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -m slow_image tests/system $(TEST_FLAGS)
-
-# These boot systemd in containers that have SYS_ADMIN. Run them as root, on a machine that you can throw away.
-test-systemd: $(VENV)/.dev
-	$(WITH_TOOLS) pytest -m systemd_container $(TEST_FLAGS)
 
 # These boot Debian in QEMU under software emulation. Building its disk needs root; VM_CACHE=FOLDER keeps that.
 test-vm: $(VENV)/.dev

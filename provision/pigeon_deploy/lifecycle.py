@@ -125,17 +125,20 @@ def _switch(role: Role, image: Image, config: Config) -> None:
         console.say("\nStopped halfway. Run the same command again to finish.", err=True)
         raise
     record.write_config(config)
+    was_upgrade = record.image and record.image.id != deployed.id
     record.image, record.revision = deployed, revision
     record.save()
     console.say(f"\n{record.name} runs {deployed}.")
+    if was_upgrade:
+        target.finish_upgrade()
 
 
 def _roll_back(target: Target) -> PigeonError:
-    """Restore the last working image and settings. The ledger stays, or jobs that it forgot could run twice."""
+    """Restore the last working image and settings."""
     image, config = working(target.record)
     console.step(f"Rolling back to {image}")
     try:
-        target.run(image, config | {REVISION: target.record.revision})
+        target.roll_back(image, config | {REVISION: target.record.revision})
     except PigeonError as failure:
         return PigeonError(f"The change failed, and so did the rollback. The state is kept. {failure}")
     return PigeonError(f"The change failed and was rolled back: {image.version} is running and healthy.")

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from pigeon_deploy import cli, console
+from pigeon_deploy import cli, console, gateway, proof
 from pigeon_deploy.providers import target
+from tests.support.hosts import scripted_host
 from tests.support.signing import PrivateSigstore
 
 
@@ -50,3 +51,14 @@ def command(monkeypatch, capsys):
         return Outcome(ended.value.code, "".join(capsys.readouterr()))
 
     return run
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    """A scripted host's folder, and the words that name it on the command line. No mail is sent."""
+    for check in ("check_mailbox", "send_job"):
+        monkeypatch.setattr(proof, check, lambda config: None)
+    monkeypatch.setattr(gateway, "await_public", lambda url, token: None)
+    monkeypatch.setenv("PIGEON_MAILBOX_PASSWORD", "app" + "-password")
+    with scripted_host(tmp_path / "host") as login:
+        yield tmp_path / "host", [str(login), "--ssh-key", login.key]

@@ -1,9 +1,5 @@
-"""The host recipes through real pyinfra and sshd, in a sandbox that has its own /etc and /var/lib.
+"""The host recipes through real pyinfra and sshd, with scripts for systemctl and podman."""
 
-Scripts stand in for systemctl, podman and ss there; the tests marked systemd_container have the real ones.
-"""
-
-import os
 import shutil
 import socket
 import subprocess
@@ -13,48 +9,14 @@ import requests
 
 from homing_pigeon.config.file import read_config, write_config
 from homing_pigeon.config.secrets import new_secret
-from pigeon_deploy import gateway, proof
 from pigeon_deploy.recipes.operations import template
 from tests.support.boxes import wait_for
+from tests.support.hosts import PROGRAMS, files
 from tests.support.runners import free_port
-from tests.support.sshd import sshd, write_script
 
-pytestmark = [pytest.mark.needs("sshd", "ssh", "bwrap", "caddy", "systemd-analyze"), pytest.mark.needs_root]
+pytestmark = [pytest.mark.needs(*PROGRAMS, "caddy", "systemd-analyze"), pytest.mark.needs_root]
 
 DOMAIN = "pigeon.example.org"
-SCRIPTS = {
-    "systemctl": 'echo "$*" >>"$HOST/calls"; [ "$1" != show ] || echo 0',
-    "podman": '[ "$1" != exec ] || echo healthy',
-    "ss": 'cat "$HOST/listeners"',
-}
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    """Its folder, and the words that name it on the command line."""
-    folder = tmp_path / "host"
-    for path in ("etc/systemd/system", "lib"):
-        (folder / path).mkdir(parents=True)
-    for name, text in SCRIPTS.items():
-        write_script(folder / "bin" / name, text)
-    for name in ("passwd", "group"):
-        shutil.copy(f"/etc/{name}", folder / "etc")
-    sandbox = [
-        *("bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-net", "--cap-add", "CAP_CHOWN"),
-        *("--cap-add", "CAP_FOWNER", "--cap-add", "CAP_DAC_OVERRIDE", "--bind", folder, folder),
-        *("--bind", folder / "etc", "/etc", "--bind", folder / "lib", "/var/lib"),
-        *("--tmpfs", "/run", "--dir", "/run/systemd/system"),
-    ]
-    for check in ("check_mailbox", "send_job"):
-        monkeypatch.setattr(proof, check, lambda config: None)
-    monkeypatch.setattr(gateway, "await_public", lambda url, token: None)
-    monkeypatch.setenv("PIGEON_MAILBOX_PASSWORD", "app" + "-password")
-    with sshd(folder, {"PATH": f"{folder}/bin:{os.defpath}:/usr/sbin", "HOST": folder}, sandbox) as login:
-        yield folder, [str(login), "--ssh-key", login.key]
-
-
-def files(folder):
-    return {path.relative_to(folder) for part in ("etc", "lib") for path in (folder / part).rglob("*")}
 
 
 def test_a_box_and_a_gateway_share_a_host_and_each_goes_alone(host, command, releases, tmp_path):

@@ -1,97 +1,71 @@
-"""A Debian host with real systemd, sshd and podman, in a container, reached on a loopback port."""
+"""A host for the recipes: a real sshd whose commands run in a sandbox that has its own /etc and /var/lib.
 
-import functools
-import subprocess
-import tempfile
+Scripts stand in for systemctl, podman and ss. The tests in tests/vm have the real ones.
+"""
+
+import json
+import os
+import re
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
-from pigeon_deploy.ssh import public_key
-from tests.support.boxes import wait_for
-from tests.support.images import base_image, building, podman, podman_env
-from tests.support.runners import free_port
+from tests.support.sshd import sshd, write_script
 
-IMAGE = "localhost/pigeon-test-host:latest"
-_CONTAINERFILE = """\
-FROM {base}
-RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \\
-        systemd systemd-sysv dbus openssh-server sudo nftables podman runc unattended-upgrades \\
-    && rm -rf /var/lib/apt/lists/* \\
-    && systemctl mask systemd-sysctl systemd-binfmt getty.target apt-daily.timer apt-daily-upgrade.timer \\
-        unattended-upgrades \\
-    && useradd --create-home --password '*' owner && echo 'owner ALL=NOPASSWD: ALL' >/etc/sudoers.d/owner
-"""
-# podman inside needs to write to the container's own cgroups. The machine's sysctls stay out of its reach.
-_BOOT = 'for folder in /sys/fs/cgroup/*/; do mount -o remount,bind,rw "$folder"; done; exec /sbin/init'
+PROGRAMS = ("sshd", "ssh", "bwrap", "/usr/bin/python3")  # for `pytest.mark.needs`; it also needs root
 
-
-@functools.cache
-def host_image():
-    base = base_image()
-    with building("host"), tempfile.TemporaryDirectory() as folder:
-        Path(folder, "Containerfile").write_text(_CONTAINERFILE.format(base=base))
-        podman("build", "--layers", "--pull=never", "--network=host", "--tag", IMAGE, folder)
-    return IMAGE
+# An image whose id is in the file `broken` is never healthy, and restarts each time that someone looks.
+_IS_BROKEN = 'grep -qsFf "$HOST/broken" /etc/systemd/system/pigeon-appliance.service'
+_SCRIPTS = {
+    "systemctl": """
+        echo "$*" >>"$HOST/calls"
+        if [ "$1" = show ]; then wc -l <"$HOST/calls"; fi
+        if [ "$1" = restart ] && [ -e "$HOST/on-start" ]; then sh "$HOST/on-start"; fi
+    """,
+    "podman": f"""
+        if [ "$1" = exec ]; then ! {_IS_BROKEN} && echo healthy; exit; fi
+        case "$*" in *--entrypoint\\ python3*)
+            while [ "$1" != -I ]; do shift; done
+            data=/var/lib/pigeon-appliance
+            exec /usr/bin/python3 $(echo "$*" | sed "s| /state| $data/state|; s| /copies| $data/ledger-copies|g")
+        esac
+    """,
+    "ss": 'cat "$HOST/listeners"',
+    "sync": ":",
+}
 
 
-class SystemdHost:
-    """Both root and `owner`, who has sudo, log in with `key`."""
+@contextmanager
+def scripted_host(folder):
+    """Yields a login to it. Its /etc and /var/lib are `etc` and `lib` in `folder`."""
+    for path in ("etc/systemd/system", "lib"):
+        (folder / path).mkdir(parents=True)
+    for name, text in _SCRIPTS.items():
+        write_script(folder / "bin" / name, text)
+    for name in ("passwd", "group"):
+        shutil.copy(f"/etc/{name}", folder / "etc")
+    sandbox = [
+        *("bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-net", "--cap-add", "CAP_CHOWN"),
+        *("--cap-add", "CAP_FOWNER", "--cap-add", "CAP_DAC_OVERRIDE", "--bind", folder, folder),
+        *("--bind", folder / "etc", "/etc", "--bind", folder / "lib", "/var/lib"),
+        *("--tmpfs", "/run", "--dir", "/run/systemd/system"),
+    ]
+    with sshd(folder, {"PATH": f"{folder}/bin:{os.defpath}:/usr/sbin", "HOST": folder}, sandbox) as login:
+        yield login
 
-    def __init__(self, folder):
-        self.port, self.key, self._forwarder = free_port(), folder / "key", None
-        self._known_hosts = folder / f"known_hosts_{self.port}"
 
-    def __enter__(self):
-        self._id = podman(
-            *("run", "--detach", "--systemd=false", "--cgroupns=private", "--tmpfs=/run", "--tmpfs=/run/lock"),
-            *(
-                "--network=slirp4netns",
-                f"--publish=127.0.0.1:{self.port}:22",
-                "--cap-add=NET_ADMIN,SYS_ADMIN,SYS_PTRACE",
-            ),
-            *(
-                "--volume=/var/lib/containers",
-                f"--volume={podman_env()['CONTAINERS_CONF']}:/etc/containers/containers.conf:ro",
-            ),
-            *(host_image(), "sh", "-c", _BOOT),
-        ).stdout.strip()
-        for user in ("root", "owner"):
-            self.authorize(public_key(self.key), user)
-        wait_for(lambda: not subprocess.run([*self._ssh(), "true"], capture_output=True).returncode, "sshd", 90)
-        return self
+def files(folder):
+    return {path.relative_to(folder) for part in ("etc", "lib") for path in (folder / part).rglob("*")}
 
-    def __exit__(self, *_):
-        if self._forwarder:
-            self._forwarder.terminate()
-            self._forwarder.wait()
-        podman("rm", "--force", "--volumes", "--time=0", self._id)
 
-    def _ssh(self, *flags):
-        trust = [f"-oUserKnownHostsFile={self._known_hosts}", "-oStrictHostKeyChecking=accept-new", "-oBatchMode=yes"]
-        return ["ssh", "-F", "none", *trust, "-i", self.key, "-p", str(self.port), *flags, "root@127.0.0.1"]
+def break_release(folder, flags):
+    """Make the image of the release that these flags deploy unhealthy on this host."""
+    manifest = json.loads(Path(flags[flags.index("--mirror") + 1], "release.json").read_text())
+    (folder / "broken").write_text("".join(f"{image['id']}\n" for image in manifest["images"].values()))
 
-    def run(self, script):
-        return podman("exec", "--interactive", self._id, "sh", "-e", stdin=script).stdout.strip()
 
-    def authorize(self, key, user="root"):
-        self.run(f"mkdir -p ~{user}/.ssh; echo '{key}' >>~{user}/.ssh/authorized_keys")
-
-    def forward(self, *ports):
-        """Make these loopback ports of this machine appear on the host's loopback."""
-        flags = [f"-R{port}:127.0.0.1:{port}" for port in ports]
-        command = [*self._ssh(*flags, "-oExitOnForwardFailure=yes"), "echo ready; exec cat"]
-        self._forwarder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert self._forwarder.stdout.readline() == b"ready\n"
-
-    def drop_logins(self, user):
-        theirs = f"find /proc -maxdepth 1 -user {user} -printf '%f '"
-        self.run(f"for process in $({theirs}); do kill -9 $process || true; done")
-
-    def footprint(self):
-        """Every file that a deploy might leave, and what podman, systemd and the firewall hold."""
-        return self.run(
-            "find /etc /var/lib /var/tmp /tmp /home /opt /usr/local -xdev -not -path '/var/lib/containers/*' "
-            "-not -path '/var/lib/systemd/*' -not -path '/etc/cni*' -not -name 'systemd-private-*' "
-            "-not -path '/var/lib/pigeon-appliance/state/*' | sort\n"
-            "podman images --all --quiet; podman ps --all --quiet; podman volume ls --quiet\n"
-            "systemctl list-units --all --plain --no-legend 'pigeon*'; nft list ruleset"
-        ).splitlines()
+def running_version(folder):
+    """The version of the generation whose unit is installed."""
+    installed = (folder / "etc/systemd/system/pigeon-appliance.service").read_text()
+    generation = re.search(r"/etc/pigeon-appliance/\w+", installed)[0]
+    return json.loads((folder / generation[1:] / "about.json").read_text())["version"]

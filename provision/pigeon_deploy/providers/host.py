@@ -1,6 +1,7 @@
 """A machine that we reach over SSH and set up with the recipes: the owner's own, or one rented from a cloud."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 from homing_pigeon.errors import Unavailable, UsageError
@@ -84,6 +85,18 @@ class Host(Target):
             except RecipeFailed as failure:
                 raise Unhealthy(str(failure)) from failure
         return image
+
+    def roll_back(self, image: Image, config: Config) -> None:
+        if self.record.gateway:
+            super().roll_back(image, config)
+            return
+        with connect(self.login) as session:
+            session.apply(partial(service.install, is_rollback=True), self.record.name, image, config)
+
+    def finish_upgrade(self) -> None:
+        if not self.record.gateway:
+            with connect(self.login) as session:
+                session.apply(service.delete_ledger_copies)
 
     def capture(self, words: list[str], stdin: str = "") -> tuple[bool, str]:
         flags = ["--interactive"] if stdin else []

@@ -107,6 +107,13 @@ class Target(ABC):
     def run(self, image: Image, config: Config) -> Image:
         """Have the box run `image` with `config`, and wait until it is healthy. Returns the image as deployed."""
 
+    def roll_back(self, image: Image, config: Config) -> None:
+        """Run what ran before the last `run`, which failed."""
+        self.run(image, config)
+
+    def finish_upgrade(self) -> None:  # noqa: B027 - not every target keeps anything
+        """Delete what was kept for a rollback, now that the new image is proved to work."""
+
     @abstractmethod
     def capture(self, words: list[str], stdin: str = "") -> tuple[bool, str]:
         """Run a short command in the container. Returns whether it succeeded, and all that it printed."""

@@ -43,6 +43,7 @@ def install() -> None:
         if data.get("pigeon_allow_downgrade") is not True:
             images.refuse_downgrade(release.manifest.version, machine.version)
         service.install(name, release.image(machine.architecture, with_archive=True), config)
+        service.delete_ledger_copies()
 
 
 def harden() -> None:

@@ -38,6 +38,11 @@ class Layout:
         return f"/var/lib/{self.name}"
 
     @property
+    def ledger_copies(self) -> str:
+        """Holds the ledger as it was before an upgrade, until that upgrade is proved to work."""
+        return f"{self.data}/ledger-copies"
+
+    @property
     def repository(self) -> str:
         return f"localhost/{self.name}"
 

@@ -16,13 +16,21 @@ from pigeon_deploy.record import Config
 _PACKAGES = {"podman": "podman", "runc": "runc"}
 
 
-def install(deployment: str, image: Image, config: Config) -> None:
-    """Run the box, with `config` as the seed of the config that it keeps on its volume."""
+def install(deployment: str, image: Image, config: Config, *, is_rollback: bool = False) -> None:
+    """Run the box, with `config` as the seed of the config that it keeps on its volume.
+
+    In a rollback, the image gets back the ledger that it left, if the failed one has migrated that.
+    """
     abi = inspect(host, deployment).apparmor_abi
     install_missing(_PACKAGES)
     if abi:
         _allow_sandbox(abi)
-    _switch(BOX, deployment, image, config, box_arguments(image.id, apparmor=bool(abi)))
+    _switch(BOX, deployment, image, config, box_arguments(image.id, apparmor=bool(abi)), is_rollback=is_rollback)
+
+
+def delete_ledger_copies() -> None:
+    """For after an upgrade that works. The copies would keep jobs' texts for longer than the settings allow."""
+    unless("Delete the copy of the old ledger", f"[ ! -e {BOX.ledger_copies} ]", f"rm -rf {BOX.ledger_copies}")
 
 
 def install_gateway(deployment: str, image: Image, config: Config, command: list[str]) -> None:
@@ -49,7 +57,25 @@ def unit_text(layout: Layout, folder: str, arguments: str) -> str:
     return template("container.service", **names, folder=folder, data=layout.data, arguments=arguments)
 
 
-def _switch(layout: Layout, deployment: str, image: Image, config: Config, arguments: str) -> None:
+def switch_script(layout: Layout, folder: str, *, is_rollback: bool) -> str:
+    return template(
+        "switch.sh",
+        name=layout.name,
+        repository=layout.repository,
+        health=layout.health_command,
+        settings=layout.settings,
+        data=layout.data,
+        copies=layout.ledger_copies,
+        user=CONTAINER_USER.partition(":")[0],
+        new=folder,
+        is_rollback=str(is_rollback).lower(),
+        restore_script=template("restore_ledger.py"),
+    )
+
+
+def _switch(
+    layout: Layout, deployment: str, image: Image, config: Config, arguments: str, *, is_rollback: bool = False
+) -> None:
     """Stage a generation beside the running one, then switch to it. If it is not healthy the host switches back."""
     root, data, unit = layout.settings, layout.data, layout.unit
     settings = json.dumps(config, indent=2, sort_keys=True) + "\n"
@@ -66,12 +92,11 @@ def _switch(layout: Layout, deployment: str, image: Image, config: Config, argum
     written("Write the settings", f"{folder}/config.json", settings, mode="600", owner=CONTAINER_USER)
     written("Write the unit", f"{folder}/{unit}", unit_text(layout, folder, arguments))
     written("Note the version", f"{folder}/about.json", about)
-    names = {"name": layout.name, "repository": layout.repository, "health": layout.health_command}
     unless(
         "Start it and wait until it is healthy",
         f"[ {root}/good -ef {folder} ] && cmp {folder}/{unit} {layout.unit_file} "
         f"&& systemctl is-enabled {unit} && {layout.health_command}",
-        template("switch.sh", **names, settings=root, new=folder),
+        switch_script(layout, folder, is_rollback=is_rollback),
     )
 
 
