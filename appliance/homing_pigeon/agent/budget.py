@@ -9,7 +9,7 @@ from homing_pigeon.errors import Unavailable
 _SCHEMA = "CREATE TABLE IF NOT EXISTS spent (name TEXT, day TEXT, count INTEGER NOT NULL, PRIMARY KEY (name, day));"
 
 
-class BudgetSpent(Unavailable):
+class DailyLimitReached(Unavailable):
     """Today's allowance is used up."""
 
 
@@ -22,7 +22,7 @@ class DailyBudget:
     limit: int
 
     def charge(self, amount: int = 1) -> None:
-        """Count `amount` before it is used. Raises BudgetSpent, and counts nothing, if that would pass the limit."""
+        """Count `amount` before it is used. Past the limit it raises DailyLimitReached, and counts nothing."""
         with self.home.database("budgets.db", _SCHEMA) as db, db:
             (count,) = db.execute(
                 "INSERT INTO spent VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
@@ -30,7 +30,7 @@ class DailyBudget:
                 (self.setting, _today(), amount),
             ).fetchone()
             if count > self.limit:
-                raise BudgetSpent(
+                raise DailyLimitReached(
                     f"Today's limit of {self.limit} is reached ({self.setting} in agent.json)."
                     " It starts anew at 00:00 UTC."
                 )

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from platformdirs import user_state_path
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from homing_pigeon.agent.settings import KEY_VARIABLES, AgentSettings
 from homing_pigeon.config.faults import shape_faults
@@ -23,6 +23,8 @@ HOME_ENV = "HOMING_PIGEON_AGENT_HOME"
 MAX_SOUL_CHARS = 32_000
 _SHORTEST_SECRET = 8  # a shorter one, such as the "none" that some local servers take, would match plain words
 
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
 
 class AgentHome:
     def __init__(self, path: Path | None = None) -> None:
@@ -35,12 +37,17 @@ class AgentHome:
 
     @cached_property
     def settings(self) -> AgentSettings:
-        return parse_agent_settings(self._read(self.settings_file), f"The settings in {self.settings_file}")
+        return parse_section(AgentSettings, self._read(self.settings_file), f"The settings in {self.settings_file}")
 
     @cached_property
     def sender(self) -> Settings:
         """The agent's key and its way to the box. The environment is left out, since it may hold the box's own key."""
         return parse_settings(self._read(self.sender_file))
+
+    @property
+    def key_name(self) -> str:
+        """The name of the key that `init` made, whose file in the box's state `sender.json` is a link to."""
+        return self.sender_file.readlink().stem if self.sender_file.is_symlink() else "agent"
 
     @cached_property
     def secrets(self) -> frozenset[str]:
@@ -68,6 +75,20 @@ class AgentHome:
         return text.strip()
 
     @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second copy of the agent off this home. The kernel drops the lock however its holder dies."""
+        import fcntl
+
+        with (self.path / "agent.lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Unavailable(
+                    f"Another `pigeon agent run` or `chat` is already running on {self.path}. Stop it first."
+                ) from None
+            yield
+
+    @contextmanager
     def database(self, name: str, schema: str) -> Iterator[sqlite3.Connection]:
         """Open a private SQLite file in the home, for one thread. Inside, `with db:` is a transaction."""
         path = self.path / name
@@ -87,8 +108,15 @@ class AgentHome:
         return read_config(file)
 
 
-def parse_agent_settings(values: Mapping[str, Any], what: str) -> AgentSettings:
+def parse_section(section: type[Parsed], values: Mapping[str, Any], what: str) -> Parsed:
+    """Check settings, and list all their faults in the error. As in the box's config, `_` starts a comment's key."""
     try:
-        return AgentSettings.model_validate(values)
+        return section.model_validate(_without_comments(values))
     except ValidationError as invalid:
-        raise InvalidSettings(what, list(shape_faults(invalid, AgentSettings))) from None
+        raise InvalidSettings(what, list(shape_faults(invalid, section))) from None
+
+
+def _without_comments(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {name: _without_comments(member) for name, member in value.items() if not name.startswith("_")}

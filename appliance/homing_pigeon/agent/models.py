@@ -7,7 +7,7 @@ from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, ModelQu
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.settings import ModelSettings, merge_model_settings
 
 from homing_pigeon.agent.budget import DailyBudget
 from homing_pigeon.agent.home import AgentHome
@@ -20,8 +20,11 @@ _LONGEST_WAIT_SEC = 30
 
 def open_model(home: AgentHome, choice: ModelChoice | None = None, budget: DailyBudget | None = None) -> Model:
     """The agent's own model and `limits.requests_per_day`, unless others are given. Do not stream from it."""
-    budget = budget or DailyBudget(home, "limits.requests_per_day", home.settings.limits.requests_per_day)
-    return BudgetedModel(_provider_model(choice or home.settings.model), budget)
+    return BudgetedModel(_provider_model(choice or home.settings.model), budget or request_budget(home))
+
+
+def request_budget(home: AgentHome) -> DailyBudget:
+    return DailyBudget(home, "limits.requests_per_day", home.settings.limits.requests_per_day)
 
 
 class BudgetedModel(WrapperModel):
@@ -63,11 +66,13 @@ def _provider_model(choice: ModelChoice) -> Model:
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
         anthropic = AnthropicProvider(api_key=choice.key, base_url=choice.base_url)
-        return AnthropicModel(choice.name, provider=anthropic, settings=settings)
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+        return AnthropicModel(choice.name, provider=anthropic, settings={**settings, "cache": True})
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.providers.openai import OpenAIProvider
 
     # With no key at all, the SDK would send OPENAI_API_KEY to whichever server this is.
     openai = OpenAIProvider(api_key=choice.key or "none", base_url=choice.base_url)
-    kind = OpenAIResponsesModel if choice.provider == "openai" else OpenAIChatModel
-    return kind(choice.name, provider=openai, settings=settings)
+    if choice.provider == "compatible":
+        return OpenAIChatModel(choice.name, provider=openai, settings=settings)
+    unstored = OpenAIResponsesModelSettings(openai_store=False)  # the history is ours to keep
+    return OpenAIResponsesModel(choice.name, provider=openai, settings=merge_model_settings(settings, unstored))

@@ -1,13 +1,14 @@
 """The settings in the agent's `agent.json`. Each description is a row of docs/agent-settings.md."""
 
 import os
+import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, model_validator
 
-from homing_pigeon.config.sections import Positive, Secret, Section, Unset, defaults_of
-from homing_pigeon.protocol.fields import Seconds, Word
+from homing_pigeon.config.sections import OptionalText, Port, Positive, Secret, Section, Unset, defaults_of
+from homing_pigeon.protocol.fields import Address, Seconds, Word
 
 KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "parallel": "PARALLEL_API_KEY"}
 
@@ -27,6 +28,12 @@ def _header_safe(secret: SecretStr | None) -> SecretStr | None:
     return secret
 
 
+def _bot_token(token: object) -> str:
+    if not (isinstance(token, str) and re.fullmatch(r"\d+:[\w-]+", token.strip(), re.ASCII)):
+        raise ValueError("give the whole token from BotFather: digits, a colon, and letters")
+    return token.strip()
+
+
 HttpAddress = Annotated[str, AfterValidator(_http_url)]
 ApiKey = Annotated[Secret, AfterValidator(_header_safe)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -36,7 +43,7 @@ class ModelChoice(Section):
     """Which model to call, and where."""
 
     provider: Annotated[Literal["anthropic", "openai", "compatible"], Word] = Field(
-        "compatible", description="`anthropic`, `openai`, or `compatible` for any OpenAI-compatible server."
+        "compatible", description="`compatible` is any OpenAI-compatible server."
     )
     name: Name = Field(description="The model, as its provider names it.")
     base_url: Annotated[HttpAddress | None, Unset] = Field(None, description="Unset: the provider's own address.")
@@ -104,9 +111,37 @@ class TraceSettings(Section):
     capture_content: bool = Field(False, description="Also send messages, tool calls and error texts, redacted.")
 
 
+class AgentTelegram(Section):
+    bot_token: Annotated[SecretStr, BeforeValidator(_bot_token)] = Field(description="From BotFather. Not the box's.")
+    user_id: Positive = Field(description="The one user who is heard, in a private chat.")
+    api_url: HttpAddress = Field("https://api.telegram.org", description="Change it for your own Bot API server.")
+
+
+class AgentMailbox(Section):
+    """The names are those of the box's own mail settings."""
+
+    mailbox_user: Annotated[Address, Word] = Field(description="Its address and login. Not the box's mailbox.")
+    mailbox_password: SecretStr = Field(min_length=1, description="An app password.")
+    trusted_senders: list[Annotated[Address, Word]] = Field(min_length=1, description="Your addresses.")
+    imap_host: OptionalText = Field(None, description="Unset: the provider's.")
+    imap_port: Port = Field(993, description="As for the box.")
+    smtp_host: OptionalText = Field(None, description="Unset: the provider's.")
+    smtp_port: Port = Field(587, description="As for the box.")
+    mail_authserv_id: OptionalText = Field(None, description="Whose DMARC verdict counts. Unset: the provider's.")
+    max_per_hour: Positive = Field(30, description="Mails answered for each sender. It ends a loop with a machine.")
+
+    @model_validator(mode="after")
+    def _is_not_its_own_owner(self) -> Self:
+        if self.mailbox_user in self.trusted_senders:
+            raise ValueError("the agent needs a mailbox of its own, which is none of trusted_senders")
+        return self
+
+
 class AgentSettings(Section):
     model: ModelChoice
     limits: AgentLimits = defaults_of(AgentLimits)
+    telegram: AgentTelegram | None = None
+    mail: AgentMailbox | None = None
     memory: MemorySettings = defaults_of(MemorySettings)
     web_search: WebSearchSettings = defaults_of(WebSearchSettings)
     traces: TraceSettings = defaults_of(TraceSettings)

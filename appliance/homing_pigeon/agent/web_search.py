@@ -12,7 +12,7 @@ from pydantic import Field, StringConstraints
 from pydantic_ai import Tool
 from pydantic_ai.exceptions import ToolFailed
 
-from homing_pigeon.agent.budget import BudgetSpent, DailyBudget
+from homing_pigeon.agent.budget import DailyBudget, DailyLimitReached
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.redaction import agent_redactor
 
@@ -63,7 +63,7 @@ async def open_web_search(home: AgentHome) -> AsyncIterator[Tool[Any]]:
                     advanced_settings={"max_results": MAX_RESULTS},
                 )
             found = SearchResult.model_validate_json(home.without_secrets(response.http_response.text))
-        except BudgetSpent as spent:
+        except DailyLimitReached as spent:
             raise ToolFailed(str(spent)) from None
         except parallel.APIStatusError as error:  # its text is the server's, and may repeat the key
             raise ToolFailed(_REFUSALS.get(error.status_code, f"Parallel answered HTTP {error.status_code}.")) from None

@@ -166,6 +166,9 @@ class GuardSettings(Section):
     security: Security = defaults_of(Security)
     workspace_root: OptionalPath = Field(None, description="Changes beside this folder count as an escape.")
     protected_paths: list[AbsolutePath] = Field([], description="Changes to these count as an escape.")
+    private_paths: list[AbsolutePath] = Field(
+        [], description="Hidden from sandboxed jobs, even inside an offered folder. `pigeon agent init` adds its home."
+    )
     max_result_view: Annotated[View, Word] = Field("full", description="The widest view that a job can get.")
     max_query_budget: Count = Field(8, description="Queries for each job.")
     max_queries_per_hour: Count = Field(0, description="Follow-up messages for each key. 0 is no limit.")

@@ -122,7 +122,7 @@ def private_paths(loaded: Loaded) -> list[Path]:
     """The runner's own files and folders, which no job may read, change or make."""
     settings = loaded.settings
     messages = filter(None, (settings.transport_file.inbox_dir, settings.transport_file.outbox_dir))
-    return [settings.base_dir, *loaded.files, *messages, settings.extensions_folder]
+    return [settings.base_dir, *loaded.files, *messages, settings.extensions_folder, *settings.private_paths]
 
 
 def keep_from_jobs(paths: Iterable[str]) -> None:
