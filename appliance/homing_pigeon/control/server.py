@@ -1,10 +1,6 @@
-"""Serve the owner's operations on a Unix socket in the state folder."""
+"""Serve the owner's operations on a Unix socket in the state folder, or on Windows a named pipe."""
 
 import logging
-import os
-import socket
-import struct
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,12 +12,12 @@ from homing_pigeon import __version__
 from homing_pigeon.control import wire
 from homing_pigeon.control.registry import Control, find_operation
 from homing_pigeon.errors import PigeonError, Unavailable, UsageError
+from homing_pigeon.system.local_socket import Connection, LocalListener, peer_pid
 from homing_pigeon.threads import start_thread
 
 log = logging.getLogger(__name__)
 
 _CLIENT_TIMEOUT_SEC = 30
-_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 class ControlServer:
@@ -30,15 +26,10 @@ class ControlServer:
     def __init__(self, base_dir: Path) -> None:
         self._path = base_dir / wire.SOCKET_NAME
         self._closed = threading.Event()
-        self._listener = socket.socket(socket.AF_UNIX)
         try:
             self._path.unlink(missing_ok=True)  # left by a runner that was killed
-            with wire.socket_address(base_dir) as address:
-                self._listener.bind(address)
-            self._path.chmod(0o600)  # nobody can connect before `listen`
-            self._listener.listen(64)
+            self._listener = LocalListener(self._path)
         except OSError as error:
-            self._listener.close()
             raise Unavailable(
                 f"Cannot make the control socket {self._path}: {error.strerror or error}."
                 " Put base_dir on a local file system."
@@ -49,7 +40,7 @@ class ControlServer:
 
         def accept() -> None:
             while True:
-                connection, _ = self._listener.accept()
+                connection = self._listener.accept()
                 start_thread("control request", partial(_serve, connection, control_for))
 
         start_thread("control socket", accept, retry_until=self._closed)
@@ -57,12 +48,10 @@ class ControlServer:
     def close(self) -> None:
         self._closed.set()
         self._path.unlink(missing_ok=True)
-        with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)  # ends the wait in `accept`
         self._listener.close()
 
 
-def _serve(connection: socket.socket, control_for: Callable[[str], Control]) -> None:
+def _serve(connection: Connection, control_for: Callable[[str], Control]) -> None:
     connection.settimeout(_CLIENT_TIMEOUT_SEC)
     with connection, connection.makefile("rb") as reader, suppress(OSError, EOFError):  # the client went away
         if refusal := _refusal(connection):
@@ -95,21 +84,13 @@ def _answer(request: dict[str, Any], control_for: Callable[[str], Control]) -> d
         return wire.error_message(PigeonError(f"The runner failed to carry out {name}. Its log says why."))
 
 
-def _refusal(connection: socket.socket) -> str | None:
+def _refusal(connection: Connection) -> str | None:
     """Why the process at the other end may not use the socket, if it may not.
 
     The socket's mode keeps other users out, and the sandbox hides it from jobs. This turns away what the runner itself
     started, so that a job without a sandbox cannot approve another job by running `pigeon approve`.
     """
-    if sys.platform != "linux":
-        return None
-    import psutil
+    from homing_pigeon.system.processes import was_started_by_us
 
-    pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    if pid == 0:  # it is outside our container, so it is none of our jobs
-        return None
-    with suppress(psutil.Error):  # an ancestor has ended, or belongs to another user and is hidden from us
-        while pid := psutil.Process(pid).ppid():
-            if pid == os.getpid():
-                return "A job may not use the owner's controls."
-    return None
+    pid = peer_pid(connection)  # 0 is outside our container, so it is none of our jobs
+    return "A job may not use the owner's controls." if pid and was_started_by_us(pid) else None

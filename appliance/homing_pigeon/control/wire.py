@@ -4,35 +4,24 @@ A connection carries three lines of JSON: the runner's greeting, one request, an
 """
 
 import json
-import os
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from homing_pigeon.errors import ConfigError, PigeonError, Unavailable, UsageError
+from homing_pigeon.system.local_socket import Connection, short_address
 
 SOCKET_NAME = "control.sock"
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
-_LONGEST_ADDRESS = 100  # the kernel's limit is a few bytes more
 _ERRORS = {kind.exit_code: kind for kind in (UsageError, ConfigError, Unavailable)}
 
 
-@contextmanager
-def socket_address(base_dir: Path, name: str = SOCKET_NAME) -> Iterator[str]:
+def socket_address(base_dir: Path, name: str = SOCKET_NAME) -> AbstractContextManager[str]:
     """A name for a socket in the state folder that is short enough to bind or connect to, however deep it is."""
-    if len(os.fsencode(base_dir / name)) <= _LONGEST_ADDRESS:
-        yield str(base_dir / name)
-        return
-    folder = os.open(base_dir, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{name}"
-    finally:
-        os.close(folder)
+    return short_address(base_dir / name)
 
 
-def write_message(connection: socket.socket, message: dict[str, Any]) -> None:
+def write_message(connection: Connection, message: dict[str, Any]) -> None:
     connection.sendall(json.dumps(message).encode() + b"\n")
 
 

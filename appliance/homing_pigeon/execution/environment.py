@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from homing_pigeon.system import WINDOWS, fs
+
 Network = Literal["none", "allow-list", "open"]
 _MOST_LINKS = 40
 _MOST_PATH = 4096
@@ -32,7 +34,9 @@ class Program:
 
     @property
     def file_name(self) -> str:
-        name = posixpath.basename(self.interpreter[0]).lower()
+        name = os.path.basename(self.interpreter[0]).lower()  # noqa: PTH119 - quicker
+        if WINDOWS and name in ("cmd", "cmd.exe"):
+            return "script.cmd"
         if name.startswith(("pwsh", "powershell")):
             return "script.ps1"
         return "script.py" if name.startswith(("python", "pypy")) else "script"
@@ -104,7 +108,7 @@ class JobEnvironment:
         if found is None or not stat.S_ISREG(found.status.st_mode):
             return None
         try:
-            with os.fdopen(os.open(found.source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            with os.fdopen(fs.open(found.source, os.O_RDONLY | fs.O_NONBLOCK | fs.O_NOFOLLOW), "rb") as file:
                 return file.read(min(most, found.status.st_size)) if self._is_at(file.fileno(), resolved) else None
         except OSError:
             return None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.nofollow import open_nofollow, write_nofollow
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -72,7 +73,7 @@ def _growth(file: FetchedFile, root: Path) -> int:
     size += -size % _BLOCK_BYTES
     try:
         with open_nofollow(root, file.name) as replaced:
-            return size - os.fstat(replaced.fileno()).st_blocks * 512
+            return size - fs.fstat(replaced.fileno()).st_blocks * 512
     except OSError:
         return size + _BLOCK_BYTES * sum(not os.path.lexists(root / above) for above in Path(file.name).parents)
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import select
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from homing_pigeon.execution.output import StreamWriter
 from homing_pigeon.execution.process import ProcessTree
 from homing_pigeon.execution.run import Halt
+from homing_pigeon.system.pipes import POLLIN, pipe, poll, read, set_blocking
 
 TERM_GRACE_SEC = 1
 _READ_BYTES = 65536
@@ -24,7 +24,7 @@ class CancelToken:
         self.halt: Halt | None = None
         self.detail: str | None = None
         self._lock = threading.Lock()
-        self._read_end, self._write_end = os.pipe()
+        self._read_end, self._write_end = pipe()
 
     def cancel(self, halt: Halt, detail: str | None = None) -> None:
         with self._lock:
@@ -68,16 +68,16 @@ def wait_for_exit(
     periodic_check: PeriodicCheck,
 ) -> bool:
     """Copy output until the main process has ended. Returns whether the runner ended it."""
-    poll = select.poll()
+    waiter = poll()
     for descriptor in (*pipes, tree.fileno(), cancel_token.fileno()):
-        poll.register(descriptor, select.POLLIN)
+        waiter.register(descriptor, POLLIN)
     kill_at, stopping = math.inf, False
     while True:
         alarm = kill_at if stopping else min(deadline, periodic_check.due)
-        ready = dict(poll.poll(max(0, min(alarm - time.monotonic(), 3600)) * 1000))
+        ready = dict(waiter.poll(max(0, min(alarm - time.monotonic(), 3600)) * 1000))
         for descriptor in ready.keys() & pipes.keys():
             if not _copy(descriptor, pipes[descriptor], cancel_token):
-                poll.unregister(descriptor)
+                waiter.unregister(descriptor)
         if tree.fileno() in ready:
             return stopping
         now = time.monotonic()
@@ -86,7 +86,7 @@ def wait_for_exit(
         if cancel_token.halt is None:
             periodic_check.run_if_due(tree, cancel_token)
         if cancel_token.halt is not None and not stopping:
-            poll.unregister(cancel_token.fileno())
+            waiter.unregister(cancel_token.fileno())
             stopping, kill_at = True, now
             if cancel_token.halt != "remediated":  # a job that tripped a wire gets no time to tidy up
                 tree.terminate()
@@ -99,7 +99,7 @@ def wait_for_exit(
 def drain(pipes: Mapping[int, StreamWriter], cancel_token: CancelToken) -> None:
     """Copy the output that is still in the pipes after the tree has ended."""
     for descriptor, writer in pipes.items():
-        os.set_blocking(descriptor, False)
+        set_blocking(descriptor, False)
         for _ in range(_MOST_LEFTOVER_READS):
             if not _copy(descriptor, writer, cancel_token):
                 break
@@ -107,7 +107,7 @@ def drain(pipes: Mapping[int, StreamWriter], cancel_token: CancelToken) -> None:
 
 def _copy(descriptor: int, writer: StreamWriter, cancel_token: CancelToken) -> bool:
     try:
-        data = os.read(descriptor, _READ_BYTES)
+        data = read(descriptor, _READ_BYTES)
     except BlockingIOError:
         return False
     try:

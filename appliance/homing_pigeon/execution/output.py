@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from homing_pigeon.system import fs
+
 StreamName = Literal["stdout", "stderr"]
 CHUNK_BYTES = 256 * 1024
 _TAIL_FILES = 4
@@ -56,9 +58,9 @@ class StreamWriter:
         if self.size:
             self._tail.append(path)
         if len(self._tail) > _TAIL_FILES:
-            self._tail.popleft().unlink()
+            fs.unlink(self._tail.popleft())
         self._room = self._tail_file_bytes if self.size else self._head_bytes
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        return fs.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
 
 
 class Stream:
@@ -86,7 +88,7 @@ class Stream:
             if position >= stop:
                 continue
             try:
-                with path.open("rb", buffering=0) as file:
+                with open(path, "rb", buffering=0, opener=fs.open) as file:
                     file.seek(position - span.start)
                     while chunk := file.read(min(CHUNK_BYTES, stop - position)):
                         position += len(chunk)
@@ -126,6 +128,6 @@ class Output:
             stream, _, offset = entry.name.partition(".")
             if stream in ("stdout", "stderr") and offset.isdecimal():
                 try:
-                    yield stream, Span(int(offset), int(offset) + entry.stat().st_size), Path(entry.path)
+                    yield stream, Span(int(offset), int(offset) + fs.stat(entry).st_size), Path(entry.path)
                 except FileNotFoundError:
                     continue

@@ -3,13 +3,13 @@
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
 
 from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, ShownEntry, ToolAnswer
 from homing_pigeon.protocol.file_jobs import GetFiles, ListTree, Piece
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.files import FileError
 from homing_pigeon.workspaces.plain_text import BinaryContent, text_chunks
 
@@ -93,7 +93,7 @@ def _read_piece(access: FileAccess, piece: Piece, length: int) -> bytes:
     with access.open(piece.path) as file:
         before = _identity(file)
         _require_showable(access, file, piece.path)
-        content = os.pread(file.fileno(), length, piece.offset) if piece.offset < before[2] else b""
+        content = fs.pread(file.fileno(), length, piece.offset) if piece.offset < before[2] else b""
         if _identity(file) != before:
             raise FileError(piece.path, "it changed while it was read; try again")
         return content
@@ -119,5 +119,5 @@ def _require_showable(access: FileAccess, file: BinaryIO, path: str) -> None:
 
 
 def _identity(file: BinaryIO) -> tuple[int, int, int, int]:
-    status = os.fstat(file.fileno())
+    status = fs.fstat(file.fileno())
     return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns

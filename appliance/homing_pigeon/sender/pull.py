@@ -27,6 +27,9 @@ from homing_pigeon.sender.transfer import (
     exclusion,
     sha384_of,
 )
+from homing_pigeon.system import fs
+from homing_pigeon.system.disk import KEEPS_MODES
+from homing_pigeon.system.names import path_fault
 from homing_pigeon.workspaces.files import FileError
 from homing_pigeon.workspaces.nofollow import open_folder, open_nofollow, replace_file, replace_link
 from homing_pigeon.workspaces.partial import PartialFiles, check_digest
@@ -73,6 +76,10 @@ def stays_inside(path: str, target: str) -> bool:
     return not target.startswith("/") and ".." not in names and len(parts) - len(names) <= path.count("/")
 
 
+def _is_link(path: Path) -> bool:
+    return os.path.lexists(path) and stat.S_ISLNK(fs.lstat(path).st_mode)
+
+
 class _Download:
     def __init__(self, remote: RemoteTree, root: Path) -> None:
         self._remote, self._root = remote, root
@@ -89,6 +96,8 @@ class _Download:
             entry = None
         if entry is None or entry.path != path or (entry.type == "file" and entry.sha384 is None):
             self.report.failed[path] = "the box described it with a name or value that is not allowed"
+        elif fault := path_fault(path):
+            self.report.failed[path] = fault
         elif entry.target is not None and not stays_inside(path, entry.target):
             self.report.skipped[path] = f"it is a link that could lead out of the folder, to {entry.target}"
         elif self._is_same(entry):
@@ -104,7 +113,7 @@ class _Download:
                 self._fail(path, error)
 
     def fetch(self, progress: Progress) -> None:
-        if (self._root / PARTIAL_FOLDER).is_symlink():
+        if _is_link(self._root / PARTIAL_FOLDER):
             raise TransferError(f"{self._root / PARTIAL_FOLDER} is a link. Remove it, and pull again.")
         total, done = sum(file.size for file in self._wanted), 0
         progress(0, total)
@@ -169,12 +178,12 @@ class _Download:
     def _is_same(self, entry: TreeEntry) -> bool:
         *parts, leaf = entry.path.split("/")
         with suppress(OSError), open_folder(self._root, parts) as folder:
-            status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            status = fs.stat(leaf, dir_fd=folder, follow_symlinks=False)
             if entry.type == "folder":
                 return stat.S_ISDIR(status.st_mode)
             if entry.type == "link":
-                return os.readlink(leaf, dir_fd=folder) == entry.target
-            if (status.st_size, status.st_mode & 0o777) == (entry.size, entry.mode):
+                return fs.readlink(leaf, dir_fd=folder) == entry.target
+            if status.st_size == entry.size and (status.st_mode & 0o777 == entry.mode or not KEEPS_MODES):
                 with open_nofollow(self._root, entry.path) as file:
                     return sha384_of(file) == entry.sha384
         return False
@@ -184,7 +193,7 @@ class _Download:
         parts = entry.path.split("/")
         with open_folder(self._root, parts if entry.target is None else parts[:-1], create=True) as folder:
             if entry.target is None:
-                os.fchmod(folder, entry.mode | 0o700)  # or its files could not follow
+                fs.fchmod(folder, entry.mode | 0o700)  # or its files could not follow
             else:
                 replace_link(folder, parts[-1], entry.target)
         self.report.changed += 1

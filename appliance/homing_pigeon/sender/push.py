@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +19,8 @@ from homing_pigeon.sender.transfer import (
     exclusion,
     sha384_of,
 )
+from homing_pigeon.system import fs
+from homing_pigeon.system.disk import KEEPS_MODES
 
 Entry = dict[str, Any]  # as `put_files` takes it
 
@@ -33,7 +34,10 @@ def push_tree(source: Path, remote: RemoteTree, exclude: Sequence[str], progress
         there, listed = {entry["path"]: entry for entry in remote.entries()}, True
     report, wanted = TransferReport(), []
     for entry in _local_entries(source, exclusion(exclude), report):
-        if _is_same(entry, there.pop(entry["path"], {})):
+        known = there.pop(entry["path"], {})
+        if not KEEPS_MODES and known.get("type") == entry["type"]:  # or a script would stop being executable
+            entry["mode"] = known["mode"]
+        if _is_same(entry, known):
             report.unchanged += 1
         else:
             wanted.append(entry)
@@ -69,12 +73,12 @@ def _local_entries(source: Path, excluded: Callable[[str], bool], report: Transf
 
 
 def _describe(local: Path, path: str) -> Entry | None:
-    status = local.lstat()
+    status = fs.lstat(local)
     entry = {"path": path, "mode": status.st_mode & 0o777}
     if stat.S_ISDIR(status.st_mode):
         return entry | {"type": "folder"}
     if stat.S_ISLNK(status.st_mode):
-        return entry | {"type": "link", "target": os.readlink(local).encode().decode()}  # noqa: PTH115 - verbatim
+        return entry | {"type": "link", "target": fs.readlink(local).encode().decode()}
     if not stat.S_ISREG(status.st_mode):
         return None
     with local.open("rb") as file:

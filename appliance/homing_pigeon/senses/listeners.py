@@ -14,6 +14,7 @@ from pathlib import Path
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.folder_watch import FolderWatch
 from homing_pigeon.protocol.alerts import MAX_ALERT_BYTES
+from homing_pigeon.system import fs
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class InboxListener:
 
 
 def _read_plain_file(path: Path) -> bytes:
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with os.fdopen(fs.open(path, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK), "rb") as file:
         return file.read(MAX_ALERT_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from homing_pigeon.errors import Unavailable
+from homing_pigeon.store.lock import holds_runner_lock, sole_runner
 
 FILE_NAME = "pigeon.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -50,6 +51,7 @@ class Database:
             self._connection.create_function("is_json", 1, _is_json)
             self._connection.executescript(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                "PRAGMA fullfsync = ON;"  # only macOS needs it
                 "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608"
             )
         except sqlite3.DatabaseError as error:
@@ -140,8 +142,6 @@ class Database:
         steps = {int(path.name.partition("_")[0]): path for path in sorted(MIGRATIONS.glob("*.sql"))}
         if self._version(max(steps)) == max(steps):
             return
-        from homing_pigeon.store.lock import holds_runner_lock, sole_runner  # needs fcntl, which a sender may lack
-
         with ExitStack() as stack:
             try:
                 if not holds_runner_lock(self.path.parent):
@@ -156,7 +156,7 @@ class Database:
             stack.enter_context(self.transaction())
             version = self._version(max(steps))
             for number, path in steps.items():
-                for statement in _statements(path.read_text()) if number > version else ():
+                for statement in _statements(path.read_text("utf-8")) if number > version else ():
                     self.execute(statement)
             self.execute(f"PRAGMA user_version = {max(steps)}")
 

@@ -1,6 +1,5 @@
 """The lock that allows only one runner on a state folder. The kernel drops it however its holder dies."""
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -8,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from homing_pigeon.errors import Unavailable
+from homing_pigeon.system.disk import keep_private
+from homing_pigeon.system.locks import lock
 
 _NAME = "runner.lock"
 _WAIT_SEC = 0.5  # `runner_is_running` holds the lock for an instant
@@ -18,6 +19,8 @@ _held: set[Path] = set()  # by this process
 def sole_runner(base_dir: Path) -> Iterator[None]:
     try:
         base_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (base_dir / _NAME).exists():
+            keep_private(base_dir)
         descriptor = os.open(base_dir / _NAME, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise Unavailable(
@@ -26,7 +29,7 @@ def sole_runner(base_dir: Path) -> Iterator[None]:
         ) from None
     try:
         deadline = time.monotonic() + _WAIT_SEC
-        while not _take(descriptor, fcntl.LOCK_EX):
+        while not _take(descriptor, shared=False):
             time.sleep(0.02)
             if time.monotonic() > deadline:
                 raise Unavailable(f"Another runner is already running on {base_dir}. Stop it, or use another base_dir.")
@@ -46,14 +49,14 @@ def holds_runner_lock(base_dir: Path) -> bool:
 def runner_is_running(base_dir: Path) -> bool:
     try:
         with (base_dir / _NAME).open("rb") as file:
-            return not _take(file.fileno(), fcntl.LOCK_SH)
+            return not _take(file.fileno(), shared=True)
     except FileNotFoundError:
         return False
 
 
-def _take(descriptor: int, kind: int) -> bool:
+def _take(descriptor: int, *, shared: bool) -> bool:
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        lock(descriptor, shared=shared, wait=False)
     except BlockingIOError:
         return False
     return True

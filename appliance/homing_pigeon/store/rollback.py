@@ -16,6 +16,8 @@ from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.store.database import Database, StoreError
 from homing_pigeon.store.kv import KeyValueStore
+from homing_pigeon.system import fs
+from homing_pigeon.system.disk import sync
 
 log = logging.getLogger(__name__)
 
@@ -102,14 +104,14 @@ class RollbackGuard:
             if tally <= self._written:
                 return
             try:
-                descriptor = os.open(self._file, os.O_WRONLY)
+                descriptor = fs.open(self._file, os.O_WRONLY)
             except FileNotFoundError:
                 write_atomically(self._file, tally.pack())
             else:
                 try:
                     os.write(descriptor, tally.pack())
                     if tally.newest > self._written.newest:
-                        os.fsync(descriptor)
+                        sync(descriptor)
                 finally:
                     os.close(descriptor)
             self._written = tally

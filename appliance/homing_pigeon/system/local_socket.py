@@ -40,12 +40,12 @@ def short_address(path: Path) -> Iterator[str]:
 
 if sys.platform == "win32":
     from homing_pigeon.system.windows.local_pipe import PipeConnection as Connection
-    from homing_pigeon.system.windows.local_pipe import PipeListener as Listener
+    from homing_pigeon.system.windows.local_pipe import PipeListener as LocalListener
     from homing_pigeon.system.windows.local_pipe import connect, peer_pid
 else:
     Connection = socket.socket
 
-    class Listener:
+    class LocalListener:
         """Takes connections at `path` from this user alone."""
 
         def __init__(self, path: Path) -> None:
@@ -86,4 +86,4 @@ else:
         return int(struct.unpack(layout, connection.getsockopt(level, number, struct.calcsize(layout)))[place])
 
 
-__all__ = ["Connection", "Listener", "connect", "peer_pid", "short_address"]
+__all__ = ["Connection", "LocalListener", "connect", "peer_pid", "short_address"]

@@ -1,5 +1,6 @@
 """Reading and writing files in a folder that a job controls. No link is followed, at any step of a path."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -9,7 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+from homing_pigeon.system import fs
+
+_FOLDER = os.O_RDONLY | fs.O_DIRECTORY | fs.O_NOFOLLOW
 
 
 class NotAPlainFile(OSError):
@@ -22,10 +25,10 @@ def open_nofollow(root: Path, name: str) -> Iterator[BinaryIO]:
     *parts, leaf = name.split("/")
     with open_folder(root, parts) as folder:
         # Looked at first, since merely opening a device can act on it; and again, since it may be swapped.
-        _require_plain(os.stat(leaf, dir_fd=folder, follow_symlinks=False))
-        descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        _require_plain(fs.stat(leaf, dir_fd=folder, follow_symlinks=False))
+        descriptor = fs.open(leaf, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK, dir_fd=folder)
     with os.fdopen(descriptor, "rb") as file:
-        _require_plain(os.fstat(descriptor))
+        _require_plain(fs.fstat(descriptor))
         yield file
 
 
@@ -45,27 +48,27 @@ def replace_file(
     """
     old = None
     with suppress(FileNotFoundError):
-        status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+        status = fs.stat(leaf, dir_fd=folder, follow_symlinks=False)
         old = status if stat.S_ISREG(status.st_mode) else None
     if mode is None:
         mode = old.st_mode if old else 0o644
     with _staged(folder, leaf) as staged:
-        descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        descriptor = fs.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as file:
             shutil.copyfileobj(content, file)
             if mtime_ns is not None:
                 file.flush()
-                os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+                fs.utime(descriptor, ns=(mtime_ns, mtime_ns))
             if old:
                 with suppress(OSError):
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-            os.fchmod(descriptor, mode & 0o777)
+                    fs.fchown(descriptor, old.st_uid, old.st_gid)
+            fs.fchmod(descriptor, mode & 0o777)
 
 
 def replace_link(folder: int, leaf: str, target: str) -> None:
     """Replace whatever has that name with a symbolic link, in one step."""
     with _staged(folder, leaf) as staged:
-        os.symlink(target, staged, dir_fd=folder)
+        fs.symlink(target, staged, dir_fd=folder)
 
 
 @contextmanager
@@ -73,19 +76,29 @@ def open_folder(
     root: Path, parts: Sequence[str], *, create: bool = False, check: Callable[[int], None] = lambda _folder: None
 ) -> Iterator[int]:
     """A descriptor of the folder that `parts` name below `root`. `check` sees each folder on the way, and may raise."""
-    folder = os.open(root, _FOLDER)
+    folder = _open_part(root, None)
     try:
         check(folder)
         for part in parts:
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=folder)
-            above, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
+                    fs.mkdir(part, dir_fd=folder)
+            above, folder = folder, _open_part(part, folder)
             os.close(above)
             check(folder)
         yield folder
     finally:
         os.close(folder)
+
+
+def _open_part(name: str | Path, folder: int | None) -> int:
+    """Open a folder. Raises NotADirectoryError for a link, which each BSD reports in a way of its own."""
+    try:
+        return fs.open(name, _FOLDER, dir_fd=folder)
+    except OSError as error:
+        if errno.errorcode.get(error.errno or 0) in ("ELOOP", "EMLINK", "EFTYPE"):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), name) from None
+        raise
 
 
 @contextmanager
@@ -94,10 +107,10 @@ def _staged(folder: int, leaf: str) -> Iterator[str]:
     staged = f".pigeon-{secrets.token_hex(8)}"
     try:
         yield staged
-        os.rename(staged, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+        fs.rename(staged, leaf, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
-            os.unlink(staged, dir_fd=folder)
+            fs.unlink(staged, dir_fd=folder)
         raise
 
 

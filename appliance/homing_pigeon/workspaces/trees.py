@@ -8,16 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from homing_pigeon.system import fs
+
 _BLOCK_BYTES = 512
 _LEDGER_RESERVE_BYTES = 64 * 1024 * 1024
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FOLDER = os.O_RDONLY | fs.O_DIRECTORY | fs.O_NOFOLLOW
 
 
 def walk(root: Path, enter: Callable[[os.DirEntry[str]], bool] = lambda _folder: True) -> Iterator[os.DirEntry[str]]:
     """Every entry below `root` that can be read. It changes nothing, so a job can hide things from it."""
     pending = [str(root)]
     while pending:
-        with suppress(OSError), os.scandir(pending.pop()) as entries:
+        with suppress(OSError), fs.scandir(pending.pop()) as entries:
             for entry in entries:
                 yield entry
                 if entry.is_dir(follow_symlinks=False) and enter(entry):
@@ -34,7 +36,7 @@ def remove_tree(root: Path) -> None:
     """Remove as much of `root` as this user may. It need not exist."""
     for folder, name, status in _every_entry(root, stat.S_IRWXU):
         with suppress(OSError):
-            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=folder)
+            (fs.rmdir if stat.S_ISDIR(status.st_mode) else fs.unlink)(name, dir_fd=folder)
 
 
 def make_readable(root: Path) -> None:
@@ -65,16 +67,16 @@ def _every_entry(root: Path, access: int, *, relock: bool = False) -> Iterator[t
     Only one folder is open at a time, so depth costs no descriptors. The walk ends if that folder is moved.
     """
     try:
-        folder = os.open(root.parent, os.O_RDONLY | os.O_DIRECTORY)
+        folder = fs.open(root.parent, os.O_RDONLY | fs.O_DIRECTORY)
     except OSError:
         return
     try:
-        levels = [_Level("", os.fstat(folder), [root.name])]
+        levels = [_Level("", fs.fstat(folder), [root.name])]
         while levels[-1].unvisited or len(levels) > 1:
             if levels[-1].unvisited:
                 name = levels[-1].unvisited.pop()
                 try:
-                    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                    status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
                     if stat.S_ISDIR(status.st_mode):
                         if status.st_mode & access != access:
                             _set_mode(folder, name, status.st_mode | access)
@@ -87,12 +89,12 @@ def _every_entry(root: Path, access: int, *, relock: bool = False) -> Iterator[t
                     continue
             else:
                 name, status, _ = levels.pop()
-                inner, folder = folder, os.open("..", _FOLDER, dir_fd=folder)
+                inner, folder = folder, fs.open("..", _FOLDER, dir_fd=folder)
                 # A mode that the job has set meanwhile stays.
-                if relock and os.fstat(inner).st_mode == status.st_mode | access != status.st_mode:
-                    os.fchmod(inner, stat.S_IMODE(status.st_mode))
+                if relock and fs.fstat(inner).st_mode == status.st_mode | access != status.st_mode:
+                    fs.fchmod(inner, stat.S_IMODE(status.st_mode))
                 os.close(inner)
-                if not os.path.samestat(os.fstat(folder), levels[-1].status):
+                if not os.path.samestat(fs.fstat(folder), levels[-1].status):
                     return
             yield folder, name, status
     except OSError:
@@ -102,10 +104,10 @@ def _every_entry(root: Path, access: int, *, relock: bool = False) -> Iterator[t
 
 
 def _open_and_list(folder: int, name: str) -> tuple[int, list[str]]:
-    inner = os.open(name, _FOLDER, dir_fd=folder)
+    inner = fs.open(name, _FOLDER, dir_fd=folder)
     try:
-        os.stat("..", dir_fd=inner)  # the way back, which needs the right to search it
-        return inner, os.listdir(inner)  # noqa: PTH208
+        fs.stat("..", dir_fd=inner)  # the way back, which needs the right to search it
+        return inner, fs.listdir(inner)
     except OSError:
         os.close(inner)
         raise
@@ -113,4 +115,4 @@ def _open_and_list(folder: int, name: str) -> tuple[int, list[str]]:
 
 def _set_mode(folder: int, name: str, mode: int) -> None:
     with suppress(OSError, ValueError, NotImplementedError):  # the last two mean that it has become a link
-        os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
+        fs.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)

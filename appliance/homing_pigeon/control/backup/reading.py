@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import IO, Any, BinaryIO, cast
 from homing_pigeon.config.file import MAX_CONFIG_BYTES
 from homing_pigeon.control.backup.layout import FORMAT, MANIFEST, MAX_DEPTH, STATE, is_local
 from homing_pigeon.errors import UsageError
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.nofollow import open_folder, replace_file, replace_link
 
 _NOT_A_BACKUP = "That is not a file that `pigeon backup` wrote. Nothing was changed."
@@ -45,13 +45,13 @@ class BackupReader:
                 continue
         for parts, mode, modified in reversed(folders):  # last, since a folder may be read-only
             with open_folder(into, parts) as folder:
-                os.fchmod(folder, mode & 0o777 | (0o700 if len(parts) == 1 else 0))
+                fs.fchmod(folder, mode & 0o777 | (0o700 if len(parts) == 1 else 0))
                 _set_time(folder, modified)
 
     def _extract(self, member: tarfile.TarInfo, into: Path, parts: list[str]) -> None:
         with open_folder(into, parts[:-1]) as folder:
             if member.isdir():
-                os.mkdir(parts[-1], 0o700, dir_fd=folder)
+                fs.mkdir(parts[-1], 0o700, dir_fd=folder)
             elif member.issym():
                 replace_link(folder, parts[-1], member.linkname)
             else:
@@ -72,7 +72,7 @@ def _parts(member: tarfile.TarInfo) -> list[str]:
 
 def _set_time(target: int | str, modified: float, **how: Any) -> None:
     with suppress(OverflowError, ValueError):  # a job can set any time
-        os.utime(target, (modified, modified), **how)
+        fs.utime(target, (modified, modified), **how)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from homing_pigeon.errors import UsageError
 from homing_pigeon.store import audit, carry_over, rollback
 from homing_pigeon.store.database import FILE_NAME, Database, StoreError
 from homing_pigeon.store.lock import runner_is_running, sole_runner
+from homing_pigeon.system.disk import sync_everything
 from homing_pigeon.workspaces.trees import remove_tree
 
 
@@ -100,7 +101,7 @@ def _prepare_database(staged: Path, settings: Settings, report: RestoreReport) -
 
 def _swap_state(staged: Path, folder: Path, current: Loaded, report: RestoreReport) -> None:
     """Move entry by entry, since the state folder may be a mount point."""
-    os.sync()
+    sync_everything(staged)
     (staged / rollback.FILE_NAME).replace(folder / rollback.FILE_NAME)  # first: it guards whichever database is there
     arriving = [entry.name for entry in staged.iterdir()]
     if leaving := {*state_entries(folder, current), *(name for name in arriving if os.path.lexists(folder / name))}:

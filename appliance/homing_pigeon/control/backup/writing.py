@@ -21,6 +21,7 @@ from homing_pigeon.config.layers import Layers
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.control.backup.layout import FORMAT, MANIFEST, MAX_DEPTH, STATE, state_entries
 from homing_pigeon.store.database import FILE_NAME, StoreError
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.catalog import record_folders
 from homing_pigeon.workspaces.changes.database import FILE_NAME as CHANGES_FILE
 from homing_pigeon.workspaces.nofollow import open_folder
@@ -37,7 +38,7 @@ class BackupReport:
 
 def write_backup(base_dir: Path, loaded: Loaded, destination: IO[bytes]) -> BackupReport:
     """Each database is copied as of one instant. Other files are copied one by one, as they are at the time."""
-    own, settings = os.fstat(destination.fileno()), loaded.settings.replacing({"base_dir": base_dir})
+    own, settings = fs.fstat(destination.fileno()), loaded.settings.replacing({"base_dir": base_dir})
     records = (folder.relative_to(base_dir.resolve()).parts for folder in record_folders(settings))
     with (
         gzip.GzipFile("", "wb", _COMPRESSION, destination) as compressed,
@@ -97,7 +98,7 @@ class _StateWriter:
             if (folder := self._open_folder(parts)) is None:
                 continue
             try:
-                inside = sorted(os.listdir(folder)) if parts else names  # noqa: PTH208 - by descriptor
+                inside = sorted(fs.listdir(folder)) if parts else names
                 pending += [(*parts, name) for name in inside if self._add_entry(folder, (*parts, name))]
             finally:
                 os.close(folder)
@@ -120,11 +121,11 @@ class _StateWriter:
             return False
         leaf, name, descriptor, link = parts[-1], "/".join((STATE, *parts)), None, ""
         try:
-            status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            status = fs.stat(leaf, dir_fd=folder, follow_symlinks=False)
             if stat.S_ISLNK(status.st_mode):
-                link = os.readlink(leaf, dir_fd=folder)
+                link = fs.readlink(leaf, dir_fd=folder)
             elif stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) != self._backup_file:
-                descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+                descriptor = fs.open(leaf, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK, dir_fd=folder)
         except OSError as error:
             self._skip_after(error, parts)
             return False
@@ -148,7 +149,7 @@ class _StateWriter:
 
     def _add_file(self, descriptor: int, name: str) -> None:
         try:
-            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):  # a job may have swapped it meanwhile
+            if stat.S_ISREG((status := fs.fstat(descriptor)).st_mode):  # a job may have swapped it meanwhile
                 with os.fdopen(descriptor, "rb", closefd=False) as file:
                     self.add(_member(name, tarfile.REGTYPE, status.st_mode, status.st_mtime, status.st_size), file)
         finally:

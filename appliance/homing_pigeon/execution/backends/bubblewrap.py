@@ -3,12 +3,12 @@
 import marshal
 import os
 import re
-import resource
 import select
 import signal
 import socket
 import stat
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -26,6 +26,10 @@ from homing_pigeon.execution.etc import JOB_UID
 from homing_pigeon.execution.network.addresses import HostList
 from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.execution.process import Exit, LaunchError, PipedProcess, ProcessTree, with_pipes
+from homing_pigeon.system.linux import memfd_create, pidfd_kill, pidfd_open
+
+if sys.platform != "win32":  # where this module is loaded too, but never used
+    import resource
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--disable-userns"),
@@ -121,7 +125,7 @@ class SandboxedProcess(ProcessTree):
             except OSError as error:
                 raise LaunchError(f"bwrap: {error.strerror}") from None
             ours_if_it_fails.pop_all()
-        self._ended = os.pidfd_open(self._bwrap.pid)
+        self._ended = pidfd_open(self._bwrap.pid)
         self._init = self._limit_first_process()
         if gated:
             _signal(self._release)
@@ -190,7 +194,7 @@ class SandboxedProcess(ProcessTree):
             report += piece
         self.root_pid = int(found[1])
         try:
-            init = os.pidfd_open(self.root_pid)
+            init = pidfd_open(self.root_pid)
         except ProcessLookupError:
             return None
         try:
@@ -204,7 +208,7 @@ class SandboxedProcess(ProcessTree):
         except OSError as error:
             self._unlimited = error.strerror
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(init, signal.SIGKILL)  # it must not run without its limits
+                pidfd_kill(init)  # it must not run without its limits
         with suppress(OSError):
             score = os.open(f"/proc/{self.root_pid}/oom_score_adj", os.O_WRONLY)
             try:
@@ -216,7 +220,7 @@ class SandboxedProcess(ProcessTree):
     def _kill_init(self) -> None:
         if self._init is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init, signal.SIGKILL)
+                pidfd_kill(self._init)
 
 
 def kill_strays(label: Path) -> None:
@@ -314,7 +318,7 @@ def _signal(pipe: int) -> None:
 
 
 def _memory_file(content: bytes) -> int:
-    descriptor = os.memfd_create("pigeon")
+    descriptor = memfd_create()
     os.pwrite(descriptor, content, 0)
     return descriptor
 

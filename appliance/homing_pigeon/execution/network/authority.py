@@ -12,6 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from homing_pigeon.system.linux import memfd_create
+
 _VALID_FOR = timedelta(days=365)
 _MOST_CACHED = 32
 _SIGNS_CERTIFICATES = x509.KeyUsage(
@@ -47,7 +49,7 @@ class JobAuthority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with os.fdopen(os.memfd_create("pigeon"), "wb", buffering=0) as file:  # `ssl` reads keys only from a path
+        with os.fdopen(memfd_create(), "wb", buffering=0) as file:  # `ssl` reads keys only from a path
             file.write(pem + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

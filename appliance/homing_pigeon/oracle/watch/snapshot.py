@@ -1,6 +1,5 @@
 """The confinement tripwire: compare the metadata of files outside the workspace before and after a job."""
 
-import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +10,8 @@ from pathlib import Path
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import JobEnvironment
+from homing_pigeon.system import fs
+from homing_pigeon.system.disk import path_of
 from homing_pigeon.workspaces.trees import walk
 
 MAX_FILES = 50_000
@@ -66,7 +67,7 @@ class Snapshot:
         protected = next((named for real, named in self._protected.items() if path.is_relative_to(real)), None)
         for witness in (path, *path.parents):
             with suppress(OSError):
-                return ChangedPath(path, witness.lstat().st_ctime, protected)
+                return ChangedPath(path, fs.lstat(witness).st_ctime, protected)
         return ChangedPath(path, 0, protected)
 
 
@@ -84,7 +85,7 @@ def _nested(first: Path, second: Path) -> bool:
 
 def _stamp(path: str) -> Stamp | None:
     try:
-        status = os.lstat(path)
+        status = fs.lstat(path)
     except OSError:
         return None
     identity = (status.st_ino, status.st_mode, status.st_uid, status.st_gid)
@@ -92,5 +93,5 @@ def _stamp(path: str) -> Stamp | None:
     return identity if stat.S_ISDIR(status.st_mode) else (*identity, status.st_size, status.st_ctime_ns)
 
 
-def _log_files() -> list[Path]:
-    return [Path(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)]
+def _log_files() -> list[Path | None]:
+    return [path_of(descriptor) for descriptor in (1, 2)]

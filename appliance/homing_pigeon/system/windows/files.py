@@ -251,9 +251,8 @@ def _despite_readers(change: Callable[[str], object], path: str) -> None:
             if error.winerror not in _IN_USE:
                 raise
         with suppress(OSError):
-            if (status := lstat(path)).st_file_attributes & modes.FILE_ATTRIBUTE_READONLY:
-                if not modes.S_ISLNK(status.st_mode):
-                    os.chmod(path, modes.S_IWRITE)
-                    continue
+            if lstat(path).st_mode == modes.S_IFREG | 0o444:
+                os.chmod(path, modes.S_IWRITE)
+                continue
         time.sleep(pause)
     change(path)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.system.names import path_fault
 
 
 def folders(settings: Settings) -> tuple[Path, Path]:
@@ -14,6 +15,8 @@ def folders(settings: Settings) -> tuple[Path, Path]:
 
 
 def reply_paths(outbox: Path, ident: str) -> Iterator[Path]:
+    if path_fault(f"{ident}.txt"):  # on Windows, `nul.result.txt` is a device
+        ident = f"_{ident}"
     yield outbox / f"{ident}.result.txt"
     for number in itertools.count(2):
         yield outbox / f"{ident}.result-{number}.txt"

@@ -12,6 +12,7 @@ from homing_pigeon.atomic import write_atomically
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.folder_watch import FolderWatch
 from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, join_text
+from homing_pigeon.system import fs
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import (
     BulkIntake,
@@ -141,7 +142,7 @@ class FolderTransport(Transport):
     def _read(self, path: Path, intake: Intake) -> Incoming | None:
         self._taken_files += 1
         try:
-            with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            with os.fdopen(fs.open(path, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK), "rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 self._taken_bytes += size
                 if size <= self._settings.max_job_bytes + MAX_SUBJECT_CHARS:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.changes import limits
 from homing_pigeon.workspaces.changes.database import TrackingDatabase
 from homing_pigeon.workspaces.changes.summary import ChangeSummary
@@ -186,7 +187,7 @@ def occupied_folders(root: Path, steps: Sequence[Change]) -> set[str]:
     for step in sorted(steps, key=lambda step: step.path, reverse=True):
         if is_folder(step.before) and not is_folder(step.after):
             try:
-                with open_folder(root, step.path) as folder, os.scandir(folder) as entries:
+                with open_folder(root, step.path) as folder, fs.scandir(folder) as entries:
                     inside = [f"{step.path}/{entry.name}" for entry in entries]
             except PermissionError:
                 inside = [f"{step.path}/"]  # nothing is known of its content

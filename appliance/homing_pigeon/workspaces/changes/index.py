@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from homing_pigeon.system import LINUX, fs
 from homing_pigeon.workspaces.changes import limits
 from homing_pigeon.workspaces.changes.database import TrackingDatabase
 from homing_pigeon.workspaces.changes.notifications import TreeNotifications
@@ -151,7 +152,7 @@ class TreeIndex:
         return None
 
     def _wants_notifications(self) -> bool:
-        is_large = self.totals.entries > SMALL_TREE or is_large_tree(self.root)
+        is_large = LINUX and (self.totals.entries > SMALL_TREE or is_large_tree(self.root))
         return is_large and time.monotonic() >= self._watch_after
 
     def _do_without_notifications(self, why: str) -> None:
@@ -216,7 +217,7 @@ class _Scan:
                     self.notifications.watch(folder, parent)
                 self._listed.add(parent)
                 known, prefix = self._entries_in(parent), f"{parent}/" if parent else ""
-                for found in stack.enter_context(os.scandir(folder)):
+                for found in stack.enter_context(fs.scandir(folder)):
                     self._visit(folder, prefix + found.name, known.pop(found.name, None), descend=True)
                 for name, entry in known.items():
                     self._remove(prefix + name, entry)
@@ -234,7 +235,7 @@ class _Scan:
             return
         name = path.rpartition("/")[2]
         try:
-            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
             stamp = _stamp(status)
             if old and old.stamp == stamp and not (old.recheck == _READ_AGAIN and self.final):
                 if descend and stat.S_ISDIR(status.st_mode) and old.recheck != _UNREADABLE:
@@ -266,7 +267,7 @@ class _Scan:
         """Return the version with its content filled in, and the reason to look at it again, if there is one."""
         name = path.rpartition("/")[2]
         if version.kind == "folder":
-            readable = job_could_read(status) and os.access(name, os.R_OK | os.X_OK, dir_fd=folder)
+            readable = job_could_read(status) and fs.access(name, os.R_OK | os.X_OK, dir_fd=folder)
             if readable and path.count("/") < limits.MAX_DEPTH:
                 return version, 0
             return version._replace(content=CLOSED), _UNREADABLE

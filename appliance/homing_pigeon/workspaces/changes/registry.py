@@ -1,6 +1,5 @@
 """Hold the trackers of recently used workspaces open, so that the kernel goes on collecting their events."""
 
-import fcntl
 import logging
 import os
 import sqlite3
@@ -11,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.system import WINDOWS
+from homing_pigeon.system.locks import lock_folder
 from homing_pigeon.workspaces.catalog import record_folders
 from homing_pigeon.workspaces.changes.database import FILE_NAME, TrackingDatabase
 from homing_pigeon.workspaces.changes.history import History
@@ -68,12 +69,15 @@ class Trackers:
                 if not slot.users and slot.folder_lock is not None:
                     os.close(slot.folder_lock)
                     slot.folder_lock = None
+                if WINDOWS and not slot.users and slot.tracker:  # an open file would keep its workspace from deletion
+                    slot.tracker.close()
+                    slot.tracker = None
 
     def sweep(self, settings: Settings, now: float) -> None:
         """Forget old jobs, and remove the records of long unused folders unless something there waits for review."""
         for store in record_folders(settings):
             with suppress(OSError, sqlite3.Error):  # it is in use, or has just been deleted
-                lock = _lock_folder(store, fcntl.LOCK_NB)
+                lock = lock_folder(store, wait=False)
                 try:
                     _sweep_store(store, settings, now)
                 finally:
@@ -101,7 +105,7 @@ def _tracked_tree(workdir: Workdir, settings: Settings) -> TrackedTree:
     return TrackedTree(
         root,
         workdir.records,
-        tuple(sorted({str(path.relative_to(root)) for path in hidden})),
+        tuple(sorted({path.relative_to(root).as_posix() for path in hidden})),
         workdir.reviewed,
         settings.max_workspace_bytes,
         settings.output_retention_days * _DAY_SEC,
@@ -112,7 +116,7 @@ def _open(slot: _Slot, tree: TrackedTree) -> Tracker:
     try:
         if slot.folder_lock is None:
             tree.store.mkdir(mode=0o700, parents=True, exist_ok=True)
-            slot.folder_lock = _lock_folder(tree.store)
+            slot.folder_lock = lock_folder(tree.store)
         if slot.tracker and not slot.tracker.is_usable():
             slot.tracker.close()
             slot.tracker = None
@@ -121,16 +125,6 @@ def _open(slot: _Slot, tree: TrackedTree) -> Tracker:
         raise ChangesError(f"its records cannot be opened ({getattr(error, 'strerror', error)})") from error
     slot.tracker.tree = tree  # the settings may have changed
     return slot.tracker
-
-
-def _lock_folder(store: Path, flags: int = 0) -> int:
-    descriptor = os.open(store, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
 
 
 def _sweep_store(store: Path, settings: Settings, now: float) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.changes import limits
 from homing_pigeon.workspaces.changes.database import FILE_NAME, TrackingDatabase
 from homing_pigeon.workspaces.changes.history import History, RecordedJob
@@ -114,7 +115,7 @@ class Tracker:
             unexplained = self._most_room - (free + self._index.totals.bytes) > _UNEXPLAINED_BYTES
             self._refresh(final=False, thorough=unexplained)
             self._most_room = max(0 if unexplained else self._most_room, free + self._index.totals.bytes)
-            size = self._index.totals.bytes + self.tree.root.lstat().st_blocks * 512
+            size = self._index.totals.bytes + fs.lstat(self.tree.root).st_blocks * 512
             return size if self._index.is_complete() else None
 
     def written_files(self) -> list[str]:

@@ -4,13 +4,14 @@ import hashlib
 import json
 import os
 import stat
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.system import fs
+from homing_pigeon.system.names import folded
 from homing_pigeon.text import one_line
 from homing_pigeon.workspaces import nofollow
 from homing_pigeon.workspaces.changes import limits
@@ -61,7 +62,7 @@ class HiddenPaths:
 
 
 def _folded(path: str) -> str:
-    return unicodedata.normalize("NFD", path).casefold() + "/"
+    return folded(path) + "/"
 
 
 def same(first: Version | None, second: Version | None) -> bool:
@@ -92,7 +93,7 @@ def cannot_enter(path: str, version: Version | None) -> bool:
     """Tell whether this is a folder of ours that is locked or nested too deep, so that no index lists its content."""
     if version is None or version.kind != "folder":
         return False
-    return path.count("/") >= limits.MAX_DEPTH or (version.mode & 0o500 != 0o500 and os.geteuid() != 0)
+    return path.count("/") >= limits.MAX_DEPTH or (version.mode & 0o500 != 0o500 and fs.geteuid() != 0)
 
 
 def is_folder(version: Version | None) -> bool:
@@ -121,7 +122,7 @@ def name_some(paths: Iterable[str], most: int = 10) -> str:
 
 def job_could_read(status: os.stat_result) -> bool:
     """Tell whether a job may read this. A runner that is root can read more than its jobs, and must not pass it on."""
-    if status.st_uid == os.geteuid():
+    if status.st_uid == fs.geteuid():
         return True
     needed = 0o5 if stat.S_ISDIR(status.st_mode) else 0o4
     in_group = status.st_gid == os.getegid() or status.st_gid in os.getgroups()
@@ -134,8 +135,8 @@ def open_folder(root: Path, path: str) -> AbstractContextManager[int]:
 
 def open_file(folder: int, name: str) -> BinaryIO:
     """Open a regular file that a job could read, or raise OSError."""
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    status = os.fstat(descriptor)
+    descriptor = fs.open(name, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK, dir_fd=folder)
+    status = fs.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or not job_could_read(status):
         os.close(descriptor)
         raise PermissionError(0, "not a readable regular file")
@@ -154,7 +155,7 @@ def describe(folder: int, name: str, status: os.stat_result) -> Version:
     if stat.S_ISREG(status.st_mode):
         return Version("file", mode, status.st_size, status.st_mtime_ns)
     if stat.S_ISLNK(status.st_mode):
-        return Version("link", content=os.readlink(name, dir_fd=folder))
+        return Version("link", content=fs.readlink(name, dir_fd=folder))
     return Version("folder" if stat.S_ISDIR(status.st_mode) else "special", mode)
 
 
@@ -170,7 +171,7 @@ def look(root: Path, path: str, hash_up_to: int = -1) -> Version | None:
 
 def look_in(folder: int, name: str, hash_up_to: int = -1) -> Version | None:
     try:
-        version = describe(folder, name, os.stat(name, dir_fd=folder, follow_symlinks=False))
+        version = describe(folder, name, fs.stat(name, dir_fd=folder, follow_symlinks=False))
     except FileNotFoundError:
         return None
     if version.kind != "file" or version.size > hash_up_to:

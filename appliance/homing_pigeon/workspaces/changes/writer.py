@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from homing_pigeon.system import fs
+from homing_pigeon.system.disk import set_mode
 from homing_pigeon.workspaces.changes.database import TrackingDatabase
 from homing_pigeon.workspaces.changes.versions import (
     Change,
@@ -70,7 +71,7 @@ class TreeWriter:
                         failed[step.path] = error
         for parent in () if self._mirror else {step.path.rpartition("/")[0] for step in steps}:
             with suppress(OSError), open_folder(self._root, parent) as folder:
-                os.fsync(folder)
+                fs.fsync(folder)
         return failed
 
     def _remove(self, folder: int, name: str, step: Change) -> None:
@@ -82,21 +83,21 @@ class TreeWriter:
         if self._mirror and cannot_enter(step.path, now):
             remove_tree(Path(f"/proc/self/fd/{folder}", name))
             return
-        (os.rmdir if now.kind == "folder" else os.unlink)(name, dir_fd=folder)
+        (fs.rmdir if now.kind == "folder" else fs.unlink)(name, dir_fd=folder)
 
     def _put(self, folder: int, name: str, step: Change) -> None:
         assert step.after
         with suppress(FileNotFoundError):
-            os.unlink(_STAGED, dir_fd=folder)  # left by a crash
+            fs.unlink(_STAGED, dir_fd=folder)  # left by a crash
         now = look_in(folder, name, _hash_limit(step))
         if same_content(now, step.after) and not (self._mirror and step.after.kind == "file"):
             if now and now.kind == "file" and now.mode != step.after.mode:
-                _set_mode(folder, name, step.after.mode)
+                set_mode(folder, name, step.after.mode)
             return
         if not (now is None if _must_go_first(step) else same(now, step.before)):
             raise OSError(0, CHANGED_SINCE)
         if step.after.kind == "folder":
-            os.mkdir(name, 0o700, dir_fd=folder)
+            fs.mkdir(name, 0o700, dir_fd=folder)
             self._give_to_owner(folder, name, name)
             return
         try:
@@ -106,17 +107,17 @@ class TreeWriter:
                 look_in(folder, name), now and now._replace(content=now.content if now.kind == "link" else None)
             ):
                 raise OSError(0, CHANGED_SINCE)  # while the copy was being made
-            os.rename(_STAGED, name, src_dir_fd=folder, dst_dir_fd=folder)
+            fs.rename(_STAGED, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:
             with suppress(OSError):
-                os.unlink(_STAGED, dir_fd=folder)
+                fs.unlink(_STAGED, dir_fd=folder)
             raise
 
     def _stage(self, folder: int, step: Change, wanted: Version) -> None:
         if wanted.kind == "link":
-            os.symlink(wanted.content or "", _STAGED, dir_fd=folder)
+            fs.symlink(wanted.content or "", _STAGED, dir_fd=folder)
             return
-        descriptor = os.open(_STAGED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        descriptor = fs.open(_STAGED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as staged, self._source(step) as content:
             digest = hashlib.sha256()
             for piece in pieces(content, wanted.size):
@@ -124,24 +125,24 @@ class TreeWriter:
                 if not self._mirror:
                     digest.update(piece)
             staged.flush()
-            os.fchmod(descriptor, wanted.mode)
+            fs.fchmod(descriptor, wanted.mode)
             if self._mirror:
-                os.utime(descriptor, ns=(wanted.mtime_ns, wanted.mtime_ns))
+                fs.utime(descriptor, ns=(wanted.mtime_ns, wanted.mtime_ns))
             elif digest.hexdigest() == wanted.content:
-                os.fsync(descriptor)
+                fs.fsync(descriptor)
             else:
                 raise OSError(0, "its new content is no longer what was shown")
 
     def _give_to_owner(self, folder: int, made: str, replaced: str) -> None:
         """When the runner is root, give what it made to the owner of the file that it replaces, or of the folder."""
-        if os.geteuid() == 0 and not self._mirror:
-            model = os.stat("." if made == replaced else replaced, dir_fd=folder, follow_symlinks=False)
+        if fs.geteuid() == 0 and not self._mirror:
+            model = fs.stat("." if made == replaced else replaced, dir_fd=folder, follow_symlinks=False)
             with suppress(OSError):  # some filesystems have no owners
                 os.chown(made, model.st_uid, model.st_gid, dir_fd=folder, follow_symlinks=False)
 
     def _set_folder_mode(self, folder: int, name: str, step: Change) -> None:
         assert step.after
-        _set_mode(folder, name, step.after.mode)
+        set_mode(folder, name, step.after.mode)
 
 
 class Journal:
@@ -181,25 +182,15 @@ def _hash_limit(step: Change) -> int:
     return max(hashed, default=-1)
 
 
-def _set_mode(folder: int, name: str, mode: int) -> None:
-    descriptor = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
-    try:
-        now = os.fstat(descriptor).st_mode
-        if not stat.S_ISLNK(now) and now & 0o777 != mode:
-            Path(f"/proc/self/fd/{descriptor}").chmod(mode | (now & 0o3000 if stat.S_ISDIR(now) else 0))
-    finally:
-        os.close(descriptor)
-
-
 @contextmanager
 def _writable(folder: int) -> Iterator[None]:
     """Lift the write protection of a folder of our own for a moment."""
-    status = os.fstat(folder)
-    protected = status.st_uid == os.geteuid() and not status.st_mode & 0o200
+    status = fs.fstat(folder)
+    protected = status.st_uid == fs.geteuid() and not status.st_mode & 0o200
     if protected:
-        os.fchmod(folder, status.st_mode | 0o200)
+        fs.fchmod(folder, status.st_mode | 0o200)
     try:
         yield
     finally:
         if protected:
-            os.fchmod(folder, status.st_mode)
+            fs.fchmod(folder, status.st_mode)
