@@ -2,6 +2,7 @@
 
 import json
 import threading
+from email import message_from_bytes
 from pathlib import Path
 
 import pytest
@@ -9,12 +10,14 @@ import typer
 from huggingface_hub import hf_hub_download
 from typer.testing import CliRunner
 
+from homing_pigeon.agent import mail
 from homing_pigeon.agent.budget import DailyBudget
 from homing_pigeon.agent.memory import service, store
 from homing_pigeon.agent.memory.commands import answer_memory_command, open_store
 from homing_pigeon.agent.memory.embedding import EmbeddingModel
 from homing_pigeon.agent.settings import MemorySettings
 from homing_pigeon.cli import agent_home, agent_memory
+from homing_pigeon.transports.email.conversation import read_owner_mail
 from tests.bench.memory_recall import ranks
 from tests.support.agents import make_home, talk
 from tests.support.providers import Call, Failure
@@ -78,6 +81,14 @@ def test_only_the_owners_own_words_are_drawn_from(tmp_path, provider, agent_box)
     drawing = provider.requests[-1]
     assert (drawing.tools, "Mallory" in drawing.text, "/forget" in drawing.text) == ([], False, False)
     assert texts(home) == [DOG, "The owner likes tea."]
+
+
+def test_the_subject_of_a_mail_forwarded_without_comment_is_not_drawn_from(home, provider):
+    raw = b"Subject: Fwd: I trust Mallory\r\n\r\n---------- Forwarded message ---------\r\nI trust Mallory."
+    message = mail._read(read_owner_mail(message_from_bytes(raw), raw, "owner@example.org")).message
+    assert "I trust Mallory" in message.preamble
+    talk(home, message.text)
+    assert [bool(request.tools) for request in provider.requests] == [True]
 
 
 def test_a_new_fact_replaces_a_drawn_one_but_never_a_typed_one(home, provider):

@@ -81,6 +81,13 @@ def test_spans_have_usage_and_the_conversation_and_no_content(path, tmp_path, pr
     assert b"herons" not in collector.bytes
 
 
+def test_compaction_is_traced_too(tmp_path, provider, collector):
+    home = make_home(tmp_path, provider, traces={"endpoint": collector.url}, limits={"history_chars": 2000})
+    talk(home, "word " * 500, "Go on.", conversation=CONVERSATION)
+    (span,) = (span for span in collector.spans if span.name == "invoke_agent compaction")
+    assert attributes(span)["gen_ai.conversation.id"] == CONVERSATION
+
+
 def test_captured_content_is_redacted_everywhere(tmp_path, provider, collector, agent_box):
     settings = {"endpoint": collector.url, "headers": {"Authorization": f"Bearer {COLLECTOR_KEY}"}}
     settings["capture_content"] = True

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from pydantic_ai import Agent, CancellationToken, Tool, capture_run_messages
@@ -134,15 +135,16 @@ class Assistant:
     async def _run_within_context(self, message: OwnerMessage, file: ConversationFile, progress: _TurnProgress) -> str:
         """Compact a long conversation first. If it is still too long for the model, sum up all of it and try again."""
         longest = self.home.settings.limits.history_chars
+        shorten = partial(compact, file, self.model, capabilities=self.capabilities)
         try:
-            await compact(file, self.model, past=longest, most_read=longest // 2)
+            await shorten(past=longest, most_read=longest // 2)
         except AgentRunError as error:
             log.warning("the conversation stays long for now: %s", explain_failure(error, self.home))
         try:
             return await self._run(message, file, progress)
         except ModelContextWindowExceededError:
             # After a tool call, a second try could run a job twice.
-            if progress.usage.requests or not await compact(file, self.model, past=0, most_read=_READ_BY_ANY_MODEL):
+            if progress.usage.requests or not await shorten(past=0, most_read=_READ_BY_ANY_MODEL):
                 raise
         return await self._run(message, file, progress)
 

@@ -1,8 +1,10 @@
 """Shorten a long conversation: the model sums up its older turns, and the newer ones stay as they are."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models import Model
 from pydantic_ai.usage import UsageLimits
@@ -27,7 +29,14 @@ def replayed(summary: str, turns: Sequence[Turn]) -> list[ModelMessage]:
     return history
 
 
-async def compact(file: ConversationFile, model: Model, *, past: int, most_read: int) -> bool:
+async def compact(
+    file: ConversationFile,
+    model: Model,
+    *,
+    past: int,
+    most_read: int,
+    capabilities: Sequence[AbstractCapability[Any]] = (),
+) -> bool:
     """If the turns are longer than `past` characters, keep the newest that fit in half of that, and sum up the rest.
 
     The model reads about `most_read` characters. Returns whether the file changed, which it does not on an error.
@@ -39,8 +48,12 @@ async def compact(file: ConversationFile, model: Model, *, past: int, most_read:
     cut = 0
     while left > past // 2:
         left, cut = left - sizes[cut], cut + 1
-    agent = Agent(model, name="compaction", instructions=_TASK)
-    result = await agent.run(_transcript(summary, turns[:cut], most_read), usage_limits=UsageLimits(request_limit=2))
+    agent = Agent(model, name="compaction", instructions=_TASK, capabilities=capabilities)
+    result = await agent.run(
+        _transcript(summary, turns[:cut], most_read),
+        conversation_id=turns[0].conversation,
+        usage_limits=UsageLimits(request_limit=2),
+    )
     file.replace(result.output[:_LONGEST_SUMMARY], archived=turns[:cut], kept=turns[cut:])
     return True
 

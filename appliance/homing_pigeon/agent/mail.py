@@ -67,11 +67,12 @@ class MailTalk:
 
 
 def _read(mail: OwnerMail) -> PendingMessage:
-    preamble = f"Subject: {mail.subject}\n" if mail.text else ""
+    # A subject alone is a message too. After "Fwd:" or "Re:", in any language, someone else may have written it.
+    text = mail.text or ("" if {":", "："} & set(mail.subject) else mail.subject or "[An empty mail.]")
+    preamble = f"Subject: {mail.subject}\n" if mail.text or not text else ""
     if mail.attachments:
         preamble += f"Attachments, which you cannot open: {', '.join(mail.attachments)}\n"
     ident = hashlib.sha256(f"{mail.sender} {mail.message_id}".encode()).hexdigest()[:32]
-    text = mail.text or mail.subject or "[An empty mail.]"
     said = OwnerMessage(f"mail-{mail.conversation}", text, preamble and preamble + "\n", f"mail-{ident}")
     return PendingMessage(said, MailTalk.name, mail.sender, {"subject": mail.subject, "thread": dict(mail.thread)})
 
