@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from homing_pigeon.atomic import write_atomically
+from homing_pigeon.atomic import remove_unfinished, write_atomically
 from homing_pigeon.errors import ConfigError
 
 APP_NAME = "homing-pigeon"
@@ -79,7 +79,9 @@ def write_private_file(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         old = path.stat() if path.exists() else None
-        write_atomically(path.resolve(), content)
+        real = path.resolve()
+        remove_unfinished(real.parent, real.name)  # it would hold secrets
+        write_atomically(real, content)
         if old and old.st_uid != path.stat().st_uid:
             with suppress(PermissionError):
                 os.chown(path, old.st_uid, old.st_gid)

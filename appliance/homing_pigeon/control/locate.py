@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from homing_pigeon.atomic import write_atomically
+from homing_pigeon.atomic import remove_unfinished, write_atomically
 from homing_pigeon.config.file import (
     DEPLOYMENT_MARK,
     MAX_CONFIG_BYTES,
@@ -67,6 +67,7 @@ def note_location(loaded: "Loaded") -> None:
     for file, target in notes.items():
         with suppress(OSError):  # the config's folder may be read-only
             if _read_pointer(file) != target:
+                remove_unfinished(file.parent, file.name)
                 write_atomically(file, os.fsencode(target))
 
 

@@ -43,7 +43,7 @@ def sandbox_fault(settings: Settings, backend: SandboxedBackend | None = None) -
             "bubblewrap (bwrap) is not installed, or only where jobs can write. Install it with your package manager:"
             " sudo apt install bubblewrap."
         )
-    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=settings.base_dir if backend else None))
+    folder = Path(tempfile.mkdtemp(prefix="trial-", dir=backend.folder if backend else None))  # emptied at each start
     cancel_token = CancelToken()
     try:
         security = settings.security.model_copy(update={"modes": Modes(confinement="enforce")})

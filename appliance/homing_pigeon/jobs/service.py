@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 RESEND_EVERY_SEC = 60
 _TITLE_CHARS = 120
+_MAY_BE_UNTIDY = 200  # a job's working files go after its result is stored, so a kill can leave the last jobs' there
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ class Jobs:
         for record in started:
             self.results.give_up(record, "the runner died while it ran; it is not run again", Findings())
             remove_working_files(self._ledger.folder(record))
+        for record in self._ledger.last_finished(_MAY_BE_UNTIDY):
+            remove_working_files(self._ledger.folder(record))
         for record in self._ledger.in_state("received"):
+            remove_working_files(self._ledger.folder(record))
             self.queue.add(record)
 
     def _accept(self, record: JobRecord, spec: JobSpec) -> Rejection | None:

@@ -5,6 +5,7 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
+from homing_pigeon.atomic import remove_unfinished
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.secrets import secret_values
@@ -15,6 +16,7 @@ from homing_pigeon.runner.logs import start_logging
 from homing_pigeon.runner.service import Runner
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.lock import sole_runner
+from homing_pigeon.transports.folder.layout import folders
 
 _GC_THRESHOLD = 2000
 
@@ -33,6 +35,9 @@ def run_box(config: Path | None, *, once: bool = False, dry_run: bool = False, a
 
             report_waiting(AppContext(live, Database(base_dir)), allow_cleartext=allow_cleartext)
             return
+        _, outbox = folders(loaded.settings)
+        for folder in (base_dir, outbox):
+            remove_unfinished(folder)
         with closing(ControlServer(base_dir)) as control:
             note_location(loaded)
             runner = Runner(AppContext(live, Database(base_dir)), control, allow_cleartext=allow_cleartext)

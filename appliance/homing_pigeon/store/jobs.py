@@ -116,6 +116,9 @@ class Ledger:
     def latest(self, limit: int) -> list[JobRecord]:
         return self._select("NOT swept ORDER BY seq DESC LIMIT ?", limit)
 
+    def last_finished(self, limit: int) -> list[JobRecord]:
+        return self._select("swept = 0 AND finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT ?", limit)
+
     def oldest_kept(self, limit: int) -> list[JobRecord]:
         return self._select("swept = 0 AND finished_at IS NOT NULL ORDER BY finished_at LIMIT ?", limit)
 

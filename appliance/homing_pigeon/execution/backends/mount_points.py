@@ -5,6 +5,7 @@ in the owner's folder. A hidden path that does not exist gets an empty folder, w
 """
 
 import os
+import secrets
 import stat
 import threading
 from collections import Counter
@@ -18,13 +19,15 @@ from homing_pigeon.execution.process import LaunchError
 _lock = threading.Lock()
 # Removing a mount point lifts the mount in every sandbox, so each stays until the last one that uses it has ended.
 _users: Counter[Path] = Counter()
-_made: set[Path] = set()
+_made: dict[Path, Path] = {}  # each with the link by which the next runner finds it, should this one be killed
+_NOTE = "mount-point-"
 
 
 @contextmanager
-def mount_points(mounts: Sequence[Mount], *, make: bool = True) -> Iterator[None]:
+def mount_points(mounts: Sequence[Mount], notes: Path, *, make: bool = True) -> Iterator[None]:
     """Keep the mount points of `mounts` in existence during the block. Raises LaunchError.
 
+    Each one that is made is first noted in the folder `notes`.
     Without `make` it is an error if one is not the owner's own, so that nothing of ours lies there between jobs.
     """
     held: list[Path] = []
@@ -38,7 +41,7 @@ def mount_points(mounts: Sequence[Mount], *, make: bool = True) -> Iterator[None
                     place = root.joinpath(*parts)
                     if not make and (place in _made or not place.exists() or _is_link(mount)):
                         raise LaunchError("a mount point would have to be made")
-                    _make(root, parts, mount, held)
+                    _make(root, parts, mount, held, notes)
         yield
     finally:
         with _lock:
@@ -46,7 +49,7 @@ def mount_points(mounts: Sequence[Mount], *, make: bool = True) -> Iterator[None
                 _release(path)
 
 
-def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
+def _make(root: Path, parts: list[str], mount: Mount, held: list[Path], notes: Path) -> None:
     source = mount.source
     makes_link = _is_link(mount)
     is_folder = not makes_link and not (source and source.exists() and not source.is_dir())
@@ -59,8 +62,9 @@ def _make(root: Path, parts: list[str], mount: Mount, held: list[Path]) -> None:
                     is_link = stat.S_ISLNK(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
                 except FileNotFoundError:
                     if is_folder or depth < len(parts) - 1:
+                        (note := notes / f"{_NOTE}{secrets.token_hex(8)}").symlink_to(path)
                         os.mkdir(name, dir_fd=folder)
-                        _made.add(path)
+                        _made[path] = note
                     continue
                 if is_link and makes_link and depth == len(parts) - 1:
                     os.unlink(name, dir_fd=folder)  # an earlier sandbox's, which this one makes again
@@ -79,12 +83,21 @@ def _release(path: Path) -> None:
     if not _users[path]:
         del _users[path]
         if path in _made:
-            _made.remove(path)
-            with (
-                suppress(OSError, LaunchError),
-                _open_real_folder(path.parent) as folder,
-            ):
-                os.rmdir(path.name, dir_fd=folder)  # fails if something was put in it
+            _remove(path, _made.pop(path))
+
+
+def remove_noted_mount_points(notes: Path) -> None:
+    """Remove the mount points that a killed runner made. None of its sandboxes may be left."""
+    noted = [(note.readlink(), note) for note in notes.glob(f"{_NOTE}*")]
+    for path, note in sorted(noted, reverse=True):
+        _remove(path, note)
+
+
+def _remove(path: Path, note: Path) -> None:
+    with suppress(OSError, LaunchError), _open_real_folder(path.parent) as folder:
+        os.rmdir(path.name, dir_fd=folder)  # fails if something was put in it
+    with suppress(OSError):
+        note.unlink()
 
 
 @contextmanager

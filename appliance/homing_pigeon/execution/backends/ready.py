@@ -59,7 +59,7 @@ class ReadySandbox:
         ]
         with ExitStack() as held:
             self._host_mounts = held.enter_context(Path("/proc/self/mountinfo").open("rb", buffering=0))
-            held.enter_context(mount_points(environment.mounts, make=False))
+            held.enter_context(mount_points(environment.mounts, builder.folder, make=False))
             folder.mkdir(exist_ok=True)
             self.process: PipedProcess[SandboxedProcess] = start_sandbox(
                 setup.argv, environment, builder, cgroups, gated=not _is_inert(setup, plain)

@@ -39,6 +39,6 @@ class SandboxedBackend(SandboxBuilder, Backend):
             pool = None if program.args else self._pool
             if not (pool and (process := held.enter_context(pool.take(argv, environment, workdir)))):
                 workdir.script_folder.mkdir(exist_ok=True)
-                held.enter_context(mount_points(environment.mounts))
+                held.enter_context(mount_points(environment.mounts, self.folder))
                 process = held.enter_context(closing(start_sandbox(argv, environment, self, self.cgroups)))
             yield process

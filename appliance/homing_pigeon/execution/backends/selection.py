@@ -7,6 +7,7 @@ from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.execution.backends.cgroups import take_delegated_cgroup
 from homing_pigeon.execution.backends.interface import Backend
+from homing_pigeon.execution.backends.mount_points import remove_noted_mount_points
 from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
 from homing_pigeon.execution.trial import sandbox_fault
 from homing_pigeon.workspaces.exposure import private_paths
@@ -15,8 +16,13 @@ log = logging.getLogger(__name__)
 
 
 def open_backend(config: LiveConfig) -> Backend:
-    """Raises Unavailable if the sandbox is asked for and cannot run a trial job."""
+    """Clear away what a killed runner left of its sandboxes, and make the backend. Hold the state folder's lock.
+
+    Raises Unavailable if the sandbox is asked for and cannot run a trial job.
+    """
     settings = config.current()
+    if (folder := settings.base_dir.resolve() / "sandbox").exists():
+        remove_noted_mount_points(folder)
     if settings.security.modes.confinement == "audit":
         verdict = sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"
         log.warning("confinement is `audit`: %s", verdict)
@@ -24,7 +30,7 @@ def open_backend(config: LiveConfig) -> Backend:
         from homing_pigeon.execution.backends.unsandboxed import UnsandboxedBackend
 
         return UnsandboxedBackend()
-    backend = SandboxedBackend(settings, settings.base_dir.resolve() / "sandbox", lambda: private_paths(config.loaded))
+    backend = SandboxedBackend(settings, folder, lambda: private_paths(config.loaded))
     backend.cgroups = take_delegated_cgroup(settings.security.confinement)
     if fault := sandbox_fault(settings, backend):
         raise Unavailable(f"security.modes.confinement is `enforce`, so no job is taken. {fault}")
