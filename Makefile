@@ -8,7 +8,7 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-image test-peers test-vm lint bench soak fuzz image reference docs dashboards pins
+.PHONY: demo test test-arm test-image test-peers test-vm lint bench soak fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
@@ -27,6 +27,10 @@ test-image: $(VENV)/.dev
 # These boot Debian in QEMU under software emulation. Building its disk needs root; VM_CACHE=FOLDER keeps that.
 test-vm: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -m virtual_machine tests/vm $(TEST_FLAGS)
+
+# Builds the arm64 image and runs it in QEMU. Needs root, qemu-system-arm and Linux 6.7; VM_CACHE=FOLDER keeps the build.
+test-arm: $(VENV)/.dev
+	$(WITH_TOOLS) pytest -m virtual_machine tests/image $(TEST_FLAGS)
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .

@@ -11,7 +11,7 @@ from pathlib import Path
 from homing_pigeon import __version__
 
 CHECKOUT = Path(__file__).parents[2]
-BASE = "localhost/pigeon-test-base:bookworm"
+BASE = "localhost/pigeon-test-base"
 APPLIANCE = "localhost/pigeon-test-appliance"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROGRAMS = ("podman", "runc", "mmdebstrap")  # for `pytest.mark.needs`
@@ -64,34 +64,43 @@ def podman(*words, check=True, stdin="", timeout=900, through=(), **options):
     return done
 
 
+def base_command(suite, archive):
+    """The command that makes a stand-in for Debian's slim image from packages, so that no image registry is needed."""
+    slim = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "info", "locale", "man")]
+    return ["mmdebstrap", "--quiet", "--variant=minbase", "--dpkgopt=force-unsafe-io", *slim, suite, archive]
+
+
 @functools.cache
-def base_image():
-    """A stand-in for Debian's slim image, made from packages so that no image registry is needed."""
-    with building("base"), tempfile.TemporaryDirectory() as folder:
-        if podman("image", "exists", BASE, check=False).returncode:
-            slim = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "info", "locale", "man")]
-            flags = ["--quiet", "--variant=minbase", "--dpkgopt=force-unsafe-io", *slim]
-            subprocess.run(["mmdebstrap", *flags, "bookworm", f"{folder}/base.tar"], check=True)
-            podman("import", f"{folder}/base.tar", BASE)
-    return BASE
+def base_image(suite="bookworm"):
+    tag = f"{BASE}:{suite}"
+    with building(f"base-{suite}"), tempfile.TemporaryDirectory() as folder:
+        if podman("image", "exists", tag, check=False).returncode:
+            subprocess.run(base_command(suite, f"{folder}/base.tar"), check=True)
+            podman("import", f"{folder}/base.tar", tag)
+    return tag
 
 
-def build_flags():
-    """Flags for `podman build` on the test base. pip must trust what this machine trusts, and no image may keep it."""
+def trust_flags():
+    """Flags for `podman build` that make pip trust what this machine trusts, without the image keeping it."""
     with building("conf"):
         (pip_conf := _shared_folder() / "pip.conf").write_text("[global]\ncert = /run/host-ca.crt\n")
-    trust = ["--volume", f"{CA_BUNDLE}:/run/host-ca.crt:ro", "--volume", f"{pip_conf}:/etc/pip.conf:ro"]
-    return ["--layers", "--pull=never", "--network=host", "--build-arg", f"BASE_IMAGE={base_image()}", *trust]
+    return ["--volume", f"{CA_BUNDLE}:/run/host-ca.crt:ro", "--volume", f"{pip_conf}:/etc/pip.conf:ro"]
+
+
+def build_flags(suite="bookworm"):
+    """Flags for `podman build` on the test base."""
+    base = f"--build-arg=BASE_IMAGE={base_image(suite)}"
+    return ["--layers", "--pull=never", "--network=host", base, *trust_flags()]
 
 
 @functools.cache
-def appliance_image(tools=False):
+def appliance_image(tools=False, suite="bookworm"):
     """The Containerfile, built as `make image` builds it. podman's cache redoes only what a change touches.
 
     Without `tools`, it leaves out the compiler, node and the rest, which take minutes to install.
     """
-    tag = f"{APPLIANCE}:{'full' if tools else 'lean'}"
-    flags = [*build_flags(), f"--build-arg=VERSION={__version__}", *([] if tools else ["--build-arg=TOOLS="])]
-    with building("appliance"):
-        podman("build", *flags, "--format=docker", "--tag", tag, CHECKOUT)
+    tag = f"{APPLIANCE}:{'full' if tools else 'lean'}" + ("" if suite == "bookworm" else f"-{suite}")
+    flags = [*build_flags(suite), f"--build-arg=VERSION={__version__}", *([] if tools else ["--build-arg=TOOLS="])]
+    with building(f"appliance-{suite}"):
+        podman("build", *flags, "--format=docker", "--tag", tag, CHECKOUT, timeout=1800)
     return tag

@@ -188,6 +188,22 @@ def test_the_full_image_gives_jobs_the_everyday_tools(box):
     assert not podman(*ONCE, appliance_image(tools=True), "find", "/usr", "-perm", "/6000", "-type", "f").stdout
 
 
+@pytest.mark.slow_image
+@pytest.mark.timeout(2400)
+def test_it_works_on_a_debian_13_base(box, tmp_path):
+    (fly := tmp_path / "fly").mkdir()
+    (fly / "api").touch()  # where a Fly machine has a socket that needs no token
+    box.start(f"--volume={fly}:/.fly:ro", image=appliance_image(suite="trixie"))
+    script = "python3 -m venv v && v/bin/pip -V >/dev/null && git init -q && . /etc/os-release && echo $VERSION_ID"
+    assert box.run(script)["stdout"] == "13\n"
+    for path in (f"/run/{box.name}-signing", "/var/lib/pigeon/pigeon.db", "/.fly/api"):
+        podman("exec", box.name, "test", "-r", path)
+        assert box.run(f"test -e {path}")["exit_code"] == 1
+    assert box.is_healthy()
+    podman("exec", box.name, "pip", "--no-cache-dir", "--python", "/opt/pigeon/bin/python", "check")
+    podman("exec", box.name, "pigeon", "gateway", "run", "--help")
+
+
 def test_without_the_unmask_flag_it_names_it_and_takes_no_job(box):
     box.client.submit("true")
     box.start(line=RUN_LINE.replace(UNMASK, "").replace("--restart=always", ""))
