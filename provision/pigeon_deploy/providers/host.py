@@ -14,7 +14,7 @@ from pigeon_deploy.recipes.session import RecipeFailed, connect
 from pigeon_deploy.record import Config
 from pigeon_deploy.ssh import Login
 
-HARDENING = "a firewall on the host with only SSH open, key-only login, and unattended security updates"
+HARDENING = "a firewall on the host that admits only SSH and `.local` lookups, key-only login, and security updates"
 
 
 class Host(Target):
