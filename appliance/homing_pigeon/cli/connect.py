@@ -145,7 +145,7 @@ def check_ready(box: ControlClient, loaded: Loaded, *, by_mail: bool) -> None:
     if not now.running:
         raise Unavailable("The box is not running, so nothing was changed. Start it with `pigeon run`.")
     if now.config_file.resolve() != loaded.path.resolve():
-        raise UsageError(f"The box runs on another config. Pass --config {now.config_file}")
+        raise UsageError(f"The box runs on another config. Pass --config {shlex.quote(str(now.config_file))}")
     if now.paused:
         raise Unavailable("The box is paused, so nothing was changed. Run `pigeon resume` first.")
 

@@ -135,7 +135,7 @@ def _sandbox_fault(settings: Settings) -> str | None:
 
 def _may_replace(path: Path, *, force: bool) -> bool:
     if path.is_dir():
-        raise UsageError(f"{path} is a folder. Pass --config {path / 'config.json'}")
+        raise UsageError(f"{path} is a folder. Pass --config {shlex.quote(str(path / 'config.json'))}")
     if path.exists() and not (force or confirm(f"{path} exists. Replace it, and its secret?", default=False)):
         raise UsageError(f"{path} exists, and was left alone. Pass --force to replace it, or another --config.")
     return path.exists()

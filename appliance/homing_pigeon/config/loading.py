@@ -1,6 +1,7 @@
 """Load and check the settings. The environment overrides the file, which overrides the profile."""
 
 import os
+import shlex
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -108,6 +109,7 @@ def _validate(layers: Layers, what: str, *, needs_mailbox: bool) -> Settings:
 
 def _check_mode(path: Path) -> list[str]:
     mode = path.stat().st_mode if os.name == "posix" else 0
+    mend = shlex.join(["chmod", "600", str(path)])
     if mode & stat.S_IWOTH and stat.S_ISREG(mode):
-        raise ConfigError(f"Anyone on this machine can change {path}. Run: chmod 600 {path}")
-    return [f"others can read {path}; run: chmod 600 {path}"] if mode & 0o077 else []
+        raise ConfigError(f"Anyone on this machine can change {path}. Run: {mend}")
+    return [f"others can read {path}; run: {mend}"] if mode & 0o077 else []
