@@ -18,8 +18,10 @@ def main() -> None:
         )
         sys.exit(Unavailable.exit_code)
 
+    from pigeon_deploy.certificates import trust_ssl_cert_file
     from pigeon_deploy.cli import run
 
+    trust_ssl_cert_file()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # like Ctrl-C, which lists what still bills
     run()
 

@@ -1,5 +1,6 @@
 """The commands of `pigeon-deploy`."""
 
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -98,7 +99,7 @@ def _deploy(target: Target, box: BoxFlags, mail: MailFlags, image: ImageFlags) -
         run_there = record.exec_line
         console.say(
             f"Its secret is in {record.config_file}\nWhoever has that secret can run jobs there.\n\n"
-            f"Send a job:            pigeon send --config {record.config_file} -c date\n"
+            f"Send a job:            pigeon send --config {shlex.quote(str(record.config_file))} -c date\n"
             f"Pause the box:         {run_there} pause\n"
             f"Connect an assistant:  {run_there} key add assistant --sender-config assistant.json\n"
             "                       and give it the MCP server `pigeon mcp --config assistant.json`"

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from packaging.version import Version
 from pydantic import BaseModel, ConfigDict, Field
 
-from homing_pigeon.errors import UsageError
+from homing_pigeon.errors import Unavailable, UsageError
 from pigeon_deploy import console, programs
 
 Architecture = Literal["amd64", "arm64"]
@@ -51,6 +51,15 @@ def checkout_version() -> str:
     if found := re.search(rf'__version__ = "({VERSION})"', (checkout / VERSION_FILE).read_text()):
         return found[1]
     raise UsageError(f"{checkout / VERSION_FILE} holds no version of the form 1.2.3.")
+
+
+def require_podman() -> None:
+    """Raise unless podman is installed and answers. On macOS it answers only while its virtual machine runs."""
+    if (tried := programs.attempt("podman", "info")).returncode:
+        raise Unavailable(
+            f"--build needs podman, and `podman info` failed: {tried.stderr.strip()[-500:]}\n"
+            "On macOS, run `podman machine init` once, and then `podman machine start`."
+        )
 
 
 def build(architecture: Architecture, *, save_in: Path | None) -> Image:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from homing_pigeon.config.seed import REVISION
 from homing_pigeon.errors import PigeonError, UsageError
 from pigeon_deploy import console, images, releases
 from pigeon_deploy.images import Image
-from pigeon_deploy.providers.target import HealthReport, Target, poll
+from pigeon_deploy.providers.target import HealthReport, Target, Unhealthy, poll
 from pigeon_deploy.record import Config, DeploymentRecord
 from pigeon_deploy.roles import Role
 
@@ -33,6 +33,8 @@ def deploy(role: Role, config: Config, request: DeployRequest) -> None:
     target, record = role.target, role.record
     release = _verified_release(record, request)  # before any machine is contacted
     version = release.manifest.version if release else images.checkout_version()
+    if not release:
+        images.require_podman()
     survey = target.survey()
     if not request.allow_downgrade:
         images.refuse_downgrade(version, survey.running)
@@ -115,7 +117,7 @@ def _switch(role: Role, image: Image, config: Config) -> None:
     revision = record.revision + (config != record.read_config())
     try:
         deployed = target.run(image, config | {REVISION: revision})
-        role.prove(config)
+        _prove(role, config)
     except PigeonError as failure:
         if not record.image or (record.image.id, working(record)[1]) == (image.id, config):
             raise
@@ -131,6 +133,19 @@ def _switch(role: Role, image: Image, config: Config) -> None:
     console.say(f"\n{record.name} runs {deployed}.")
     if was_upgrade:
         target.finish_upgrade()
+
+
+def _prove(role: Role, config: Config) -> None:
+    """Have the role prove that it works. If the machine was stopped meanwhile, the error says so."""
+    try:
+        role.prove(config)
+    except PigeonError as failure:
+        reason = None
+        with suppress(PigeonError):  # the provider may be out of reach too
+            reason = role.target.stop_reason()
+        if reason:
+            raise Unhealthy(f"{failure} {reason}") from failure
+        raise
 
 
 def _roll_back(target: Target) -> PigeonError:

@@ -14,12 +14,17 @@ from pigeon_deploy.lifecycle import DeployRequest
 from pigeon_deploy.record import DEFAULT_NAME, DeploymentRecord
 from pigeon_deploy.releases import ReleaseSource
 
+
+def _lower_case(text: str | None) -> str | None:
+    return text and text.strip().lower()
+
+
 Name = Annotated[str | None, Option(help="Which deployment. Needed only if you have several.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and stop.")]
 Offline = Annotated[bool, Option("--offline", help="Use the stored Sigstore trust root, without refreshing it.")]
 TrustedRoot = Annotated[Path | None, Option(help="A private Sigstore's trusted_root.json.")]
-Region = Annotated[str | None, Option(help="Default: the cheapest, or on Fly the nearest.")]
+Region = Annotated[str | None, Option(callback=_lower_case, help="Default: the cheapest, or on Fly the nearest.")]
 HostKey = Annotated[str | None, Option(help="The SHA256:... fingerprint that the host must show.")]
 SshKey = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Default: as `ssh` would choose.")]
 Memory = Annotated[int | None, Option(min=256, help="In MB. Default: 256.")]
@@ -75,7 +80,7 @@ class BoxFlags:
 @dataclass(frozen=True)
 class ServerFlags:
     region: Region = None
-    size: Annotated[str | None, Option(help="Default: the cheapest in stock.")] = None
+    size: Annotated[str | None, Option(callback=_lower_case, help="Default: the cheapest in stock.")] = None
     host_key: HostKey = None
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from homing_pigeon.errors import PigeonError, Unavailable
 
-SOURCES = {"podman": "podman", "fly": "flyctl (https://fly.io/docs/flyctl/install/)"}
+SOURCES = {
+    "podman": "podman (https://podman.io/docs/installation)",
+    "fly": "flyctl (https://fly.io/docs/flyctl/install/)",
+}
 
 
 def locate(program: str) -> str:

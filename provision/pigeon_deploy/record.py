@@ -2,6 +2,7 @@
 
 import fcntl
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -134,7 +135,9 @@ class DeploymentRecord(BaseModel):
     @property
     def deploy_line(self) -> str:
         """The command that makes or resumes this deployment."""
-        return f"pigeon-deploy {'gateway ' if self.gateway else ''}{self.kind}"
+        role = ["gateway"] if self.gateway else []
+        place = [str(self.login)] if self.kind == "ssh" and self.login else []
+        return shlex.join(["pigeon-deploy", *role, self.kind, *place, "--name", self.name])
 
     @property
     def exec_line(self) -> str:

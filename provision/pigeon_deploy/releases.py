@@ -23,6 +23,7 @@ MANIFEST = "release.json"
 BUNDLE = "release.sigstore.json"
 MAX_MANIFEST_BYTES = 1 << 20
 KEPT_IMAGES = 3
+_REPOSITORY = re.compile(r"(?:https://github\.com/)?([\w-]+/[\w.-]+?)(?:\.git)?/?", re.ASCII | re.IGNORECASE)
 
 
 class ReleaseSource(BaseModel):
@@ -36,7 +37,7 @@ class ReleaseSource(BaseModel):
 
     @classmethod
     def parse(cls, repository: str, mirror: str | None = None, trusted_root: Path | None = None) -> "ReleaseSource":
-        found = re.fullmatch(r"(?:https://github\.com/)?([\w-]+/[\w.-]+?)(?:\.git)?/?", repository.strip(), re.ASCII)
+        found = _REPOSITORY.fullmatch(repository.strip())
         if not found:
             raise UsageError(f"--releases takes a GitHub repository as OWNER/NAME, not {repository!r}.")
         if mirror and not _is_url(mirror):

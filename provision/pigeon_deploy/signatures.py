@@ -3,8 +3,11 @@
 import hashlib
 import json
 import logging
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
+from cryptography import x509
 from pydantic import BaseModel, ValidationError
 from sigstore.errors import Error as SigstoreError
 from sigstore.errors import TUFError
@@ -18,6 +21,7 @@ from homing_pigeon.errors import PigeonError
 
 IN_TOTO = "application/vnd.in-toto+json"
 MAX_BUNDLE_BYTES = 16 << 20
+_GITHUB_REPOSITORY = re.compile(r"^https://github\.com/[\w-]+/[\w.-]+/", re.ASCII)
 
 
 class BadSignature(PigeonError):
@@ -30,6 +34,27 @@ class _Subject(BaseModel):
 
 class _Statement(BaseModel):
     subject: list[_Subject]
+
+
+@dataclass(frozen=True)
+class _Signer:
+    """Sigstore's identity policy, but a GitHub repository's name may be in any letter case, as on GitHub itself.
+
+    The workflow's path and the tag must match exactly, because git tells their cases apart.
+    """
+
+    identity: str
+    issuer: str
+
+    def verify(self, cert: x509.Certificate) -> None:
+        names = cert.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        addresses = names.get_values_for_type(x509.UniformResourceIdentifier)
+        same = (address for address in addresses if _lower_repository(address) == _lower_repository(self.identity))
+        Identity(identity=next(same, self.identity), issuer=self.issuer).verify(cert)
+
+
+def _lower_repository(identity: str) -> str:
+    return _GITHUB_REPOSITORY.sub(lambda found: found[0].lower(), identity)
 
 
 def sha256_of(path: Path) -> str:
@@ -54,7 +79,7 @@ def verify(artifact: Path, bundle_file: Path, *, identity: str, issuer: str, ver
     """Check that `identity`, vouched for by `issuer`, signed exactly the bytes of `artifact`."""
     if not identity.strip() or not issuer.strip():  # the library reads an empty issuer as "any issuer"
         raise BadSignature("Both the signer's identity and its issuer must be given.")
-    policy = Identity(identity=identity.strip(), issuer=issuer.strip())
+    policy = _Signer(identity.strip(), issuer.strip())
     bundle, digest = _load(bundle_file), sha256_of(artifact)
     try:
         if "dsseEnvelope" in json.loads(bundle.to_json()):

@@ -16,7 +16,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.seed import apply_seed
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy import gateway, proof, record
-from pigeon_deploy.providers import host, rented
+from pigeon_deploy.providers import fly_api, host, rented
 from pigeon_deploy.recipes import hardening, layout
 from pigeon_deploy.recipes.session import RecipeFailed
 from pigeon_deploy.ssh import Login
@@ -26,8 +26,9 @@ from tests.support.clouds.hetzner import FakeHetzner
 from tests.support.clouds.server import Refusal
 from tests.support.openapi import Specification
 from tests.support.signing import identity_for, reference_for
+from tests.support.sshd import write_script
 
-pytestmark = pytest.mark.needs("ssh-keygen")
+pytestmark = pytest.mark.needs("ssh", "ssh-keygen")
 CLOUDS = {"fly": FakeFly, "hetzner": FakeHetzner, "digitalocean": FakeDigitalOcean}
 DATA = os.environ.get("PIGEON_TEST_DATA")
 PASSWORD = "mailbox" + "-password"
@@ -116,7 +117,7 @@ def box(monkeypatch, tmp_path):
 def specifications():
     described = [fake for fake in CLOUDS.values() if DATA and hasattr(fake, "specification")]
     return {
-        fake: Specification(Path(DATA, "openapi", fake.specification[0]), fake.specification[1]) for fake in described
+        fake: Specification(Path(DATA, "openapi", fake.specification[0]), *fake.specification[1:]) for fake in described
     }
 
 
@@ -448,9 +449,88 @@ def test_a_fly_machine_that_fails_to_start_is_reported(cloud, deploy):
 @on("fly")
 def test_a_stopped_fly_machine_is_reported_and_started_again(cloud, deploy, command):
     succeeded(deploy())
-    cloud.machines()[0]["state"] = "stopped"
-    assert command("status").code == 1
+    cloud.advance(3600)
+    cloud.stop(cloud.machines()[0])
+    status = command("status")
+    assert status.code == 1 and "The machine is stopped" in status.said and "five minutes" not in status.said
     succeeded(deploy())
+
+
+@on("fly")
+def test_a_machine_that_flys_trial_stops_is_named_as_such(cloud, deploy, command, releases):
+    cloud.trial = True
+    assert "On a trial account" in succeeded(deploy()).partition("will get")[0]
+    for mend in (["restart"], ["upgrade", *releases["1.10.0"], "--yes"]):
+        cloud.advance(299)
+        succeeded(command("status"))
+        cloud.advance(3600)
+        for outcome in (command("status"), command("exec", "--", "jobs")):
+            assert outcome.code and "five minutes after it started, as it does on a trial account" in outcome.said
+        succeeded(command(*mend))
+
+
+@on("fly")
+def test_a_trial_that_stops_the_machine_during_the_first_job_is_named(cloud, deploy, monkeypatch):
+    def wait_in_vain(config):
+        cloud.advance(proof.WAIT_SEC)
+        raise Unavailable("No result came back.")
+
+    cloud.trial = True
+    monkeypatch.setattr(proof, "send_job", wait_in_vain)
+    assert "No result came back. Fly stopped the machine five minutes after" in deploy().said
+
+
+@on("fly")
+def test_a_fly_app_that_stays_unknown_is_not_taken_for_a_bad_token(cloud, deploy):
+    cloud.new_app_answers = [401] * (fly_api.NEW_APP_TRIES + 10)
+    outcome = deploy()
+    assert outcome.code == 69 and "A new app does that" in outcome.said and "does not accept" not in outcome.said
+    assert "Waiting for Fly to know the new app" in succeeded(deploy())
+    assert len(cloud.inventory() - cloud.strangers) == len(cloud.creates)
+
+
+@on("fly")
+def test_fly_is_given_time_to_see_an_image_but_not_for_ever(cloud, deploy):
+    cloud.image_refusals = fly_api.IMAGE_TRIES + 10
+    outcome = deploy()
+    assert outcome.code == 69 and "cannot find the image" in outcome.said and not cloud.machines()
+    assert "Waiting for Fly to see the image" in succeeded(deploy())
+    assert len(cloud.machines()) == 1
+
+
+@everywhere
+def test_a_build_with_no_working_podman_stops_before_the_cloud_is_asked(cloud, command, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    words = [cloud.kind, "--mailbox", "a@gmail.com", "--build", "--yes"]
+    assert "Install podman" in command(*words).said
+    write_script(tmp_path / "podman", "echo Cannot connect >&2; exit 125")
+    outcome = command(*words, "--dry-run")
+    assert outcome.code == 69 and "Cannot connect" in outcome.said and "podman machine start" in outcome.said
+    assert not cloud.exchanges and record.DeploymentRecord.load("pigeon") is None
+
+
+@on_servers
+def test_no_server_is_bought_without_ssh(cloud, deploy, monkeypatch, tmp_path):
+    (tmp_path / "ssh-keygen").symlink_to(shutil.which("ssh-keygen"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "OpenSSH client" in deploy().said and not cloud.writes()
+
+
+@on("fly")
+def test_printed_commands_can_be_pasted(cloud, box, deploy, command, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "Jo's Library/Application Support"))
+    box.deaf = True
+    deploy("--name", "attic")
+    assert "`pigeon-deploy fly --name attic`" in command("rotate-secret", "--yes").said
+    box.deaf = False
+    line = succeeded(deploy("--name", "attic")).partition("Send a job:")[2].splitlines()[0]
+    assert read_config(Path(shlex.split(line)[3]))["shared_secret"] == box.secret
+
+
+@on("fly")
+def test_names_are_taken_in_any_letter_case(cloud, deploy):
+    succeeded(deploy("--releases", "HTTPS://GitHub.com/Example/Homing-PIGEON.git", "--region", " IAD"))
+    assert cloud.machines()[0]["region"] == "iad"
 
 
 @on("fly")
@@ -471,7 +551,9 @@ def test_a_fly_app_that_holds_someone_elses_machine_is_left(cloud, deploy, comma
 
 
 @on("fly")
-def test_with_no_release_it_offers_a_build_and_yes_does_not_accept(cloud, command):
+def test_with_no_release_it_offers_a_build_and_yes_does_not_accept(cloud, command, monkeypatch, tmp_path):
+    write_script(tmp_path / "podman", "true")
+    monkeypatch.setenv("PATH", str(tmp_path))
     for outcome in (command("fly", "--mailbox", "a@gmail.com", "--yes"), command("fly", "--mailbox", "a@gmail.com")):
         assert outcome.code == 2 and "--build" in outcome.said and not cloud.exchanges
     offered = succeeded(command("fly", "--dry-run", answers="a@gmail.com\ny\n"))

@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import sys
 import threading
@@ -10,7 +11,7 @@ import requests
 from prometheus_client import CollectorRegistry, Gauge, start_http_server
 
 from homing_pigeon.errors import Unavailable
-from pigeon_deploy.providers import fly
+from pigeon_deploy.providers import fly, fly_api
 from pigeon_deploy.providers.target import MachineChoices
 from pigeon_deploy.record import DeploymentRecord
 from pigeon_deploy.tunnel import Tunnel
@@ -22,6 +23,7 @@ MACAROON = "fm2" + "_abc"
 def test_fly_toml_describes_the_same_machine():
     toml = tomllib.loads((CHECKOUT / "fly.toml").read_text())
     build, (mount,), (restart,), (guest,) = (toml.pop(key) for key in ("build", "mounts", "restart", "vm"))
+    assert re.fullmatch("[a-z]{3}", toml.pop("primary_region"))
     described = {
         "image": "image",
         "env": toml.pop("env"),
@@ -46,7 +48,7 @@ def test_fly_toml_describes_the_same_machine():
     ],
 )
 def test_a_token_is_sent_under_its_own_scheme(pasted, sent):
-    assert fly.authorization(pasted) == sent
+    assert fly_api.authorization(pasted) == sent
 
 
 def test_the_relay_carries_metrics_and_the_tunnel_outlives_its_failures(tmp_path, monkeypatch, capsys):

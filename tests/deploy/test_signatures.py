@@ -41,6 +41,14 @@ def test_a_name_that_the_locale_lacks_is_escaped(verify, signed, tmp_path):
     assert (outcome.code, "\\u2603" in outcome.said) == (0, True)
 
 
+def test_a_repositorys_name_matches_in_any_letter_case(verify, signed, sigstore):
+    artifact, bundle = signed
+    assert verify(artifact, bundle, identity_for("1.0.0", "EXAMPLE/Homing-Pigeon")).code == 0
+    bundle.write_text(sigstore.attest([artifact], identity_for("1.0.0", "Example/Homing-Pigeon")))
+    assert verify(artifact, bundle).code == 0
+    assert verify(artifact, bundle, issuer="https://accounts.example.com").code == 1
+
+
 def test_a_changed_artifact_is_refused(verify, signed):
     signed[0].write_text("the real thing.")
     outcome = verify(*signed)
@@ -51,6 +59,9 @@ def test_a_changed_artifact_is_refused(verify, signed):
     ("claim", "reason"),
     [
         ({"identity": identity_for("1.0.1")}, "SANs do not match"),
+        ({"identity": IDENTITY.replace("release.yml", "Release.yml")}, "SANs do not match"),
+        ({"identity": IDENTITY.replace("tags/v", "tags/V")}, "SANs do not match"),
+        ({"identity": IDENTITY.replace("example", "Examples")}, "SANs do not match"),
         ({"identity": IDENTITY[:-2]}, "SANs do not match"),
         ({"issuer": "https://accounts.example.com"}, "OIDCIssuer does not match"),
         ({"issuer": ""}, "must be given"),

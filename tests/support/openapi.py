@@ -7,7 +7,10 @@ from jsonschema import Draft7Validator
 
 
 class Specification:
-    def __init__(self, path, prefix=""):
+    """`undeclared` maps "METHOD /path" to the query parameters that the service takes but its file leaves out."""
+
+    def __init__(self, path, prefix="", undeclared=None):
+        self._undeclared = undeclared or {}
         self._document = json.loads(path.read_text(), object_hook=_allow_null)
         self._prefix = prefix
         self._validator = Draft7Validator(self._document)
@@ -15,6 +18,7 @@ class Specification:
     def check(self, exchange):
         operation = self._operation(exchange.method, exchange.path.removeprefix(self._prefix))
         declared = {self._resolve(each)["name"] for each in operation.get("parameters", [])}
+        declared |= self._undeclared.get(f"{exchange.method} {exchange.path.removeprefix(self._prefix)}", set())
         assert set(exchange.query) <= declared, f"{exchange}: unknown query parameter"
         if exchange.body is not None:
             schema = self._schema(operation["requestBody"])

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import os
-import re
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -16,20 +15,19 @@ from pathlib import Path
 from homing_pigeon.errors import PigeonError, Unavailable
 from pigeon_deploy import console, programs
 from pigeon_deploy.images import Image
-from pigeon_deploy.providers import fly_console
-from pigeon_deploy.providers.rest import Api, Json, Refused
+from pigeon_deploy.providers import fly_console, fly_stops
+from pigeon_deploy.providers.fly_api import FlyApi, authorization
+from pigeon_deploy.providers.rest import Json, Refused
 from pigeon_deploy.providers.target import (
     GATEWAY_PORT,
     LABEL,
     STATE_FOLDER,
     RemoteCommand,
-    ReplyLost,
     Resource,
     Survey,
     Target,
     Unhealthy,
     ensure,
-    poll,
     token_from,
 )
 from pigeon_deploy.record import Config
@@ -38,7 +36,6 @@ VOLUME = "pigeon_state"
 VOLUME_GB = 3  # room for the default max_state_bytes
 GATEWAY_VOLUME_GB = 1
 MEMORY_MB = 256
-_NO_CAPACITY = re.compile(r"capacity|insufficient|could not reserve", re.I)
 
 
 def machine_config(reference: str, volume_id: str, memory_mb: int = MEMORY_MB) -> Json:
@@ -68,12 +65,6 @@ def as_environment(config: Config) -> dict[str, str]:
     }
 
 
-def authorization(pasted: str) -> str:
-    token = re.sub(r"(?i)^((bearer|flyv1)\s+)+", "", pasted)
-    is_macaroon = any(part.strip().startswith(("fm2_", "fm1r_")) for part in token.split(","))
-    return f"{'FlyV1' if is_macaroon else 'Bearer'} {token}"
-
-
 class Fly(Target):
     title = "Fly"
     needs_archive = False
@@ -83,9 +74,8 @@ class Fly(Target):
         return authorization(token_from(self.title, "FLY_API_TOKEN", "FLY_ACCESS_TOKEN"))
 
     @cached_property
-    def _api(self) -> Api:
-        base = os.environ.get("FLY_FLAPS_BASE_URL", "https://api.machines.dev").rstrip("/")
-        return Api(self.title, f"{base}/v1", self._authorization, "FLY_API_TOKEN")
+    def _api(self) -> FlyApi:
+        return FlyApi(self._authorization)
 
     @property
     def _network(self) -> str:
@@ -123,14 +113,18 @@ class Fly(Target):
 
     def survey(self) -> Survey:
         app = self._find_app()
+        self._api.app_is_new = not (app and self.record.image)  # a run that resumes may have just made it
         volume, machine = (self._find("volumes"), self._find("machines")) if app else (None, None)
         if volume:
             self.choices.refuse_move(region=volume["region"])
         if machine:
+            if reason := fly_stops.stop_reason(machine, self.record.name):
+                console.say(reason)
             resized = self.choices.memory_mb not in (None, _memory_mb(machine))
             plan = [f"{self.choices.memory_mb} MB of memory"] if resized else []
             return Survey("amd64", _metadata(machine).get("pigeon-version"), plan)
         self._region = volume["region"] if volume else self._choose_region()
+        console.say(fly_stops.TRIAL_WARNING)
         plan = [] if app else [f"an app on a network of its own, in the organisation {self.record.fly_org}"]
         plan += [] if volume else [f"a {self._volume_gb} GB volume in {self._region}"]
         memory = self.choices.memory_mb or MEMORY_MB
@@ -149,13 +143,14 @@ class Fly(Target):
     def prepare(self) -> None:
         def create_app() -> str:
             name = f"{self._network}-{secrets.token_hex(3)}"  # names are shared by all of Fly's customers
-            self._api.post("/apps", {"name": name, "org_slug": self.record.fly_org, "network": self._network})
+            app = {"name": name, "org_slug": self.record.fly_org, "network": self._network}
+            self._api.send("POST", "/apps", params={"wait": "true"}, json=app)
             return name
 
         def create_volume() -> Json:
             guest = machine_config("", "", self.choices.memory_mb or MEMORY_MB)["guest"]  # for a host with room
             volume = {"name": VOLUME, "region": self._region, "size_gb": self._volume_gb, "compute": guest}
-            return self._post_retrying(f"/apps/{self._app}/volumes", volume)
+            return self._api.launch(f"/apps/{self._app}/volumes", volume)
 
         self._app = ensure("the app", self._find_app, create_app)
         ensure("the volume", partial(self._find, "volumes"), create_volume)
@@ -167,21 +162,6 @@ class Fly(Target):
     def _find_address(self, version: int) -> Json | None:
         assigned = self._api.get(f"/apps/{self._app}/ip_assignments").get("ips") or []
         return next((each for each in assigned if ip_address(each["ip"]).version == version), None)
-
-    def _post_retrying(self, path: str, body: Json, headers: dict[str, str] | None = None) -> Json:
-        """POST, and try again while Fly has no capacity, which it leaves to the caller."""
-
-        def attempt() -> Json | None:
-            try:
-                return dict(self._api.post(path, body, headers))
-            except (Refused, ReplyLost) as error:
-                if _NO_CAPACITY.search(str(error)):
-                    return None
-                raise
-
-        if reply := poll(attempt, tries=6):
-            return reply
-        raise Unavailable("Fly has no capacity there now. Try again later, or destroy and choose another --region.")
 
     def run(self, image: Image, config: Config) -> Image:
         volume, machine = self._find("volumes"), self._find("machines")
@@ -197,7 +177,8 @@ class Fly(Target):
         wanted["metadata"] = labels | {"pigeon-stamp": stamp}
         if not (machine and _runs(machine, wanted)):
             machine = self._launch(machine, wanted, environment, volume["region"])
-        self._await_start(machine, reference)
+        if (running := self._started(machine).get("image_ref", {}).get("digest")) != reference.partition("@")[2]:
+            raise Unhealthy(f"Fly runs the image {running}, not {reference}.")
         self.await_health()
         return image.model_copy(update={"reference": reference})
 
@@ -219,11 +200,11 @@ class Fly(Target):
             self._api.delete(f"{self._path(machine)}/metadata/pigeon-stamp")
         body = {"config": wanted, "min_secrets_version": self._set_secrets(environment)}
         if not machine:
-            create = partial(self._post_retrying, f"/apps/{self._app}/machines", body | {"region": region})
+            create = partial(self._api.launch, f"/apps/{self._app}/machines", body | {"region": region})
             return ensure("the machine", partial(self._find, "machines"), create)
         console.step("Updating the machine")
         with self._lease(machine) as headers:
-            return self._post_retrying(self._path(machine), body, headers)
+            return self._api.launch(self._path(machine), body, headers)
 
     def _set_secrets(self, environment: dict[str, str]) -> int:
         path = f"/apps/{self._app}/secrets"
@@ -235,7 +216,7 @@ class Fly(Target):
     @contextmanager
     def _lease(self, machine: Json) -> Iterator[dict[str, str]]:
         path = f"{self._path(machine)}/lease"
-        lease = self._api.post(path, {"ttl": 120})
+        lease = self._api.post(path, {"ttl": 300})
         headers = {"fly-machine-lease-nonce": lease.get("data", lease)["nonce"]}
         try:
             yield headers
@@ -243,38 +224,49 @@ class Fly(Target):
             with suppress(PigeonError):  # it expires by itself
                 self._api.delete(path, headers=headers)
 
-    def _await_start(self, machine: Json, reference: str) -> None:
+    def _started(self, machine: Json) -> Json:
+        """Start the machine if it is stopped, wait for it, and return it as it then is."""
         path = self._path(machine)
-        with suppress(Refused):  # if the wait times out, the health check says why
-            if machine["state"] == "stopped":
-                self._api.post(f"{path}/start", None)
-            self._api.get(f"{path}/wait", state="started", instance_id=machine["instance_id"])
-        if (running := self._api.get(path).get("image_ref", {}).get("digest")) != reference.partition("@")[2]:
-            raise Unhealthy(f"Fly runs the image {running}, not {reference}.")
+        for _ in range(2):  # a machine that was stopped may come out of an update still stopped
+            with suppress(Refused):  # if the wait times out, the health check says why
+                if machine["state"] == "stopped":
+                    self._api.post(f"{path}/start", None)
+                self._api.get(f"{path}/wait", state="started", instance_id=machine["instance_id"])
+            if (machine := self._api.get(path))["state"] != "stopped":
+                break
+        return machine
 
     def _machine(self) -> Json:
         if machine := self._find("machines"):
             return machine
         raise Unavailable(f"Fly has no machine for {self.record.name}. Run `{self.record.deploy_line}` again.")
 
+    def stop_reason(self) -> str | None:
+        return fly_stops.stop_reason(self._machine(), self.record.name)
+
+    def _running_machine(self) -> Json:
+        if reason := fly_stops.stop_reason(machine := self._machine(), self.record.name):
+            raise Unavailable(reason)
+        return machine
+
     def restart_container(self) -> None:
         path = self._path(machine := self._machine())
         if machine["state"] == "stopped":
-            self._api.post(f"{path}/start", None)
+            self._started(machine)
         else:
             self._api.send("POST", f"{path}/restart", params={"signal": "SIGTERM", "timeout": "30s"})
 
     def capture(self, words: list[str], stdin: str = "") -> tuple[bool, str]:
         request = {"command": words, "timeout": 30} | ({"stdin": stdin} if stdin else {})
         try:
-            done = self._api.post(f"{self._path(self._machine())}/exec", request)
+            done = self._api.post(f"{self._path(self._running_machine())}/exec", request)
         except (Refused, Unavailable) as error:
             return False, str(error)
         output = ((done.get("stdout") or "") + (done.get("stderr") or "")).strip()
         return bool(output) and not fly_console.exit_code(done), output
 
     def attach(self, command: RemoteCommand) -> int:
-        machine = self._machine()
+        machine = self._running_machine()
         post_exec = partial(self._api.post, f"{self._path(machine)}/exec")
         return fly_console.FlyConsole(self._app, machine["id"], self._authorization, post_exec).attach(command)
 

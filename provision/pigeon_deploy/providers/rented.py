@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 from homing_pigeon.errors import PigeonError, Unavailable, UsageError
-from pigeon_deploy import console, ssh
+from pigeon_deploy import console, programs, ssh
 from pigeon_deploy.images import Architecture
 from pigeon_deploy.providers.host import HARDENING, Host
 from pigeon_deploy.providers.target import Resource, Survey, poll
@@ -54,6 +54,8 @@ class RentedHost(Host):
     def resources(self) -> list[Resource]: ...
 
     def survey(self) -> Survey:
+        for program in ("ssh", "ssh-keygen"):  # found missing now, and not once a server bills
+            programs.locate(program)
         self._offers = []
         if not (server := self.find_server()):
             return self._survey_offers()

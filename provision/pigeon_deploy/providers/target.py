@@ -125,6 +125,10 @@ class Target(ABC):
     def health(self) -> HealthReport:
         return HealthReport(*self.capture([*(GATEWAY_HEALTH if self.record.gateway else BOX_HEALTH)]))
 
+    def stop_reason(self) -> str | None:
+        """If the provider reports that the machine is stopped: why, and what to do about it."""
+        return None
+
     def restart(self) -> None:
         """Restart the container, and wait until it is healthy."""
         console.step(f"Restarting {self.record.name}")

@@ -13,6 +13,7 @@ from pyinfra.context import host
 
 from homing_pigeon.errors import PigeonError, UsageError
 from pigeon_deploy import box_config, images, releases
+from pigeon_deploy.certificates import trust_ssl_cert_file
 from pigeon_deploy.recipes import hardening, layout, service
 from pigeon_deploy.record import DEFAULT_NAME, checked_name
 
@@ -37,6 +38,7 @@ def install() -> None:
         config = box_config.fit(box_config.read(Path(data.pigeon_config).expanduser()))
         root = data.get("pigeon_trusted_root")
         source = releases.ReleaseSource.parse(data.pigeon_releases, data.get("pigeon_mirror"), root and Path(root))
+        trust_ssl_cert_file()
         release = _fetch_once(source, data.get("pigeon_version"), offline=data.get("pigeon_offline") is True)
         name = checked_name(data.get("pigeon_name", DEFAULT_NAME))
         machine = layout.inspect(host, name)

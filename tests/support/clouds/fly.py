@@ -1,26 +1,33 @@
 """Fly's Machines API. `boot` is called with each machine that starts, and its environment.
 
 `run` is called with a healthy machine, and the words and the input of a command for it.
+As on Fly, a new app and an image are not known at once. Time is `now`, in seconds, and passes only in `advance`.
 """
 
+import re
+from collections import Counter
 from subprocess import CompletedProcess
 
 from tests.support.clouds.server import FakeCloud, Refusal, one_of, route
 
 APP = "/apps/([^/]+)"
 MACHINE = APP + "/machines/([^/]+)"
+TRIAL_SEC = 300
 
 
 class FakeFly(FakeCloud):
     kind, token_variable, scheme = "fly", "FLY_API_TOKEN", "FlyV1"
     token = "fm2" + "_test,fm2" + "_discharge"
     creates = ("POST /apps", "POST /apps/[^/]+/volumes", "POST /apps/[^/]+/machines")
-    specification = ("fly-machines.json", "/v1")
+    specification = ("fly-machines.json", "/v1", {"POST /apps": {"wait"}})  # Fly's own client sends it
 
     def __init__(self):
         super().__init__()
         self.environment = {"FLY_FLAPS_BASE_URL": self.url}
         self.apps, self.leases, self.healthy = [], {}, {}
+        self.new_app_answers = [404, 401, None, 404]  # to its first requests; None is the ordinary answer
+        self.image_refusals, self._image_requests = 2, Counter()
+        self.trial, self.now = False, 1_790_000_000
         self.boot = lambda machine, environment: True
         self.run = lambda machine, words, stdin: CompletedProcess(words, 0, "healthy\n", "")
         for name, network in (("web", "default"), ("pigeon-deploy-pigeon", "default"), ("b", "pigeon-deploy-other")):
@@ -41,8 +48,30 @@ class FakeFly(FakeCloud):
     def error(self, refusal):
         return {"error": refusal.message}
 
+    def advance(self, seconds):
+        self.now += seconds
+        for machine in self.machines():
+            started = next((each["timestamp"] // 1000 for each in machine["events"] if each["type"] == "start"), None)
+            if self.trial and machine["state"] == "started" and self.now >= started + TRIAL_SEC:
+                self.stop(machine, at=started + TRIAL_SEC + 2)
+
+    def stop(self, machine, at=None):
+        machine["state"] = "stopped"
+        self._note(machine, "exit", at or self.now, request={"exit_event": {"requested_stop": True}})
+
+    def _note(self, machine, kind, at, **more):
+        event = {"type": kind, "status": machine["state"], "source": "flyd", "timestamp": at * 1000}
+        machine.setdefault("events", []).insert(0, event | more)
+
+    def _dispatch(self, line, request):
+        if found := re.match(rf"\w+ {APP}", line):
+            early = self._app(found[1])["early_answers"]
+            if early and (status := early.pop(0)):
+                raise Refusal(status, "", "app not found" if status == 404 else "unauthorized")
+        return super()._dispatch(line, request)
+
     def _add_app(self, name, network):
-        empty = {"machines": [], "volumes": [], "ips": [], "secrets": {}, "version": 0}
+        empty = {"machines": [], "volumes": [], "ips": [], "secrets": {}, "version": 0, "early_answers": []}
         self.apps.append({"name": name, "network": network} | empty)
         return self.apps[-1]
 
@@ -61,7 +90,11 @@ class FakeFly(FakeCloud):
         if volume["region"] != machine["region"]:
             raise Refusal(400, "", "the volume is in another region")
         reference = body["config"]["image"]
-        machine.update(config=body["config"], instance_id=str(next(self.ids)), state="starting")
+        self._image_requests[reference] += 1
+        if self._image_requests[reference] <= self.image_refusals:
+            raise Refusal(400, "", f'failed to get manifest {reference}: {{"errors":[{{"code":"MANIFEST_UNKNOWN"}}]}}')
+        state = "stopped" if machine.get("state") == "stopped" else "starting"
+        machine.update(config=body["config"], instance_id=str(next(self.ids)), state=state)
         machine["image_ref"] = {"digest": reference.partition("@")[2]}
         self._boot(app, machine)
         return machine
@@ -83,7 +116,9 @@ class FakeFly(FakeCloud):
     def create_app(self, request):
         if any(app["name"] == request.body["name"] for app in self.apps):
             raise Refusal(422, "", "Name has already been taken")
-        self._add_app(request.body["name"], request.body["network"])
+        not_waited_for = [] if request.query.get("wait") == "true" else [404] * 100
+        app = self._add_app(request.body["name"], request.body["network"])
+        app["early_answers"] = not_waited_for + self.new_app_answers
         return 201, None
 
     @route(f"DELETE {APP}")
@@ -149,7 +184,7 @@ class FakeFly(FakeCloud):
     def update_machine(self, request, app, machine_id):
         if self.leases.get(machine_id) != request.headers["fly-machine-lease-nonce"]:
             raise Refusal(409, "", "the machine is leased")
-        return 200, self._launch(self._app(app), self._machine(app, machine_id), request.body)
+        return 200, self._launch(self._app(app), self._machine(app, machine_id), request.body) | {"state": "replacing"}
 
     @route(f"DELETE {MACHINE}")
     def destroy_machine(self, request, app, machine_id):
@@ -193,7 +228,10 @@ class FakeFly(FakeCloud):
             self._app(app)["machines"].remove(machine)
         elif machine["state"] == "stopped" or not self.healthy[machine_id]:
             raise Refusal(408, "", "deadline_exceeded")
+        starts = machine["state"] == "starting"
         machine["state"] = request.query["state"]
+        if starts:
+            self._note(machine, "start", self.now)
         return 200, {"ok": True}
 
     @route(f"POST {MACHINE}/exec")

@@ -68,19 +68,21 @@ class FakeCloud:
         """Returns whether to reply."""
         line = f"{request.method} {request.path.removeprefix(self.prefix)}"
         fault = next((each for each in self.faults if re.fullmatch(each[0], line)), None)
-        if fault:
-            self.faults.remove(fault)
+        lose = False
         try:
             if request.headers["Authorization"] != f"{self.scheme} {self.token}":
                 raise Refusal(401, "unauthorized", "unable to authenticate")
             if fault and fault[1] != "lose":
+                self.faults.remove(fault)
                 raise fault[1]
             request.status, request.reply = self._dispatch(line, request)
+            if lose := bool(fault):
+                self.faults.remove(fault)
         except Refusal as refusal:
             request.status, request.reply = refusal.status, self.error(refusal)
         request.reply = json.loads(json.dumps(request.reply))
         self.exchanges.append(request)
-        return not (fault and fault[1] == "lose")
+        return not lose
 
     def _dispatch(self, line, request):
         for method in (each for base in type(self).__mro__ for each in vars(base).values()):
