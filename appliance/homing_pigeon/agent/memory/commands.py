@@ -31,7 +31,7 @@ def checked_fact(text: str, redactor: Redactor) -> str:
     fact = " ".join(text.split())
     if not 0 < len(fact) <= MAX_FACT_CHARS:
         raise UsageError(f"A fact is a sentence of 1 to {MAX_FACT_CHARS} characters.")
-    if MARK.search(redactor.text(fact).encode()):
+    if MARK.search(redactor.text(fact).encode()) or "[secret]" in fact:  # the mark of `AgentHome.without_secrets`
         raise UsageError("That looks as if it holds a secret, so it was not kept.")
     return one_line(fact)
 
