@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, model_validator
 
+from homing_pigeon.agent.quality.settings import QualitySettings
 from homing_pigeon.config.sections import OptionalText, Port, Positive, Secret, Section, Unset, defaults_of
 from homing_pigeon.protocol.fields import Address, Seconds, Word
 
@@ -140,6 +141,8 @@ class AgentMailbox(Section):
 class AgentSettings(Section):
     model: ModelChoice
     limits: AgentLimits = defaults_of(AgentLimits)
+    judge: ModelChoice | None = Field(None, description="Like `model`, for evals and quality. Unset: `model`.")
+    quality: QualitySettings = defaults_of(QualitySettings)
     telegram: AgentTelegram | None = None
     mail: AgentMailbox | None = None
     memory: MemorySettings = defaults_of(MemorySettings)

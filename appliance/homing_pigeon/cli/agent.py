@@ -4,13 +4,16 @@ import asyncio
 
 import typer
 
-from homing_pigeon.cli import agent_memory
+from homing_pigeon.cli import agent_memory, agent_quality
+from homing_pigeon.cli.agent_eval import evaluate
 from homing_pigeon.cli.agent_home import HomeOption, open_home
 from homing_pigeon.cli.agent_init import init
 from homing_pigeon.errors import ConfigError
 
 app = typer.Typer(help="Run the resident assistant, which you talk to and which works through the box.")
 app.command()(init)
+app.command("eval")(evaluate)
+app.add_typer(agent_quality.app, name="quality")
 app.add_typer(agent_memory.app, name="memory")
 
 

@@ -15,7 +15,7 @@ HomeOption = Annotated[
     typer.Option("--home", metavar="DIR", help=f"The agent's folder. Default: ${HOME_ENV}, or the platform's."),
 ]
 
-_EXTRA = ("pydantic_ai", "anthropic", "openai", "mcp", "apsw", "sqlite_vec", "fastembed", "parallel")
+_EXTRA = ("pydantic_ai", "pydantic_evals", "anthropic", "openai", "mcp", "apsw", "sqlite_vec", "fastembed", "parallel")
 
 
 def require_extra() -> None:

@@ -1,0 +1,1 @@
+"""`pigeon agent quality`: score the assistant's finished turns, and propose repairs for its confident failures."""
