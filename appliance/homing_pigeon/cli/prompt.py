@@ -1,5 +1,6 @@
 """`pigeon prompt`."""
 
+import shlex
 import sys
 from typing import Annotated
 
@@ -27,6 +28,6 @@ def prompt(
     if with_secret:
         print(
             "\npigeon: warning: this text holds a secret. Whoever can read that chat, its provider included, can run"
-            f" jobs on this box until you run `pigeon key revoke {signer.key.name}`.",
+            f" jobs on this box until you run `pigeon key revoke {shlex.quote(signer.key.name)}`.",
             file=sys.stderr,
         )

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -188,7 +189,8 @@ def _check_ownership(location: BoxLocation) -> None:
             return
     raise NoBox(
         f"The box in {location.base_dir} runs on {other}, and {location.config} does not hold one of its keys. Nothing"
-        f" was done. For that box, pass --config {other}. For a deployed one: pigeon-deploy exec -- COMMAND"
+        f" was done. For that box, pass --config {shlex.quote(str(other))}."
+        " For a deployed one: pigeon-deploy exec -- COMMAND"
     )
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, get_args
@@ -160,7 +161,7 @@ class KeyPolicy(BaseModel):
             _require(is_listed(name, allowed), f"bring home the file {name} (allowed_outputs)")
 
     def check_kind(self, kind: object, key_name: str = "NAME") -> None:
-        fix = f"the owner could run: pigeon config set key_policies.{key_name}"
+        fix = f"the owner could run: pigeon config set key_policies.{shlex.quote(key_name)}"
         _require(kind != "request_access" or self.may_ask, f"ask for hosts; {fix}.may_ask true")
         is_service = kind in _SERVICE_KINDS
         _require(not is_service or self.max_services > 0, f"run services; {fix}.max_services 1")
