@@ -1,10 +1,9 @@
 """Call the owner's operations from another process: in the runner if it is running, and on its state if it is not."""
 
 import json
-import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar
 
@@ -16,6 +15,7 @@ from homing_pigeon.control.stopped import StoppedContext
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.lock import runner_is_running
+from homing_pigeon.system.local_socket import Connection, connect
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,7 +50,7 @@ class ControlClient:
         return result
 
     def _ask_runner(
-        self, connection: tuple[socket.socket, BinaryIO], operation: Operation, arguments: dict[str, Any]
+        self, connection: tuple[Connection, BinaryIO], operation: Operation, arguments: dict[str, Any]
     ) -> dict[str, Any]:
         request = {"operation": operation.name, "arguments": arguments, "by": self._by}
         if len(json.dumps(request)) >= wire.MAX_REQUEST_BYTES - 1:
@@ -85,7 +85,7 @@ class ControlClient:
             )
 
     @contextmanager
-    def _connection(self) -> Iterator[tuple[socket.socket, BinaryIO] | None]:
+    def _connection(self) -> Iterator[tuple[Connection, BinaryIO] | None]:
         """A connection on which the runner has greeted us, or None. Sets `runner`."""
         base_dir, began = self.location.base_dir, time.monotonic()
         while runner_is_running(base_dir):
@@ -95,10 +95,10 @@ class ControlClient:
             if (remaining := began + timeout - time.monotonic()) <= 0:
                 self.runner = "silent"
                 break
-            with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as reader:
-                if _greeted(connection, reader, base_dir, remaining):
+            with ExitStack() as stack:
+                if greeted := _greeted(stack, base_dir, remaining):
                     self.runner = "running"
-                    yield connection, reader
+                    yield greeted
                     return
             time.sleep(_RETRY_SEC)
         else:
@@ -106,12 +106,11 @@ class ControlClient:
         yield None
 
 
-def _greeted(connection: socket.socket, reader: BinaryIO, base_dir: Path, timeout: float) -> bool:
+def _greeted(stack: ExitStack, base_dir: Path, timeout: float) -> tuple[Connection, BinaryIO] | None:
     with suppress(OSError, EOFError):
-        connection.settimeout(timeout)
-        with wire.socket_address(base_dir) as address:
-            connection.connect(address)
+        connection = stack.enter_context(connect(base_dir / wire.SOCKET_NAME, timeout))
+        reader = stack.enter_context(connection.makefile("rb"))
         wire.raise_if_error(wire.read_message(reader))
         connection.settimeout(None)  # an operation takes as long as its work does
-        return True
-    return False
+        return connection, reader
+    return None

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from homing_pigeon.system.pipes import pipe
+
 if TYPE_CHECKING:
     from socket import socket
 
@@ -84,7 +86,7 @@ def with_pipes(start: Callable[[int, int], Tree]) -> PipedProcess[Tree]:
     with ExitStack() as write_ends, ExitStack() as read_ends_if_it_fails:
         readers, writers = [], []
         for _ in ("stdout", "stderr"):
-            reader, writer = os.pipe()
+            reader, writer = pipe()
             read_ends_if_it_fails.callback(os.close, reader)
             write_ends.callback(os.close, writer)
             readers.append(reader)

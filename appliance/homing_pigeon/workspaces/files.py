@@ -7,12 +7,13 @@ part at a time and follows none, so a job that swaps a folder for a link meanwhi
 import errno
 import os
 import stat
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, Literal, NamedTuple
 
 from homing_pigeon.protocol.fields import MAX_PATH_BYTES
+from homing_pigeon.system import fs
+from homing_pigeon.system.names import folded, path_fault
 from homing_pigeon.workspaces.nofollow import open_folder, replace_file, replace_link
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -75,12 +76,12 @@ class WorkspaceFiles:
         self.workdir = workdir
         root = workdir.path
         inside = (path.relative_to(root) for path in workdir.hidden if path.is_relative_to(root))
-        self._hidden = tuple(_folded("".join(f"/{part}" for part in path.parts) + "/") for path in inside)
-        self._read_only = tuple(_folded(f"/{path.relative_to(root)}/") for path in workdir.read_only)
-        self._pinned = {_folded(str(path.relative_to(root))) for path in workdir.pinned}
+        self._hidden = tuple(folded("".join(f"/{part}" for part in path.parts) + "/") for path in inside)
+        self._read_only = tuple(folded(f"/{path.relative_to(root)}/") for path in workdir.read_only)
+        self._pinned = {folded(str(path.relative_to(root))) for path in workdir.pinned}
 
     def is_hidden(self, path: str) -> bool:
-        return bool(self._hidden) and _folded(f"/{path}/").startswith(self._hidden)
+        return bool(self._hidden) and folded(f"/{path}/").startswith(self._hidden)
 
     def resolve(self, path: str) -> str:
         """The path that a job would reach by this one, with no link left in it. It need not exist."""
@@ -119,8 +120,8 @@ class WorkspaceFiles:
         """What a folder holds, by name, less what is hidden."""
         entries = []
         with self._checked(path), self._folder(_parts(path)) as folder:
-            _require_access(os.fstat(folder), os.R_OK)
-            for name in sorted(os.listdir(folder)):  # noqa: PTH208
+            _require_access(fs.fstat(folder), os.R_OK)
+            for name in sorted(fs.listdir(folder)):
                 child = f"{path}/{name}" if path else name
                 if not (self._hidden and self.is_hidden(child)):
                     try:
@@ -149,7 +150,7 @@ class WorkspaceFiles:
         """A regular file, opened for reading. The caller closes it."""
         with self._parent(path) as (folder, leaf):
             # Looked at first, since merely opening a device can act on it; and again, since it may be swapped.
-            _require_file(path, os.stat(leaf, dir_fd=folder, follow_symlinks=False))
+            _require_file(path, fs.stat(leaf, dir_fd=folder, follow_symlinks=False))
             return os.fdopen(_open_file(folder, leaf, path)[0], "rb")
 
     @contextmanager
@@ -186,15 +187,15 @@ class WorkspaceFiles:
     def make_folder(self, path: str, mode: int | None = None) -> None:
         """Make a folder and those above it. It may exist already."""
         with self._changing(path, create=True), self._folder(_parts(path), create=True) as folder:
-            if mode is not None and stat.S_IMODE(os.fstat(folder).st_mode) & 0o777 != mode:
-                os.fchmod(folder, mode & 0o777)
+            if mode is not None and stat.S_IMODE(fs.fstat(folder).st_mode) & 0o777 != mode:
+                fs.fchmod(folder, mode & 0o777)
 
     def remove(self, path: str) -> None:
         """Remove a file, a link or an empty folder."""
         self._require_unpinned(path)
         with self._changing(path, create=False) as (folder, leaf):
-            is_folder = stat.S_ISDIR(os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode)
-            (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=folder)
+            is_folder = stat.S_ISDIR(fs.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode)
+            (fs.rmdir if is_folder else fs.unlink)(leaf, dir_fd=folder)
 
     def check_writable(self, path: str) -> None:
         """Raise unless the owner lets jobs change that path."""
@@ -203,11 +204,11 @@ class WorkspaceFiles:
                 raise FileError(path, "the folder is offered read-only; the owner can set `writable` on it")
             if not path:
                 raise FileError(path, "it is the workspace itself")
-            if _folded(f"/{path}/").startswith(self._read_only):
+            if folded(f"/{path}/").startswith(self._read_only):
                 raise FileError(path, "the runner loads its own code from there, so it is read-only")
 
     def _require_unpinned(self, path: str) -> None:
-        if _folded(path) in self._pinned:
+        if folded(path) in self._pinned:
             raise FileError(path, "a hidden path or another of the owner's settings leads through it, so it must stay")
 
     def _below_root(self, target: str, path: str) -> str:
@@ -250,7 +251,7 @@ class WorkspaceFiles:
         with self._checked(path):
             for depth in range(len(parts), -1, -1):
                 with suppress(FileNotFoundError), self._folder(parts[:depth]) as folder:
-                    _require_access(os.fstat(folder), os.W_OK)
+                    _require_access(fs.fstat(folder), os.W_OK)
                     return
 
 
@@ -258,24 +259,21 @@ def _parts(path: str) -> list[str]:
     parts = path.split("/") if path else []
     if "\0" in path or len(path) > MAX_PATH_BYTES or any(part in ("", ".", "..") for part in parts):
         raise FileError(path[:200], "it is not a plain relative path")
+    if fault := path_fault(path):
+        raise FileError(path[:200], fault)
     return parts
 
 
-def _folded(path: str) -> str:
-    """One spelling for names that a disk may take to be the same, whatever their case and accents' form."""
-    return unicodedata.normalize("NFD", path).casefold()
-
-
 def _entry(folder: int, name: str, path: str) -> FileEntry:
-    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
-    return FileEntry(path, kind, status, os.readlink(name, dir_fd=folder) if kind == "link" else None)
+    return FileEntry(path, kind, status, fs.readlink(name, dir_fd=folder) if kind == "link" else None)
 
 
 def _open_file(folder: int, leaf: str, path: str) -> tuple[int, os.stat_result]:
-    descriptor = os.open(leaf, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    descriptor = fs.open(leaf, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK, dir_fd=folder)
     try:
-        _require_file(path, status := os.fstat(descriptor))
+        _require_file(path, status := fs.fstat(descriptor))
     except BaseException:
         os.close(descriptor)
         raise
@@ -296,12 +294,12 @@ def _require_file(path: str, status: os.stat_result) -> None:
 
 
 def _require_search(folder: int) -> None:
-    _require_access(os.fstat(folder), os.X_OK)
+    _require_access(fs.fstat(folder), os.X_OK)
 
 
 def _require_access(status: os.stat_result, wanted: int) -> None:
     """Hold a runner that is root to other users' permission bits, as its jobs are: they have no capabilities."""
-    if status.st_uid != 0 and os.geteuid() == 0:
+    if status.st_uid != 0 and fs.geteuid() == 0:
         bits = status.st_mode >> 3 if status.st_gid == os.getegid() else status.st_mode
         if not bits & wanted:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
