@@ -3,15 +3,22 @@
 import io
 import os
 import re
-import select
-import sys
 import time
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from homing_pigeon.system import LINUX, fs, pipes
+
+if TYPE_CHECKING:
+    from homing_pigeon.system.folder_events import FolderEvents
 
 # A file that does not end in a signature may still be growing. It is handed over anyway once it has been quiet.
 QUIET_AFTER_CLOSE_SEC = 2
 QUIET_SEC = 30
 _RECHECK_SEC = 0.5
+_MOST_NEWS = 4096
 
 _ENDS_SIGNED = re.compile(rb',"sig":"[0-9a-fA-F]{96}"\}\s*\Z')
 _UNFINISHED_NAMES = (".tmp", ".part", ".partial", ".crdownload", ".swp", "~")
@@ -20,23 +27,25 @@ _UNFINISHED_NAMES = (".tmp", ".part", ".partial", ".crdownload", ".swp", "~")
 class FolderWatch:
     """Reports the finished files in a folder.
 
-    It uses inotify on Linux, and looks twice a second elsewhere. The caller moves or deletes each file that it is
-    given.
+    It reads inotify on Linux, and elsewhere or if `portable` hears from watchdog. The caller moves or deletes each
+    file that it is given.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, portable: bool = False) -> None:
         self._folder = folder
-        self._wake_reader, self._wake_writer = map(io.FileIO, os.pipe(), "rw")
-        self._poll = select.poll()
-        self._poll.register(self._wake_reader, select.POLLIN)
+        self._poll = pipes.poll()
+        self._wake_reader, self._wake_writer = self._watched_pipe()
         self._pending: dict[str, float] = {}  # name: how long it must be quiet
         self._events = None
-        if sys.platform == "linux":
+        self._portable_events: FolderEvents | None = None
+        if portable or not LINUX:
+            self._start_portable_events()
+        else:
             from inotify_simple import INotify, flags
 
             self._events = INotify()
             self._events.add_watch(folder, flags.CREATE | flags.CLOSE_WRITE | flags.MOVED_TO | flags.MOVE_SELF)
-            self._poll.register(self._events, select.POLLIN)
+            self._poll.register(self._events, pipes.POLLIN)
         self._scan()
 
     def ready(self, timeout: float | None = None) -> list[Path]:
@@ -47,17 +56,17 @@ class FolderWatch:
         """
         deadline = None if timeout is None else time.monotonic() + timeout
         while not (paths := self._take_finished()):
-            waits = [_RECHECK_SEC] if self._pending or self._events is None else []
+            waits = [_RECHECK_SEC] if self._pending else []
             if deadline is not None:
                 waits.append(max(0, deadline - time.monotonic()))
             woken = dict(self._poll.poll(min(*waits, 3600) * 1000 if waits else None))
             if self._wake_reader.fileno() in woken:
-                self._wake_reader.read(4096)
+                pipes.read(self._wake_reader.fileno(), 4096)
                 return []
             expired = deadline is not None and time.monotonic() >= deadline
             if woken:
-                self._read_events()
-            if expired or self._events is None:
+                self._read_portable_events() if self._portable_events else self._read_events()
+            if expired:
                 self._scan()
             if expired:
                 return self._take_finished()
@@ -68,8 +77,40 @@ class FolderWatch:
             self._wake_writer.write(b".")
 
     def close(self) -> None:
+        if self._portable_events:
+            self._portable_events.close()
+            self._news_reader.close()
+            self._news_writer.close()
         for file in filter(None, (self._wake_writer, self._wake_reader, self._events)):
             file.close()
+
+    def _watched_pipe(self) -> tuple[io.FileIO, io.FileIO]:
+        reader, writer = map(io.FileIO, pipes.pipe(), "rw")
+        pipes.set_blocking(writer.fileno(), False)  # a full pipe wakes its reader anyway
+        self._poll.register(reader.fileno(), pipes.POLLIN)
+        return reader, writer
+
+    def _start_portable_events(self) -> None:
+        from homing_pigeon.system import folder_events
+
+        self._news_reader, self._news_writer = self._watched_pipe()
+        self._news = deque[tuple[str, bool]](maxlen=_MOST_NEWS)
+
+        def tell(name: str, was_renamed: bool) -> None:
+            self._news.append((name, was_renamed))
+            with suppress(OSError):
+                self._news_writer.write(b".")
+
+        self._portable_events = folder_events.FolderEvents(self._folder, tell)
+
+    def _read_portable_events(self) -> None:
+        """Not every system tells when a writer closes a file, and any may drop events, so the folder is listed too."""
+        pipes.read(self._news_reader.fileno(), 65536)
+        while self._news:
+            name, was_renamed = self._news.popleft()
+            if was_renamed:
+                self._note(name, 0)
+        self._scan()
 
     def _read_events(self) -> None:
         from inotify_simple import flags
@@ -116,10 +157,10 @@ class FolderWatch:
 
 def _ends_signed(path: Path) -> bool:
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = fs.open(path, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK)
     except PermissionError:
         return False
     try:
-        return _ENDS_SIGNED.search(os.pread(descriptor, 256, max(0, os.fstat(descriptor).st_size - 256))) is not None
+        return _ENDS_SIGNED.search(fs.pread(descriptor, 256, max(0, os.fstat(descriptor).st_size - 256))) is not None
     finally:
         os.close(descriptor)

@@ -46,7 +46,7 @@ def demo(
     if not all(map(find_spec, needed)):
         raise Unavailable("The demo's servers are not installed. Run: pip install 'homing-pigeon-appliance[demo]'")
     if sys.platform != "linux":
-        raise Unavailable("The runner needs Linux. On this system, use the appliance image: see INSTALL.md.")
+        raise Unavailable("The demo needs Linux. On this system, use the appliance image: see INSTALL.md.")
     if not console and (port or not open_browser):
         raise UsageError("--port and --no-open are for the console. Pass --console too.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runner is stopped with us

@@ -19,6 +19,7 @@ from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.file import config_path
 from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.loading import Loaded, load
+from homing_pigeon.config.portable import PODMAN_ADVICE, missing_consent
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.client import ControlClient
 from homing_pigeon.control.locate import NoBox, refuse_deployed
@@ -116,6 +117,10 @@ def _try(name: str, examine: Callable[[], Finding]) -> Check:
 
 
 def _sandbox(loaded: Loaded) -> Finding:
+    if refusal := missing_consent(loaded.settings):
+        return "fail", refusal
+    if loaded.settings.portable:
+        return "warn", f"there is none, so jobs run with all this user's rights. {PODMAN_ADVICE}"
     fault = sandbox_fault(loaded.settings)
     if not loaded.settings.sandboxed:
         return "warn", f"jobs run with all this user's rights. Set security.modes.confinement to enforce. {fault or ''}"

@@ -11,11 +11,13 @@ from typing import Annotated
 import typer
 
 from homing_pigeon.atomic import write_atomically
+from homing_pigeon.cli import service_elsewhere
 from homing_pigeon.cli.options import ConfigOption
 from homing_pigeon.config.file import config_path
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.control.locate import refuse_deployed
 from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.system import LINUX
 
 app = typer.Typer(help="Keep the runner running under systemd.")
 
@@ -32,7 +34,13 @@ def install(
     system: _SystemOption = None,
     print_only: Annotated[bool, typer.Option("--print", help="Print the unit and change nothing.")] = False,
 ) -> None:
-    """Write the unit, and start the runner now and at each boot."""
+    """Write the unit, and start the runner now and at each boot. Other systems than Linux are told how."""
+    if not LINUX:
+        if not print_only:
+            raise Unavailable(f"Nothing was installed. {service_elsewhere.install_steps()}")
+        _refuse_environment(loaded := load(config))
+        print(service_elsewhere.service_text(loaded), end="")
+        return
     system = os.geteuid() == 0 if system is None else system
     refuse_deployed(config_path(config))
     text = unit_text(load(config), system=system)
@@ -53,6 +61,8 @@ def install(
 @app.command()
 def uninstall(system: _SystemOption = None) -> None:
     """Stop the runner and remove the unit. The config and the state folder stay."""
+    if not LINUX:
+        raise Unavailable(f"Nothing was removed. {service_elsewhere.uninstall_steps()}")
     system = os.geteuid() == 0 if system is None else system
     if not (path := _unit_path(system=system)).exists():
         print(f"There is no {path}; nothing to remove.")
@@ -63,12 +73,16 @@ def uninstall(system: _SystemOption = None) -> None:
     print(f"Stopped the runner and removed {path}.")
 
 
-def unit_text(loaded: Loaded, *, system: bool) -> str:
+def _refuse_environment(loaded: Loaded) -> None:
     if from_environment := [key for key, source in loaded.sources.items() if source.startswith("environment")]:
         raise ConfigError(
             f"The service would not have what the environment sets now: {', '.join(from_environment)}."
             f" Put that in {loaded.path}."
         )
+
+
+def unit_text(loaded: Loaded, *, system: bool) -> str:
+    _refuse_environment(loaded)
     command = (sys.executable, "-P", "-m", "homing_pigeon", "run", "--config", str(loaded.path))
     # No Protect* or Restrict* lines: they would keep bubblewrap from making its namespaces.
     lines = [

@@ -17,7 +17,7 @@ _STOP_MARGIN_SEC = 15
 def install_steps() -> str:
     if MACOS:
         return (
-            f"On macOS, launchd keeps the runner running. Save what `pigeon service install --print` prints as {_PLIST},"
+            f"On macOS, launchd runs the runner. Save what `pigeon service install --print` prints as {_PLIST},"
             f" and run: launchctl bootstrap gui/$UID {_PLIST}"
         )
     if WINDOWS:
@@ -25,7 +25,7 @@ def install_steps() -> str:
             "On Windows, the Task Scheduler starts the runner when you sign in. Run the PowerShell commands that"
             " `pigeon service install --print` prints."
         )
-    return "Here cron can start the runner at boot. Run `crontab -e`, and add what `pigeon service install --print` prints."
+    return "For cron to start it at boot, run `crontab -e` and add what `pigeon service install --print` prints."
 
 
 def uninstall_steps() -> str:

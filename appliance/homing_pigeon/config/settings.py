@@ -42,6 +42,7 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.fields import Address, Argument, Id, Latitude, Seconds, View, Word
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key, Keyring
 from homing_pigeon.protocol.policy import Approval, KeyPolicy, Pattern
+from homing_pigeon.system import LINUX, WINDOWS
 
 _Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 
@@ -71,7 +72,9 @@ class JobSettings(Section):
     """Jobs"""
 
     workers: Positive = Field(1, le=256, description="Jobs that run at once.")
-    default_interpreter: list[Argument] = Field([], description="For jobs with none and no `#!` line. Unset: `sh`.")
+    default_interpreter: list[Argument] = Field(
+        [], description="For jobs with none and no `#!` line. Unset: `sh`, or on Windows `powershell`."
+    )
     default_timeout_sec: Seconds = Field(300, description="For jobs that name none.")
     max_timeout_sec: Seconds = Field(86_400, description="Longer timeouts are cut to this.")
     max_job_age_sec: Seconds = Field(3600, description="Older messages are rejected.")
@@ -164,6 +167,12 @@ class GuardSettings(Section):
     """Sandbox and disclosure"""
 
     security: Security = defaults_of(Security)
+    backend: Annotated[Literal["auto", "portable"], Word] = Field(
+        "auto", description="`portable` runs jobs on Linux as on other systems, with no sandbox. It is for testing."
+    )
+    allow_no_sandbox: bool = Field(
+        False, description="Let the runner start on Windows, macOS or a BSD, where a job can do all that you can."
+    )
     workspace_root: OptionalPath = Field(None, description="Changes beside this folder count as an escape.")
     protected_paths: list[AbsolutePath] = Field([], description="Changes to these count as an escape.")
     private_paths: list[AbsolutePath] = Field(
@@ -251,8 +260,14 @@ class Settings(
         return self.security.modes.confinement == "enforce"
 
     @property
+    def portable(self) -> bool:
+        """Whether a runner on this machine would use the portable backend."""
+        return self.backend == "portable" or not LINUX
+
+    @property
     def interpreter(self) -> list[str]:
-        return self.default_interpreter or ["sh"]
+        # Without `allow_no_sandbox`, a config on Windows is a sender's, and its box is elsewhere.
+        return self.default_interpreter or ["powershell" if WINDOWS and self.allow_no_sandbox else "sh"]
 
     @property
     def extensions_folder(self) -> Path:

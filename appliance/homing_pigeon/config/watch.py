@@ -1,7 +1,7 @@
 """Reload the settings as soon as the config file is saved, even if no job or command comes to read them."""
 
-import sys
 import threading
+from contextlib import closing
 
 from homing_pigeon.config.live import LiveConfig
 
@@ -9,8 +9,9 @@ _SETTLE_MS = 100  # an editor saves in several steps
 
 
 def watch_config(config: LiveConfig, stopping: threading.Event) -> None:
-    """Blocks for as long as the runner lives. It needs inotify: elsewhere an edit is noticed at the next reading."""
-    if sys.platform != "linux":
+    """Blocks for as long as the runner lives."""
+    if config.last_read.portable:
+        _watch_folder(config, stopping)
         return
     from inotify_simple import INotify, flags
 
@@ -27,3 +28,17 @@ def watch_config(config: LiveConfig, stopping: threading.Event) -> None:
                     return
             config.current()
             events.read(read_delay=_SETTLE_MS)
+
+
+def _watch_folder(config: LiveConfig, stopping: threading.Event) -> None:
+    from homing_pigeon.system.folder_events import FolderEvents
+
+    path, saved = config.loaded.path.resolve(), threading.Event()
+    if not path.parent.is_dir():
+        return
+    with closing(FolderEvents(path.parent, lambda name, _renamed: saved.set() if name == path.name else None)):
+        while not stopping.is_set():
+            config.current()
+            saved.wait()
+            stopping.wait(_SETTLE_MS / 1000)
+            saved.clear()

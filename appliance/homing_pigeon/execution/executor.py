@@ -110,7 +110,11 @@ class Execution:
         ):
             tree, pipes = ready.tree, {ready.stdout: self._stdout, ready.stderr: self._stderr}
             try:
-                write_nofollow(self._plan.workdir.script_folder, program.file_name, io.BytesIO(program.script))
+                write_nofollow(
+                    self._plan.workdir.script_folder,
+                    program.file_name,
+                    io.BytesIO(plan.backend.script_content(program)),
+                )
                 tree.begin()
                 halted = wait_for_exit(tree, pipes, deadline, self._cancel_token, self._periodic_check)
             except BaseException:

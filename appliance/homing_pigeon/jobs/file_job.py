@@ -20,6 +20,8 @@ from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.file_jobs import FileJob
 from homing_pigeon.protocol.policy import is_listed
+from homing_pigeon.system import LINUX
+from homing_pigeon.system.names import folded
 from homing_pigeon.workspaces.exposure import is_within
 from homing_pigeon.workspaces.files import FileError, WorkspaceFiles
 from homing_pigeon.workspaces.trees import disk_is_full
@@ -136,7 +138,7 @@ class _FileLimits:
     def _check_change(self, path: str, size: int | None) -> None:
         settings = self.job.spec.settings
         self._files.check_writable(path)
-        if is_within(self.job.workdir.path / path, self._protected):
+        if self._protected and is_within(_as_the_disk_may_read(self.job.workdir.path / path), self._protected):
             raise FileError(path, "the owner has listed it in protected_paths")
         if size is None:
             self._reserve(path, 0)
@@ -179,4 +181,9 @@ class _FileLimits:
 
     @cached_property
     def _protected(self) -> list[Path]:
-        return [Path(os.path.realpath(path)) for path in self.job.spec.settings.protected_paths]
+        return [_as_the_disk_may_read(os.path.realpath(path)) for path in self.job.spec.settings.protected_paths]
+
+
+def _as_the_disk_may_read(path: Path | str) -> Path:
+    """The disks of macOS and Windows take names in another letter case for the same file."""
+    return Path(path if LINUX else folded(str(path)))

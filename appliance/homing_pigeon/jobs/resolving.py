@@ -8,11 +8,13 @@ from typing import Any
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.jobs.kinds import kind_named
 from homing_pigeon.jobs.spec import JobSpec
+from homing_pigeon.jobs.windows_rules import check_for_windows
 from homing_pigeon.protocol.admission import read_shape
 from homing_pigeon.protocol.fields import narrower
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store.jobs import Origin
 from homing_pigeon.store.principals import Principal
+from homing_pigeon.system import WINDOWS
 
 
 def resolve(
@@ -51,6 +53,8 @@ def resolve(
     )
     spec = kind.resolve(common)
     spec.check_programs(spec.programs)
+    if WINDOWS:
+        check_for_windows(spec)
     secrets = settings.secrets_of(principal.key) if spec.programs or spec.script_url else {}
     timeout_sec = min(filter(None, (spec.timeout_sec, policy.max_timeout_sec, settings.max_timeout_sec)))
     return replace(spec, secrets=secrets, timeout_sec=timeout_sec, folder=settings.folders.get(spec.workspace or ""))

@@ -62,7 +62,7 @@ class ProgramRunner:
             staged[first.file_name] = first.script
         elif first.file_name == "script.py":  # so that it can import what is in the workspace
             top = backend.environment(workdir, settings).cwd
-            env.setdefault("PYTHONPATH", f"{top}/{spec.cwd}:{top}" if spec.cwd else top)
+            env.setdefault("PYTHONPATH", f"{top}/{spec.cwd}{os.pathsep}{top}" if spec.cwd else top)
         environment = backend.environment(workdir, settings, env, spec.hosts, with_proxy=spec.needs_proxy)
         environment = starting_in(replace(environment, staged=staged), spec.cwd)
         environment = backend.with_interpreter(

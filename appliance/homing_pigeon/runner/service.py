@@ -118,7 +118,7 @@ class Runner:
             self._end(send_everything=not self._context.stopping.is_set())
 
     def _begin(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):  # Ctrl-Break
             signal.signal(number, self._on_signal)
         signal.set_wakeup_fd(self._wakeup.writer, warn_on_full_buffer=False)
         self._context.events.subscribe(JobHeld, lambda _held: self._wakeup.wake())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.system import LINUX
 from homing_pigeon.workspaces.exposure import JobWritable, protect
 from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
@@ -107,6 +108,8 @@ def choose_workdir(
         )
         return _under_review(workdir, settings, what) if offer.review and offer.writable else workdir
     path = _root(settings) / key / workspace
+    if not LINUX and path.exists() and workspace not in (other.name for other in path.parent.iterdir()):
+        raise Rejection(f"this disk takes {workspace} for a workspace whose name differs only in case; use that name")
     if not path.exists() and len(others := sorted(path.parent.glob("*"))) >= settings.max_workspaces:
         names = ", ".join(other.name for other in others)
         raise Rejection(

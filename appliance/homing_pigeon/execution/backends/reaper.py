@@ -1,8 +1,10 @@
 """Run one command outside the sandbox, and end every process that it leaves. This program imports none of the runner.
 
-It adopts the command's orphans, so that even a daemon stays in its tree. Its one argument is a socket to the runner,
-which first carries the command. After that, a byte asks for SIGTERM, and the end of input for SIGKILL, so the tree dies
-with the runner. The command's exit code is written back once no process is left.
+With the second argument `tree`, which needs Linux, it adopts the command's orphans, so that even a daemon stays in its
+tree. With `group` it ends the command's process group.
+
+The first argument is a socket to the runner, which first carries the command. After that, a byte asks for SIGTERM, and
+the end of input for SIGKILL, so the tree dies with the runner. The command's exit code is written back at the end.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which would double our start
@@ -17,7 +19,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class CommandTree:
-    def __init__(self, program: str, argv: list[str], env: dict[str, str]) -> None:
+    def __init__(self, program: str, argv: list[str], env: dict[str, str], adopts: bool) -> None:
+        self.adopts = adopts
         self.code: int | None = None
         self.main = os.fork()
         if self.main == 0:
@@ -41,7 +44,8 @@ class CommandTree:
         return True
 
     def send(self, number: int) -> None:
-        for pid in _descendants() if sys.platform == "linux" else [-self.main]:
+        group = [-self.main, self.main] if self.code is None else [-self.main]  # it may not have made its group yet
+        for pid in _descendants() if self.adopts else group:
             try:
                 os.kill(pid, number)
             except OSError:
@@ -49,12 +53,23 @@ class CommandTree:
 
     def end(self, grace_sec: float) -> None:
         began = time.monotonic()
-        if self.reap() or sys.platform != "linux":
+        if self.is_alive():
             self.send(signal.SIGTERM if grace_sec else signal.SIGKILL)
-        while self.reap() and (waited := time.monotonic() - began) < grace_sec + 5:
+        while self.is_alive() and (waited := time.monotonic() - began) < grace_sec + 5:
             if waited >= grace_sec:
                 self.send(signal.SIGKILL)
+                if not self.adopts and self.code is not None:
+                    break  # the rest are the system's to collect, which may take long
             time.sleep(0.002)
+
+    def is_alive(self) -> bool:
+        if (has_children := self.reap()) or self.adopts:
+            return has_children
+        try:
+            os.kill(-self.main, 0)
+        except OSError:
+            return False
+        return True
 
 
 def _descendants() -> list[int]:
@@ -71,14 +86,14 @@ def _descendants() -> list[int]:
     return found[1:]
 
 
-def main(runner: int) -> None:
+def main(runner: int, adopts: bool) -> None:
     os.set_inheritable(runner, False)
     with os.fdopen(runner, "rb", buffering=0, closefd=False) as orders:
         size = int.from_bytes(orders.read(4))
         order = b""
         while len(order) < size and (piece := orders.read(size - len(order))):
             order += piece
-    if sys.platform == "linux":
+    if adopts:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -87,7 +102,8 @@ def main(runner: int) -> None:
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
-    tree, grace_sec = CommandTree(*marshal.loads(order)), GRACE_SEC
+    program, argv, env = marshal.loads(order)
+    tree, grace_sec = CommandTree(program, argv, env, adopts), GRACE_SEC
     poll = select.poll()
     for descriptor in (runner, signals):
         poll.register(descriptor, select.POLLIN)
@@ -103,4 +119,4 @@ def main(runner: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2] == "tree")

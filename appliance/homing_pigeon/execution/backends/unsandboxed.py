@@ -17,6 +17,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Program
 from homing_pigeon.execution.process import Exit, PipedProcess, ProcessTree, with_pipes
+from homing_pigeon.system import LINUX
 from homing_pigeon.workspaces.workdir import Workdir
 
 _REAPER = Path(__file__).with_name("reaper.py")
@@ -65,17 +66,24 @@ def _without_secrets(environ: Mapping[str, str], settings: Settings) -> dict[str
 
 def start_unsandboxed(argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int) -> ProcessTree:
     """Start a command that is not a job, such as an extension. Both of its streams go to `stdout`."""
-    tree = UnsandboxedProcess(argv, env, cwd, stdout, stdout)
+    if sys.platform == "win32":
+        from homing_pigeon.execution.backends.windows_process import WindowsProcess
+
+        tree = WindowsProcess(argv, env, cwd, stdout, stdout)
+    else:
+        tree = UnsandboxedProcess(argv, env, cwd, stdout, stdout)
     tree.begin()
     return tree
 
 
 class UnsandboxedProcess(ProcessTree):
+    adopts_orphans = LINUX  # otherwise the reaper ends only the command's process group
+
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path | str, stdout: int, stderr: int) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._reaper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _REAPER, str(theirs.fileno())],
+                [sys.executable, "-I", "-S", _REAPER, str(theirs.fileno()), "tree" if self.adopts_orphans else "group"],
                 cwd=cwd,
                 env={},
                 stdin=subprocess.DEVNULL,

@@ -17,7 +17,7 @@ _READ_BY_CMD = re.compile(r'["%!^&|<>\r\n]')
 
 
 def find_program(name: str, search: str, cwd: Path | str) -> str | None:
-    """A program's path. Unlike Windows, it looks in `cwd` only for a name with a folder in it, since jobs write there."""
+    """A program's path. It looks in `cwd`, where jobs write, only for a name that has a folder in it."""
     folders = [cwd] if ntpath.dirname(name) else filter(os.path.isabs, (each.strip('"') for each in search.split(";")))
     names = [name] if name.lower().endswith(_PROGRAM_ENDINGS) else [name + ending for ending in _PROGRAM_ENDINGS]
     return next(filter(os.path.isfile, (str(Path(folder, each)) for folder in folders for each in names)), None)

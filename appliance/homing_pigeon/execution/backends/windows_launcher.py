@@ -1,7 +1,7 @@
 """Start one command on Windows. This program imports none of the runner.
 
-The runner puts it in a Job Object and only then sends the command, so nothing runs outside that. It has a hidden console
-of its own, which it sets to UTF-8, since PowerShell and cmd write their output in the console's code page.
+The runner puts it in a Job Object and only then sends the command, so nothing runs outside that. It has a hidden
+console, which it sets to UTF-8, since PowerShell and cmd write their output in the console's code page.
 """
 
 import sys

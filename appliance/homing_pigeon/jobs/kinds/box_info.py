@@ -44,6 +44,8 @@ class BoxInfoKind(JobKind):
         info["services"] = [service_member(service) for service in running if service.job.key == spec.principal.id]
         which = backend.plain_environment(settings).which
         info["platform"] = platform_card(settings.pong_platform, settings, which)
+        if settings.portable or settings.pong_platform != "none":
+            info["shell"] = " ".join(settings.interpreter)  # what runs a script that names no interpreter
         notes = {"notes": ["The programs on hand are not listed. The owner could set pong_platform to full."]}
         if settings.pong_platform == "full":
             info["programs"], notes = list(filter(which, _PROGRAMS.split())), {}

@@ -10,6 +10,7 @@ from homing_pigeon.oracle.opinion.notes import explain
 from homing_pigeon.oracle.opinion.process import Process, World
 from homing_pigeon.oracle.syntax.parser import decode
 from homing_pigeon.oracle.syntax.tree import TooComplex
+from homing_pigeon.system import LINUX
 
 _MOST_NOTE = 500
 
@@ -24,6 +25,8 @@ class Opinion:
 
 def form_opinion(programs: Sequence[Program], environment: JobEnvironment) -> Opinion:
     """The programs run in turn in one folder, each in a new process, until one fails."""
+    if not LINUX:
+        return Opinion("no_opinion", "No prediction: only Linux's shells and commands are known.")
     try:
         return _follow(programs, environment)
     except TooComplex as limit:

@@ -47,8 +47,8 @@ class JobTools:
         cwd: Annotated[str | None, Field(description="The folder of the workspace to start in.")] = None,
         max_chars: MaxChars = MAX_CHARS,
     ) -> CallToolResult:
-        """Run a script, under sh unless it has a #! line or `interpreter` is given, as ["python3"]. In a workspace,
-        `changes` lists the files that it changed."""
+        """Run a script under box_info's `shell` (sh, or PowerShell on Windows), unless it has a #! line or
+        `interpreter` is given, as ["python3"]. In a workspace, `changes` lists the files that it changed."""
         result = await self._box.run(
             wait_sec,
             script=script,

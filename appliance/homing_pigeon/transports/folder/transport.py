@@ -53,7 +53,7 @@ class FolderTransport(Transport):
 
     def receive(self, intake: Intake, stop: threading.Event) -> None:
         self._prepare()
-        self._watch = watch = FolderWatch(self._inbox)
+        self._watch = watch = FolderWatch(self._inbox, portable=self._settings.portable)
         try:
             self._resume(intake)
             while not stop.is_set():
@@ -70,7 +70,7 @@ class FolderTransport(Transport):
         self._prepare()
         if consume:
             self._resume(intake)
-        watch = FolderWatch(self._inbox)
+        watch = FolderWatch(self._inbox, portable=self._settings.portable)
         try:
             for paths in _batches(watch.ready(0)):
                 if consume:
