@@ -4,6 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from homing_pigeon.system import fs
+from homing_pigeon.system.disk import keep_private, sync
+
 _STAGED = ".pigeon.part"
 _NAME_CHARS = 40  # of the final name, in the temporary one
 
@@ -16,12 +19,14 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, replace: 
     staged = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:
+            if not mode & 0o077:
+                keep_private(staged)
             file.write(content)
             file.flush()
-            os.fsync(descriptor)
+            sync(descriptor)
         staged.chmod(mode)
         if replace:
-            staged.replace(path)
+            fs.rename(staged, path)
         else:
             path.hardlink_to(staged)
     finally:
@@ -45,6 +50,6 @@ def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)

@@ -10,6 +10,7 @@ from typing import Any
 
 from homing_pigeon.atomic import remove_unfinished, write_atomically
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.system.locks import lock_folder
 
 APP_NAME = "homing-pigeon"
 MAX_CONFIG_BYTES = 1024 * 1024
@@ -101,14 +102,11 @@ def editing_config(path: Path) -> Iterator[dict[str, Any]]:
 @contextmanager
 def config_lock(path: Path) -> Iterator[None]:
     """Make other editors of this config wait, so that no change is lost. The lock is on its folder, which stays."""
-    if os.name != "posix" or not path.parent.is_dir():
+    if not path.parent.is_dir():
         yield
         return
-    import fcntl
-
-    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    folder = lock_folder(path.resolve().parent)
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
         yield
     finally:
         os.close(folder)

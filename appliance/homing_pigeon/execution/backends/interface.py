@@ -52,6 +52,10 @@ class Backend(ABC):
         """Add an interpreter that the job would not find, if the owner named it or has it on the runner's PATH."""
         return environment
 
+    def script_content(self, program: Program) -> bytes:
+        """What the script's file must hold for its interpreter to read it as it was sent."""
+        return program.script
+
     @abstractmethod
     def launch(
         self, program: Program, environment: JobEnvironment, workdir: Workdir

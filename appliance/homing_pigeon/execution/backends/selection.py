@@ -2,9 +2,13 @@
 
 import logging
 import os
+import sys
+from importlib.util import find_spec
 
 from homing_pigeon.config.live import LiveConfig
-from homing_pigeon.errors import Unavailable
+from homing_pigeon.config.portable import missing_consent
+from homing_pigeon.config.settings import Settings
+from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.execution.backends.cgroups import take_delegated_cgroup
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.backends.mount_points import remove_noted_mount_points
@@ -23,6 +27,8 @@ def open_backend(config: LiveConfig) -> Backend:
     settings = config.current()
     if (folder := settings.base_dir.resolve() / "sandbox").exists():
         remove_noted_mount_points(folder)
+    if settings.portable:
+        return _portable_backend(settings)
     if settings.security.modes.confinement == "audit":
         verdict = sandbox_fault(settings) or "the sandbox works, and `enforce` would use it"
         log.warning("confinement is `audit`: %s", verdict)
@@ -37,3 +43,17 @@ def open_backend(config: LiveConfig) -> Backend:
     if os.geteuid() == 0:
         log.warning("running as root weakens the sandbox; use an ordinary user (docs/security.md)")
     return backend
+
+
+def _portable_backend(settings: Settings) -> Backend:
+    if refusal := missing_consent(settings):
+        raise ConfigError(refusal)
+    if find_spec("watchdog") is None:  # on Linux it is not installed with the runner
+        raise Unavailable("The portable backend needs watchdog. Run: pip install watchdog")
+    if sys.platform == "win32":
+        from homing_pigeon.execution.backends.windows import WindowsBackend
+
+        return WindowsBackend(settings.base_dir)
+    from homing_pigeon.execution.backends.portable import PortableBackend
+
+    return PortableBackend(settings.base_dir)
