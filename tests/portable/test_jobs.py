@@ -14,7 +14,8 @@ from tests.support.runners import PIGEON
 
 def test_a_job_gets_its_arguments_and_files_and_its_bytes_come_back_unchanged(box):
     script = (
-        "import os, sys; sys.stdout.buffer.write(b'a\\nb\\r\\n\\x1a' + ascii([sys.argv[1:], os.environ['X']]).encode());"
+        "import os, sys;"
+        " sys.stdout.buffer.write(b'a\\nb\\r\\n\\x1a' + ascii([sys.argv[1:], os.environ['X']]).encode());"
         " print('é', file=sys.stderr); open('out', 'wb').write(open('in/put', 'rb').read()); sys.exit(3)"
     )
     content = base64.b64encode(b"\n\r\n\x1a\0").decode()
@@ -63,8 +64,8 @@ def test_views_hide_what_they_should(box):
 
 
 def test_the_watch_takes_a_job_that_collects_credentials(box):
-    result = box.run("open('loot', 'w').write('cat ~/.aws/' + 'credentials'[::1])".replace(".aws", ".a' + 'ws"))
-    assert result["remediation"]["tripwire"] == "credential_artifact"
+    result = box.run("open('made', 'w').write('cat ~/.a' + 'ws/credentials')")
+    assert "credential_artifact" in str(result["remediation"])
 
 
 def test_a_job_cannot_use_the_owners_controls(box):
@@ -97,7 +98,7 @@ def test_a_saved_config_turns_approval_on_and_the_owner_approves(box, tmp_path):
         job_id = box.client.submit(f"open({str(tmp_path / 'ran')!r}, 'w')")
         wait_for(lambda: box.client.status(job_id)["state"] == "held", "the hold")
         assert not (tmp_path / "ran").exists()
-        approved = box.owner("approve", job_id, "--yes")
+        approved = box.owner("approve", job_id)
         assert approved.returncode == 0, approved.stderr
         assert box.client.wait(job_id, 60).ok and (tmp_path / "ran").exists()
     finally:

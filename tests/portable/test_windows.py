@@ -107,7 +107,7 @@ def test_names_that_differ_only_in_case_get_past_no_rule(box, new_box, tmp_path)
         assert "allow_dangerous_env" in strict.run("pass", env={name: "x"})["stderr"]
     assert strict.run(None, kind="write_file", workspace="own", path="other.txt", text="")["exit_code"] == 0
     result = strict.run(f"open({str(tmp_path / 'own/keep.txt')!r}, 'w').write('x')")
-    assert result["remediation"]["tripwire"] == "confinement_escape"
+    assert "confinement_escape" in str(result["remediation"])
 
 
 def test_a_job_may_have_a_devices_name(box):

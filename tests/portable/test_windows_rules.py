@@ -13,8 +13,31 @@ from homing_pigeon.system.names import windows_name_fault
 
 @pytest.mark.parametrize(
     "name",
-    [r"..\up", "C:", "c:file", "a:stream", "a::$DATA", "a.", "a ", "...", "a*", "a?", 'a"', "a<", "a|", "a\n"]
-    + ["NUL", "con", "Aux.txt", "nul .tar.gz", "COM1", "lpt9.x", "com¹", "CONIN$", "conout$.a"],
+    [
+        r"..\up",
+        "C:",
+        "c:file",
+        "a:stream",
+        "a::$DATA",
+        "a.",
+        "a ",
+        "...",
+        "a*",
+        "a?",
+        'a"',
+        "a<",
+        "a|",
+        "a\n",
+        "NUL",
+        "con",
+        "Aux.txt",
+        "nul .tar.gz",
+        "COM1",
+        "lpt9.x",
+        "com¹",
+        "CONIN$",
+        "conout$.a",
+    ],
 )
 def test_a_name_that_windows_reads_in_another_way_has_a_fault(name):
     assert windows_name_fault(name)

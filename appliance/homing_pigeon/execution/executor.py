@@ -110,11 +110,8 @@ class Execution:
         ):
             tree, pipes = ready.tree, {ready.stdout: self._stdout, ready.stderr: self._stderr}
             try:
-                write_nofollow(
-                    self._plan.workdir.script_folder,
-                    program.file_name,
-                    io.BytesIO(plan.backend.script_content(program)),
-                )
+                script = io.BytesIO(plan.backend.script_content(program))
+                write_nofollow(plan.workdir.script_folder, program.file_name, script)
                 tree.begin()
                 halted = wait_for_exit(tree, pipes, deadline, self._cancel_token, self._periodic_check)
             except BaseException:

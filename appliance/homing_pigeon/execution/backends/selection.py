@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 
 from homing_pigeon.config.live import LiveConfig
-from homing_pigeon.config.portable import missing_consent
+from homing_pigeon.config.portable import missing_consent, portable_faults
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.execution.backends.cgroups import take_delegated_cgroup
@@ -46,7 +46,7 @@ def open_backend(config: LiveConfig) -> Backend:
 
 
 def _portable_backend(settings: Settings) -> Backend:
-    if refusal := missing_consent(settings):
+    if refusal := missing_consent(settings) or "\n".join(portable_faults(settings)):
         raise ConfigError(refusal)
     if find_spec("watchdog") is None:  # on Linux it is not installed with the runner
         raise Unavailable("The portable backend needs watchdog. Run: pip install watchdog")
