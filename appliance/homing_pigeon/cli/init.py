@@ -2,7 +2,7 @@
 
 import os
 import shlex
-import sys
+import shutil
 import time
 from enum import StrEnum
 from pathlib import Path
@@ -25,11 +25,13 @@ from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.file import default_config_path, write_config
 from homing_pigeon.config.loading import parse_settings
+from homing_pigeon.config.portable import PODMAN_ADVICE
 from homing_pigeon.config.profiles import profile_names, read_profile
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import Unavailable, UsageError
 from homing_pigeon.protocol.fields import is_address
+from homing_pigeon.system import LINUX, SYSTEM_NAME, WINDOWS
 from homing_pigeon.text import printable
 from homing_pigeon.transports.email.providers import PROVIDERS, Provider, provider_for
 
@@ -37,12 +39,22 @@ DEFAULT_PROFILE = "hosted"
 MOST_WORKERS = 4
 BOARD_MODEL = Path("/proc/device-tree/model")
 
-SUMMARY = """
+SANDBOXED = """
 Wrote {path}, readable by you alone. The sandbox is on, the profile is {profile}, and {workers} jobs can run at once.
 
 The file holds a new secret, `shared_secret`. Whoever has that secret can run any program on this machine, inside
 the sandbox, and read what the profile lets out. Give it only to an assistant that you would trust at your keyboard.
+"""
 
+NO_SANDBOX = f"""
+Wrote {{path}}, readable by you alone. The profile is {{profile}}, and {{workers}} jobs can run at once.
+
+There is NO SANDBOX: a job can read, change and send away all that you can. So approval is on, and each job waits until
+you have read it and run `pigeon approve`. Whoever has the file's new `shared_secret` can send jobs.
+{PODMAN_ADVICE}
+"""
+
+NEXT_STEPS = """
 Next:
   pigeon run{flag}
   pigeon send{flag} -c date      (in another terminal)
@@ -81,6 +93,10 @@ def init(
     ] = None,
     no_profile: Annotated[bool, typer.Option("--no-profile", help="Start from the plain defaults.")] = False,
     base_dir: Annotated[Path | None, typer.Option(metavar="PATH", help="The state folder.")] = None,
+    no_sandbox: Annotated[
+        bool,
+        typer.Option("--no-sandbox", help="For Windows, macOS or BSD: run jobs as you, once approved."),
+    ] = False,
     no_check: NoCheckOption = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing config, keeping a copy.")] = False,
     as_json: JsonOption = False,
@@ -92,6 +108,7 @@ def init(
     path = (config or default_config_path()).expanduser().absolute()
     replacing = _may_replace(path, force=force)
     values: dict[str, Any] = _choose_profile(profile, no_profile=no_profile) | {"transports": [str(transport)]}
+    no_sandbox = no_sandbox or _consents_to_no_sandbox()
     if base_dir:
         values["base_dir"] = str(base_dir.expanduser().absolute())
     if transport is FirstTransport.email:
@@ -108,26 +125,44 @@ def init(
             _prove_mailbox(values, known)
     values["workers"] = min(max(os.cpu_count() or 1, 2), MOST_WORKERS)  # so that one long job holds up no other
     values |= {"shared_secret": new_secret(), "security": {"modes": {"confinement": "enforce"}}}
+    values |= _without_sandbox() if no_sandbox else {}
     settings = parse_settings(values)
     if replacing:
         _keep_copy(path)
     write_config(path, values)
-    fault = None if no_check else _sandbox_fault(settings)
+    fault = None if no_check or no_sandbox else _sandbox_fault(settings)
     if as_json:
         print_json({"config": path, "profile": settings.profile, "sandbox_fault": fault})
         return
     flag = f" --config {shlex.quote(str(path))}" if config else ""
+    summary = (NO_SANDBOX if no_sandbox else SANDBOXED) + NEXT_STEPS
     print(
-        printable(SUMMARY.format(path=path, profile=settings.profile or "none", workers=settings.workers, flag=flag)),
+        printable(summary.format(path=path, profile=settings.profile or "none", workers=settings.workers, flag=flag)),
         flush=True,
     )
     if fault:
         tell(f"\nBefore `pigeon run` can start on this machine: {fault}")
 
 
+def _consents_to_no_sandbox() -> bool:
+    if LINUX or not at_a_terminal():
+        return False
+    tell(f"There is no sandbox on {SYSTEM_NAME}, so a job could do all that you can. {PODMAN_ADVICE}")
+    return confirm("Run jobs here anyway, each once you approve it?", default=False)
+
+
+def _without_sandbox() -> dict[str, Any]:
+    values = {"security": {"modes": {"confinement": "off"}}, "allow_no_sandbox": True, "approval": "always"}
+    shell = "pwsh" if shutil.which("pwsh") else "powershell"
+    return values | ({"judge": "off", "default_interpreter": [shell]} if WINDOWS else {})
+
+
 def _sandbox_fault(settings: Settings) -> str | None:
-    if sys.platform != "linux":  # where the trial cannot even be imported
-        return "The sandbox needs Linux. Use this config to send jobs, or to deploy a runner."
+    if not LINUX:
+        return (
+            f"The sandbox needs Linux, so this config can only send jobs or deploy a runner. {PODMAN_ADVICE}"
+            " To run jobs here with no sandbox, run `pigeon init --no-sandbox --force`."
+        )
     from homing_pigeon.execution.trial import sandbox_fault
 
     return sandbox_fault(settings)
