@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,7 @@ class SettingKey:
         """The value for config.json. Text needs no quotes, a list may be `a,b`, and a path is made absolute."""
         kinds = _alternatives(self.annotation)
         if kinds == [Path] and text.strip():
-            return str(Path(text.strip()).expanduser().absolute())
+            return str(Path(os.path.expanduser(text.strip())).absolute())  # noqa: PTH111 - never raises
         if all(kind in (str, SecretStr) for kind in kinds):
             return text
         if text.strip().lower() in ("true", "false", "null"):

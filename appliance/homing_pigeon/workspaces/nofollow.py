@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -13,6 +14,7 @@ from typing import BinaryIO
 from homing_pigeon.system import fs
 
 _FOLDER = os.O_RDONLY | fs.O_DIRECTORY | fs.O_NOFOLLOW
+_STAGED = re.compile(r"\.pigeon-[0-9a-f]{16}")
 
 
 class NotAPlainFile(OSError):
@@ -99,6 +101,14 @@ def _open_part(name: str | Path, folder: int | None) -> int:
         if errno.errorcode.get(error.errno or 0) in ("ELOOP", "EMLINK", "EFTYPE"):
             raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), name) from None
         raise
+
+
+def remove_if_staged(root: Path, name: str) -> None:
+    """Remove a file or link if it has one of the temporary names that `replace_file` and `replace_link` use."""
+    *parts, leaf = name.split("/")
+    if _STAGED.fullmatch(leaf):
+        with suppress(OSError), open_folder(root, parts) as folder:
+            fs.unlink(leaf, dir_fd=folder)
 
 
 @contextmanager

@@ -225,12 +225,11 @@ class SandboxedProcess(ProcessTree):
 
 def kill_strays(label: Path) -> None:
     """End the sandboxes that an earlier runner left, by crashing before bwrap had arranged to die with it."""
-    import psutil
-
-    for process in psutil.process_iter(["cmdline"]):
-        if (process.info["cmdline"] or [""])[0] == f"bwrap:{label}":
-            with suppress(psutil.Error):
-                process.kill()
+    name = os.fsencode(f"bwrap:{label}\0")
+    for process in Path("/proc").glob("[0-9]*"):  # not with psutil, which an idle runner does not load
+        with suppress(OSError):
+            if (process / "cmdline").read_bytes().startswith(name):
+                os.kill(int(process.name), signal.SIGKILL)
 
 
 def _resource_limits(limits: Confinement) -> Iterator[tuple[int, tuple[int, int]]]:

@@ -32,6 +32,7 @@ from homing_pigeon.workspaces.changes.versions import (
     shown_name,
 )
 from homing_pigeon.workspaces.changes.writer import Journal, TreeWriter
+from homing_pigeon.workspaces.nofollow import remove_if_staged
 
 log = logging.getLogger(__name__)
 
@@ -329,7 +330,14 @@ class Tracker:
             log.warning("%s was left as it is after a crash: %s", shown_name(path), error.strerror)
         if (job := self._history.unfinished()) is not None:
             alive_until = self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0
-            self._close_job(job, _INTERRUPTED, lambda path, at: at <= alive_until or path in unfinished_undo)
+
+            def is_its_own(path: str, at: float) -> bool:
+                remove_if_staged(self.tree.root, path)  # a write that was cut short
+                return at <= alive_until or path in unfinished_undo
+
+            with suppress(ChangesError, OSError):  # the second look reports it, and sees what this one removed
+                self._refresh(job=job, is_its_own=is_its_own)
+            self._close_job(job, _INTERRUPTED, is_its_own)
 
     def _close_job(self, job: int, note: str | None = None, is_its_own: Attribution = _always) -> None:
         try:
