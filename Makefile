@@ -8,7 +8,7 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-arm test-image test-peers test-vm lint bench soak fuzz image reference docs dashboards pins
+.PHONY: demo test test-arm test-image test-peers test-vm test-wine lint bench soak fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
@@ -32,10 +32,15 @@ test-vm: $(VENV)/.dev
 test-arm: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -m virtual_machine tests/image $(TEST_FLAGS)
 
+# The runner on Windows' Python and PowerShell, under Wine. Needs root; WINE_CACHE=FOLDER keeps what it builds.
+test-wine: $(VENV)/.dev
+	$(WITH_TOOLS) .ci/wine $(TEST_FLAGS)
+
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/mypy" --platform win32 --cache-dir .mypy_cache/windows appliance/homing_pigeon/system
 	"$(BIN)/lint-imports"
 
 bench: reference

@@ -69,8 +69,8 @@ def test_the_workflow_pins_its_actions_and_gives_each_right_to_one_job():
 
 
 @pytest.mark.needs("actionlint")
-def test_the_workflow_passes_actionlint():
-    subprocess.run(["actionlint", WORKFLOW], check=True)
+def test_the_workflows_pass_actionlint():
+    subprocess.run(["actionlint", *WORKFLOW.parent.glob("*.yml")], check=True)
 
 
 def test_without_the_extra_the_command_says_how_to_get_it():

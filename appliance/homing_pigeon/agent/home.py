@@ -18,6 +18,7 @@ from homing_pigeon.config.loading import InvalidSettings, parse_settings
 from homing_pigeon.config.secrets import secret_values, secrets_in
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.system.locks import lock
 
 HOME_ENV = "HOMING_PIGEON_AGENT_HOME"
 MAX_SOUL_CHARS = 32_000
@@ -77,11 +78,9 @@ class AgentHome:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second copy of the agent off this home. The kernel drops the lock however its holder dies."""
-        import fcntl
-
         with (self.path / "agent.lock").open("a") as file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock(file.fileno(), wait=False)
             except BlockingIOError:
                 raise Unavailable(
                     f"Another `pigeon agent run` or `chat` is already running on {self.path}. Stop it first."

@@ -10,6 +10,7 @@ from typing import Any
 
 from homing_pigeon.atomic import remove_unfinished, write_atomically
 from homing_pigeon.errors import ConfigError
+from homing_pigeon.system import fs
 from homing_pigeon.system.locks import lock_folder
 
 APP_NAME = "homing-pigeon"
@@ -43,7 +44,7 @@ def state_pointer(config: Path) -> Path:
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=fs.open) as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
         if len(content) > MAX_CONFIG_BYTES:
             raise ConfigError(f"{path} is larger than 1 MiB, which no config is. Check the path.")

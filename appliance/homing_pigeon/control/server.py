@@ -12,6 +12,7 @@ from homing_pigeon import __version__
 from homing_pigeon.control import wire
 from homing_pigeon.control.registry import Control, find_operation
 from homing_pigeon.errors import PigeonError, Unavailable, UsageError
+from homing_pigeon.system import fs
 from homing_pigeon.system.local_socket import Connection, LocalListener, peer_pid
 from homing_pigeon.threads import start_thread
 
@@ -47,7 +48,8 @@ class ControlServer:
 
     def close(self) -> None:
         self._closed.set()
-        self._path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            fs.unlink(self._path)
         self._listener.close()
 
 

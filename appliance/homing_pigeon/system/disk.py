@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from homing_pigeon.system import fs
+from homing_pigeon.system.names import plain_path
 
 KEEPS_MODES = sys.platform != "win32"  # Windows has only a read-only flag
 
@@ -59,7 +60,7 @@ def path_of(descriptor: int) -> Path | None:
     """A path that leads to an open file. None if it has no name, or on a BSD, which does not tell."""
     try:
         if sys.platform == "win32":
-            return Path(fs.final_path(descriptor).replace("\\\\?\\UNC", "\\").removeprefix("\\\\?\\"))
+            return Path(plain_path(fs.final_path(descriptor)))
         if sys.platform == "darwin":
             import fcntl
 

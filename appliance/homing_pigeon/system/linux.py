@@ -7,7 +7,7 @@ import os
 import signal
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every machine that the sandbox supports
-_MFD_CLOEXEC = 1
+_MFD_CLOEXEC, _SIGKILL = 1, 9
 
 
 def pidfd_open(pid: int) -> int:
@@ -16,9 +16,9 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_kill(descriptor: int) -> None:
     if hasattr(signal, "pidfd_send_signal"):
-        signal.pidfd_send_signal(descriptor, signal.SIGKILL)
+        signal.pidfd_send_signal(descriptor, _SIGKILL)
     else:
-        _call("syscall", _PIDFD_SEND_SIGNAL, descriptor, signal.SIGKILL, 0, 0)
+        _call("syscall", _PIDFD_SEND_SIGNAL, descriptor, _SIGKILL, 0, 0)
 
 
 def memfd_create() -> int:

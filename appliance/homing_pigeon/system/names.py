@@ -26,6 +26,11 @@ def path_fault(path: str) -> str | None:
     return next(filter(None, map(windows_name_fault, names)), None)
 
 
+def plain_path(path: str) -> str:
+    """A path as people and programs write it, without the prefix that Windows gives a literal one."""
+    return path.replace("\\\\?\\UNC", "\\", 1).removeprefix("\\\\?\\") if sys.platform == "win32" else path
+
+
 def folded(path: str) -> str:
     """One spelling for names that a disk may take to be the same, whatever their case and accents' form."""
     return unicodedata.normalize("NFD", path).casefold()

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.system.names import plain_path
 from homing_pigeon.workspaces.workdir import Protection
 
 _MOST_LINKS = 40
@@ -49,8 +50,8 @@ def _route(path: Path, targets: dict[Path, str | None]) -> Route:
         entry = _step(reached, pending.pop())
         if entry not in targets:
             try:
-                targets[entry] = os.readlink(entry)  # noqa: PTH115
-            except OSError:
+                targets[entry] = plain_path(os.readlink(entry))  # noqa: PTH115
+            except (OSError, ValueError):  # the second is for Windows' other reparse points, such as OneDrive's
                 targets[entry] = None
         if (target := targets[entry]) is None:
             steps.append(reached := entry)

@@ -19,7 +19,7 @@ _NOT_FOUND = 127
 def main(order: bytes) -> int:
     if not order:
         return 1  # the runner has died
-    program, argv, env = marshal.loads(order)
+    program, argv, env, cwd = marshal.loads(order)
     if not argv:
         return 0
     ctypes.windll.kernel32.SetConsoleCP(_UTF8)
@@ -27,7 +27,7 @@ def main(order: bytes) -> int:
     cause = "there is no such program on PATH"
     try:
         if program:
-            return subprocess.call(argv, executable=program, env=env, stdin=subprocess.DEVNULL)
+            return subprocess.call(argv, executable=program, env=env, cwd=cwd, stdin=subprocess.DEVNULL)
     except OSError as error:
         cause = str(error.strerror)
     sys.stderr.buffer.write(f"{argv[0]}: {cause}\n".encode(errors="replace"))

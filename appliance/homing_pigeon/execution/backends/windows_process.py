@@ -34,12 +34,11 @@ class WindowsProcess(ProcessTree):
         program = find_program(argv[0], env.get("PATH", ""), cwd) if argv else None
         if program:
             check_arguments(program, argv[1:])
-        self._order = marshal.dumps((program, [program or argv[0], *argv[1:]] if argv else [], env))
+        self._order = marshal.dumps((program, [program or argv[0], *argv[1:]] if argv else [], env, str(cwd)))
         # A virtual environment's python.exe would start the real one before it is in the Job Object.
         python = getattr(sys, "_base_executable", sys.executable)
         self._launcher = subprocess.Popen(
             [python, "-I", "-S", _LAUNCHER],
-            cwd=cwd,
             env={name: os.environ.get(name, "") for name in ("SYSTEMROOT", "PATH")},
             stdin=subprocess.PIPE,
             stdout=stdout,

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.files import FetchedFile
+from homing_pigeon.system import fs
 from homing_pigeon.workspaces.nofollow import open_nofollow
 from homing_pigeon.workspaces.trees import walk
 
@@ -147,7 +148,7 @@ class CredentialScan:
         for entry in islice(walk(self._workdir, _is_own_work), MAX_ENTRIES):
             with suppress(OSError):
                 if not entry.is_dir(follow_symlinks=False):
-                    yield entry.path[start:], entry.stat(follow_symlinks=False)
+                    yield entry.path[start:].replace(os.sep, "/"), entry.stat(follow_symlinks=False)
 
     def _own_files(self, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
         """Those of the named files that a walk would reach."""
@@ -158,7 +159,7 @@ class CredentialScan:
 
         for name in islice((name for name in names if is_entered(Path(name).parent)), MAX_ENTRIES):
             with suppress(OSError):
-                yield name, (self._workdir / name).lstat()
+                yield name, fs.lstat(self._workdir / name)
 
     def _read(self, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
         with suppress(OSError), open_nofollow(self._workdir, name) as file:
@@ -220,7 +221,7 @@ class CredentialScan:
         if os.path.lexists(self._workdir / folder / ".git/index.lock"):
             return None
         records = islice((self._workdir / folder).glob("*.dist-info/RECORD"), 500)
-        listed = b"".join(self._read(str(record.relative_to(self._workdir))) for record in records)
+        listed = b"".join(self._read(record.relative_to(self._workdir).as_posix()) for record in records)
         return self._read(f"{folder}.git/index", _MAX_INDEX_BYTES) + listed.replace(b",", b"\0")
 
 

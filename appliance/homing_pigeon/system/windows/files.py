@@ -91,6 +91,9 @@ class FolderEntry:
     def __init__(self, folder: str, name: str) -> None:
         self.name, self.path = name, os.path.join(folder, name)
 
+    def __fspath__(self) -> str:
+        return self.path
+
     def stat(self, *, follow_symlinks: bool = True) -> FileStatus:
         return stat(self.path, follow_symlinks=follow_symlinks)
 
@@ -238,7 +241,7 @@ def _open(path: str, access: int, how: int, *, follow: bool) -> int:
     flags = win32file.FILE_FLAG_BACKUP_SEMANTICS | (0 if follow else win32file.FILE_FLAG_OPEN_REPARSE_POINT)
     with as_os_error(path):
         handle = win32file.CreateFile(path, access | _READ_ATTRIBUTES, _SHARE_ALL, None, how, flags, None)
-    return msvcrt.open_osfhandle(handle.Detach(), os.O_NOINHERIT)
+    return msvcrt.open_osfhandle(int(handle.Detach()), os.O_NOINHERIT)
 
 
 def _despite_readers(change: Callable[[str], object], path: str) -> None:

@@ -1,6 +1,7 @@
 """A Job Object: a set of processes that Windows keeps track of, and that none of them can leave."""
 
 import sys
+from typing import Any, cast
 
 assert sys.platform == "win32"
 
@@ -16,7 +17,7 @@ class JobObject:
 
     def __init__(self, pid: int) -> None:
         with as_os_error():
-            self._job = win32job.CreateJobObject(None, "")
+            self._job = cast(Any, win32job).CreateJobObject(None, "")  # its stub says that it returns nothing
             limits = win32job.QueryInformationJobObject(self._job, win32job.JobObjectExtendedLimitInformation)
             limits["BasicLimitInformation"]["LimitFlags"] = (
                 win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | win32job.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION

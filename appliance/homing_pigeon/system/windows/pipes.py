@@ -68,7 +68,7 @@ def pipe() -> tuple[int, int]:
         writer = win32file.CreateFile(name, write, 0, None, win32file.OPEN_EXISTING, 0, None)
     return (
         msvcrt.open_osfhandle(reader.Detach(), os.O_RDONLY | os.O_NOINHERIT),
-        msvcrt.open_osfhandle(writer.Detach(), os.O_WRONLY | os.O_NOINHERIT),
+        msvcrt.open_osfhandle(int(writer.Detach()), os.O_WRONLY | os.O_NOINHERIT),
     )
 
 

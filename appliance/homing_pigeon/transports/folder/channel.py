@@ -9,6 +9,7 @@ from pathlib import Path
 from homing_pigeon.atomic import sync_folder, write_atomically
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
+from homing_pigeon.system import fs
 from homing_pigeon.transports.folder.arrivals import Arrivals
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import Channel, TransportError
@@ -37,7 +38,8 @@ class FolderChannel(Channel):
         for path in reply_paths(self._outbox, subject.ident):
             if not self._arrivals.wait_for(path, began, timeout):
                 return
-            line, body = split_text(path.read_text(encoding="utf-8", errors="replace"))
+            with open(path, encoding="utf-8", errors="replace", opener=fs.open) as file:
+                line, body = split_text(file.read())
             if parse_subject(line) == subject:
                 yield body
 

@@ -117,7 +117,8 @@ class FolderTransport(Transport):
         for place, path in enumerate(paths):
             name = f"{_TAKEN}{place:02}{secrets.token_hex(4)}-{os.fsdecode(os.fsencode(path.name)[-200:])}"
             with suppress(FileNotFoundError):
-                taken.append(path.rename(path.with_name(name)))
+                fs.rename(path, renamed := path.with_name(name))
+                taken.append(renamed)
         self._record(taken, intake)
 
     def _resume(self, intake: Intake) -> None:
@@ -129,7 +130,7 @@ class FolderTransport(Transport):
         for path in taken:
             unique = path.name.removeprefix(_TAKEN)
             original = self._done / unique.partition("-")[2]
-            path.rename(self._done / unique if os.path.lexists(original) else original)
+            fs.rename(path, self._done / unique if os.path.lexists(original) else original)
 
     def _hand_over(self, paths: Sequence[Path], intake: Intake) -> None:
         messages = [message for path in paths if (message := self._read(path, intake))]
