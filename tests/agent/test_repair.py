@@ -65,8 +65,9 @@ def home_with(tmp_path, provider, agent_box, code):
 
 @pytest.fixture(scope="module")
 def networked_box(tmp_path_factory):
-    """Its default key may reach a host, and its key `offline` may not."""
-    keys = {"additional_secrets": {"offline": new_secret()}, "key_policies": {"default": {"allowed_hosts": ["a.test"]}}}
+    """Its default key may reach a host, `asker` may ask for one, as the key of `init` may, and `offline` has none."""
+    keys = {"additional_secrets": {"offline": new_secret(), "asker": new_secret()}}
+    keys["key_policies"] = {"default": {"allowed_hosts": ["a.test"]}, "asker": {"may_ask": True}}
     runner = Runner(tmp_path_factory.mktemp("networked"), security=SANDBOX, **keys).start()
     yield runner
     runner.stop()
@@ -157,15 +158,14 @@ def test_a_key_with_hosts_is_refused_and_another_key_can_be_named(home_with, pro
     home, provider.script = home_with(networked_box), [FAILURE, proposes_test(), proposes_patch()]
     add_turn(home)
     assert "jobs have a network" in command(home, "quality", "once").stdout
-    sender = json.loads(home.sender_file.read_text()) | {
-        "additional_secrets": networked_box.config["additional_secrets"]
-    }
+    sender = json.loads(home.sender_file.read_text())
     del sender["shared_secret"]
-    write_config(tmp_path / "offline.json", sender)
-    assert (
-        "repair ready"
-        in command(home_with(networked_box, config=str(tmp_path / "offline.json")), "quality", "retry").stdout
-    )
+    home = home_with(networked_box, config=str(tmp_path / "repairs.json"))
+    for key, said in (("asker", "pigeon key add repairs"), ("offline", "repair ready")):
+        secret = networked_box.config["additional_secrets"][key]
+        write_config(tmp_path / "repairs.json", sender | {"additional_secrets": {key: secret}})
+        assert said in command(home, "quality", "retry").stdout
+    assert "1 of 2" in command(home, "quality", "status").stdout
 
 
 def test_a_job_that_got_a_network_after_the_box_was_asked_runs_no_test(networked_box, monkeypatch):

@@ -45,10 +45,11 @@ class OfflineJobs:
         rights = box_rights(self.client)
         if not rights["sandboxed"]:
             raise Unavailable("The box has no sandbox, and a repair's tests run only in one. See `pigeon doctor`.")
-        if rights["network"] != "none" or rights["secrets"]:
+        if rights["network"] != "none" or rights["secrets"] or rights["may_ask"]:  # the last two bring a proxy
             raise Unavailable(
-                "This key's jobs have a network or secrets, and a repair's tests may have neither. Set"
-                " quality.repair.config to the config of a key with no hosts, on a box that allows none to all keys."
+                "This key's jobs have a network, secrets or leave to ask for hosts, and a repair's tests may have none."
+                " Make a key without them, with `pigeon key add repairs --sender-config FILE`, and set"
+                " quality.repair.config to FILE. The box must not give a network to all keys."
             )
 
     def run(self, command: str, files: Mapping[str, bytes], executable: Collection[str]) -> VerifyingRun:
