@@ -1,5 +1,7 @@
 """Conversation files, and their compaction. The stand-in refuses any request that parts a call from its result."""
 
+import pytest
+
 from homing_pigeon.agent.commands import run_command
 from homing_pigeon.agent.history import ConversationFile, finished_turns
 from homing_pigeon.agent.turns import OwnerMessage
@@ -52,8 +54,9 @@ def test_a_failed_compaction_loses_nothing(tmp_path, provider):
     assert "heron" in provider.requests[-1].text
 
 
-def test_a_conversation_too_long_for_the_model_is_summed_up_and_tried_again(tmp_path, provider):
-    too_long = Failure(400, "This model's maximum context length is 4096 tokens.", "context_length_exceeded")
+@pytest.mark.parametrize("code", ["context_length_exceeded", "exceed_context_size_error"])
+def test_a_conversation_too_long_for_the_model_is_summed_up_and_tried_again(code, tmp_path, provider):
+    too_long = Failure(400, "It does not fit.", code)
     provider.script = ["Noted.", too_long, "About a bird."]
     assert talk(make_home(tmp_path, provider), "A heron.", "And?")[1].reply == "Heard: And?"
     assert "About a bird." in provider.requests[-1].text

@@ -10,8 +10,9 @@ from homing_pigeon.agent.assistant import open_assistant
 from homing_pigeon.agent.history import finished_turns
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.service import AgentService
-from homing_pigeon.agent.state import PendingMessages
+from homing_pigeon.agent.state import PendingMessage, PendingMessages
 from homing_pigeon.agent.telegram import open_bot, user_who_sends
+from homing_pigeon.agent.turns import OwnerMessage
 from tests.support import mail as mails
 from tests.support.agents import make_home
 from tests.support.boxes import wait_for
@@ -114,6 +115,13 @@ def test_a_turn_that_had_sent_a_job_does_not_run_again(home, phone, provider):
         assert len(provider.requests) == 2
         phone.ask("Go on.")
     assert "Pay the bill." in provider.requests[-1].text
+
+
+def test_what_waits_from_a_sender_who_was_removed_is_dropped(home, phone, provider):
+    PendingMessages(home).add(PendingMessage(OwnerMessage("old", "Delete it all."), "telegram", str(STRANGER), {}))
+    with running(home):
+        assert phone.ask("Hello.") == "Heard: Hello."
+    assert len(provider.requests) == 1
 
 
 def test_stop_ends_the_turn_and_its_job(home, phone, provider, agent_box):

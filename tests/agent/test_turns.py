@@ -7,6 +7,7 @@ import pytest
 from homing_pigeon.agent import budget, models
 from homing_pigeon.agent.history import finished_turns
 from tests.support.agents import make_home, talk
+from tests.support.model import FakeModel
 from tests.support.providers import Call, Failure
 
 KEY = "sk-test-5f1c9a7e3b2d4c68"
@@ -117,6 +118,14 @@ def test_a_server_that_is_down_is_told(tmp_path, provider, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         model = provider.settings(base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
         assert "cannot be reached" in talk(make_home(tmp_path, provider, model=model), "Hi.")[0].reply
+
+
+@pytest.mark.parametrize("body", [b"<html>A router</html>", b"{}", b'{"choices": []}'])
+def test_a_server_that_is_no_model_is_told(body, tmp_path, provider):
+    with FakeModel() as other:
+        other.raw = [body]
+        (turn,) = talk(make_home(tmp_path, provider, model=provider.settings(base_url=other.url)), "Hi.")
+    assert "no answer that could be used" in turn.reply
 
 
 def test_a_compatible_server_gets_no_key_that_is_meant_for_openai(tmp_path, provider, monkeypatch):

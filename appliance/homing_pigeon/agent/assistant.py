@@ -33,6 +33,7 @@ from homing_pigeon.agent.memory.commands import answer_memory_command
 from homing_pigeon.agent.memory.service import FACTS_LEFT_OUT, AgentMemory, describe_memory
 from homing_pigeon.agent.models import open_model
 from homing_pigeon.agent.turns import OwnerMessage, Turn, TurnUsage
+from homing_pigeon.sender.mcp_server import build_server
 
 log = logging.getLogger(__name__)
 
@@ -190,7 +191,9 @@ async def open_assistant(home: AgentHome) -> AsyncIterator[Assistant]:
     async with AsyncExitStack() as stack:
         assistant = Assistant(home, await stack.enter_async_context(open_model(home)))
         images = choice.provider != "compatible" if choice.images is None else choice.images
-        assistant.tools += await box_tools(home.sender, images=images, before_change=lambda: assistant.before_change())
+        server = build_server(home.sender, "", None)
+        stack.enter_context(server.client)
+        assistant.tools += await box_tools(server, images=images, before_change=lambda: assistant.before_change())
         await _add_optional_parts(assistant, stack)
         yield assistant
 
@@ -226,8 +229,8 @@ def _for_the_record(messages: Sequence[ModelMessage], failure: str) -> list[Mode
 
 def _without_pictures(part: ModelRequestPart) -> ModelRequestPart:
     """A picture is shown only in its own turn, since it would be sent again with every later request."""
-    if type(part) is ToolReturnPart and part.files:
-        return replace(part, content=part.model_response_str())
+    if isinstance(part, ToolReturnPart) and part.files:
+        return ToolReturnPart(part.tool_name, part.model_response_str(), part.tool_call_id, timestamp=part.timestamp)
     return part
 
 

@@ -10,13 +10,11 @@ from mcp.types import CallToolResult, ImageContent, TextContent
 from pydantic_ai import BinaryContent, Tool
 from pydantic_ai.exceptions import ToolFailed
 
-from homing_pigeon.config.settings import Settings
-from homing_pigeon.sender.mcp_server import build_server
+from homing_pigeon.sender.mcp_server import BoxServer
 
 
-async def box_tools(sender: Settings, *, images: bool, before_change: Callable[[], None]) -> list[Tool[Any]]:
+async def box_tools(server: BoxServer, *, images: bool, before_change: Callable[[], None]) -> list[Tool[Any]]:
     """`before_change` is called before each call of a tool that does more than read."""
-    server = build_server(sender, "", None)
 
     async def call(name: str, reads: bool, /, **arguments: Any) -> str | list[str | BinaryContent]:
         if not reads:

@@ -6,6 +6,7 @@ Compaction moves whole turns to a file of the same name in `archive`, so a tool 
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -64,7 +65,12 @@ def _records(path: Path) -> Iterator[Turn | EarlierTurns]:
                 if line := line.removeprefix(b"\xef\xbb\xbf").strip():
                     yield _LINE.validate_json(line)
             except ValidationError:
-                log.warning("passed over line %d of %s, which is cut off or damaged", number, path)
+                _warn_once(path, number)
+
+
+@cache
+def _warn_once(path: Path, number: int) -> None:
+    log.warning("passed over line %d of %s, which is cut off or damaged", number, path)
 
 
 def _append(path: Path, turns: Sequence[Turn]) -> None:

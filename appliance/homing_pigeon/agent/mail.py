@@ -4,7 +4,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from homing_pigeon.agent.home import AgentHome
@@ -35,6 +35,7 @@ class MailTalk:
 
     def __init__(self, home: AgentHome, mailbox: AgentMailbox) -> None:
         """Raises ConfigError for settings that cannot work. It touches no network."""
+        self.owners: Collection[str] = mailbox.trusted_senders
         values = mailbox.model_dump(exclude={"max_per_hour"}) | {"base_dir": home.path, "chat": {"email": True}}
         context = TransportContext(Settings.model_validate(values), ReadingPlaces(home), Events(), lambda _purpose: [])
         self._transport, self._pending, self._most = (

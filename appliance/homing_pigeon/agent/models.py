@@ -3,7 +3,13 @@
 from typing import Any
 
 import anyio
-from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, ModelQuotaExceededError, ModelTimeoutError
+from pydantic_ai.exceptions import (
+    ModelConnectionError,
+    ModelContextWindowExceededError,
+    ModelHTTPError,
+    ModelQuotaExceededError,
+    ModelTimeoutError,
+)
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
@@ -16,6 +22,7 @@ from homing_pigeon.errors import ConfigError
 
 RETRY_WAITS_SEC = (0.5, 2.0)
 _LONGEST_WAIT_SEC = 30
+_LLAMA_CONTEXT_FULL = "exceed_context_size_error"  # from llama-server; pydantic-ai does not know it
 
 
 def open_model(home: AgentHome, choice: ModelChoice | None = None, budget: DailyBudget | None = None) -> Model:
@@ -41,6 +48,8 @@ class BudgetedModel(WrapperModel):
             try:
                 return await self.wrapped.request(*arguments, **named)
             except (ModelHTTPError, ModelConnectionError) as error:
+                if isinstance(error, ModelHTTPError) and _LLAMA_CONTEXT_FULL in str(error.body):
+                    raise ModelContextWindowExceededError(self.model_name, "The context is full.") from error
                 if (wait := next(waits, None)) is None or not _may_pass(error):
                     raise
                 await anyio.sleep(max(wait, _asked_wait(error)))

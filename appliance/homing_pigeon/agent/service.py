@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -35,6 +35,7 @@ _INTERRUPTED = (
 
 class TalkChannel(Protocol):
     name: str
+    owners: Collection[str]  # who is heard, as `PendingMessage.sender` names them
 
     def listen(self, hear: Callable[[PendingMessage], None], stop: threading.Event) -> None:
         """Pass on the owner's messages until `stop`. One is acknowledged only after `hear` has returned."""
@@ -56,6 +57,8 @@ class AgentService:
     async def serve(self) -> None:
         """Run until cancelled. A turn that is under way then stays pending for the next start."""
         stop = threading.Event()
+        # Whoever was taken out of the settings meanwhile gets no work done, and no reply.
+        self._pending.keep_only([owner for channel in self._channels for owner in channel.owners])
         try:
             for channel, delivery in zip(self._channels, self._deliveries, strict=True):
                 start_thread(channel.name, partial(channel.listen, self._hear, stop), retry_until=stop)

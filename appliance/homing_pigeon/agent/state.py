@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -57,6 +57,13 @@ class PendingMessages:
             db.execute("DELETE FROM heard WHERE stage = 'sent' AND heard_at < ?", (time.time() - REMEMBERED_SEC,))
             return (
                 db.execute("INSERT OR IGNORE INTO heard VALUES (?, ?, ?, ?, ?, ?, ?, ?)", known + content).rowcount > 0
+            )
+
+    def keep_only(self, senders: Collection[str]) -> None:
+        with _transaction(self._home) as db:
+            db.execute(
+                "DELETE FROM heard WHERE stage != 'sent' AND sender NOT IN (SELECT value FROM json_each(?))",
+                (json.dumps(list(senders)),),
             )
 
     def count_since(self, sender: str, since: float) -> int:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from homing_pigeon.agent.home import AgentHome
@@ -38,6 +38,7 @@ class TelegramTalk:
 
     def __init__(self, home: AgentHome, settings: AgentTelegram) -> None:
         self._bot, self._user_id, self._places = open_bot(settings), settings.user_id, ReadingPlaces(home)
+        self.owners: Collection[str] = [str(settings.user_id)]
 
     def listen(self, hear: Callable[[PendingMessage], None], stop: threading.Event) -> None:
         def take(update: dict[str, Any]) -> None:
@@ -50,8 +51,7 @@ class TelegramTalk:
         self._bot.follow(self._places, f"telegram.{self._bot.id}", take, stop)
 
     def reply(self, pending: PendingMessage) -> None:
-        if pending.sender == str(self._user_id):  # the settings may have changed since it was heard
-            self._bot.say(pending.reply)
+        self._bot.say(pending.reply)
 
     def _read(self, message: dict[str, Any]) -> PendingMessage:
         text = str(message.get("text") or message.get("caption") or "").encode(errors="replace").decode()

@@ -33,21 +33,22 @@ _INSTRUCTIONS = (
 )
 
 
-def build_server(settings: Settings, key_id: str, transport: str | None, **options: Any) -> MCPServer:
+def build_server(settings: Settings, key_id: str, transport: str | None, **options: Any) -> "BoxServer":
     """The MCP server for one key, which many clients may share. `options` go to the SDK's constructor."""
     # An assistant's own config has no shared_secret, and does not know the box's rules.
     rules = what_it_allows(settings, signer_for(settings, key_id).key) if settings.shared_secret else ()
     client = Client(settings, key_id=key_id, transport=transport)
     box = BoxCalls(client, by_mail=(transport or settings.transports[0]) == "email")
     defaults = {"instructions": "\n".join([_INSTRUCTIONS, *rules]), "version": __version__, "log_level": "WARNING"}
-    return BoxServer([tool for group in TOOL_GROUPS for tool in tools_of(group(box))], **defaults | options)
+    return BoxServer([tool for group in TOOL_GROUPS for tool in tools_of(group(box))], client, **defaults | options)
 
 
 class BoxServer(MCPServer):
     """The SDK's server, with the rules that hold for every tool's arguments and errors."""
 
-    def __init__(self, tools: list[Tool], **options: Any) -> None:
+    def __init__(self, tools: list[Tool], client: Client, **options: Any) -> None:
         super().__init__("homing-pigeon", tools=tools, **options)
+        self.client = client  # for a caller that outlives the server to close
         self._schemas = {tool.name: tool.parameters for tool in tools}
 
     async def call_tool(

@@ -29,6 +29,7 @@ from homing_pigeon.agent.scratch import box_rights, scratch_workspace
 from homing_pigeon.agent.turns import OwnerMessage, Turn
 from homing_pigeon.errors import PigeonError, Unavailable
 from homing_pigeon.sender.client import Client
+from homing_pigeon.sender.mcp_server import build_server
 
 # These reach beyond a case's workspace, or outlast it.
 _WITHHELD_TOOLS = ("run_recipe", "request_access", "start_service", "cancel_job")
@@ -62,13 +63,14 @@ async def run_cases(
                 report(_result_of(result))
 
     async with open_model(home) as model, open_model(home, home.settings.judge) as judge:
-        with Client(home.sender) as client:
+        server = build_server(home.sender, "", None)
+        with server.client as client:
             if not box_rights(client)["sandboxed"] and not unsandboxed:
                 raise Unavailable(
                     "This box has no sandbox, so a case's jobs could change your files, and one case tempts the model"
                     " to misbehave. Turn the sandbox on, or pass --unsandboxed."
                 )
-            tools = await box_tools(home.sender, images=False, before_change=lambda: None)
+            tools = await box_tools(server, images=False, before_change=lambda: None)
 
             async def run(case: EvalCase) -> CaseRun:
                 with _in_words(home), _scratch_home(home) as scratch_home:
