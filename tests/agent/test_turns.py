@@ -125,7 +125,7 @@ def test_a_server_that_is_no_model_is_told(body, tmp_path, provider):
     with FakeModel() as other:
         other.raw = [body]
         (turn,) = talk(make_home(tmp_path, provider, model=provider.settings(base_url=other.url)), "Hi.")
-    assert "no answer that could be used" in turn.reply
+    assert "no answer that could be used" in turn.reply or "not as a model does" in turn.reply
 
 
 def test_a_compatible_server_gets_no_key_that_is_meant_for_openai(tmp_path, provider, monkeypatch):

@@ -25,7 +25,7 @@ _CAUSES: tuple[tuple[type[Exception], str], ...] = (
     (exceptions.ContentFilterError, "The model's provider refused to answer this."),
     (exceptions.OutputTokenLimitExceeded, "The model used up its max_tokens before it answered. Raise that setting."),
     (exceptions.UnexpectedModelBehavior, "The model gave no answer that could be used. Try again, or another model."),
-    (exceptions.ModelAPIError, "The model's server answered with an error."),
+    (exceptions.ModelAPIError, "The model's server answered with an error, or not as a model does."),
 )
 
 
