@@ -85,7 +85,10 @@ def _explained(message: str) -> Iterator[None]:
         zlib.error,
         EOFError,
         ValueError,
+        RecursionError,
         NotADirectoryError,
+        IsADirectoryError,
+        FileExistsError,
         FileNotFoundError,
     ):
         raise UsageError(message) from None

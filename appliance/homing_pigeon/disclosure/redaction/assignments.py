@@ -7,6 +7,7 @@ What reads as code (a variable, a call, a type, a template) is never a secret.
 import codecs
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from homing_pigeon.disclosure.redaction.spans import SecretSpan
@@ -16,6 +17,7 @@ from homing_pigeon.disclosure.redaction.vendors import BASE64
 
 _JUDGED = 256  # bytes of a value that are read before it is taken for a secret
 _LONGEST_NAME = 96
+_REMEMBERED = 512  # verdicts, so that text which repeats itself is judged once
 
 _KEYWORD = r"(?i:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|key|auth|_pat|cred(?:ential)?s?)"
 _BREAK = r"[ \t]*\r?\n[ \t]+"
@@ -103,17 +105,19 @@ class _Assignment(NamedTuple):
 
 def find_assignments(data: bytes, search: Callable[[bytes, int], Any]) -> Iterator[SecretSpan]:
     """Yield the secret values in `data`. `search` finds the next match of `NAME` from a position."""
-    position = 0
+    position, family_of = 0, lru_cache(_REMEMBERED)(_family)  # for this text alone, since it holds secrets
     while match := search(data, position):
         at, position = match.span()
         if parts := _PARTS_WITH_A_GAP.match(data, at, position) or _PARTS.match(data, at, position):
-            secret = _secret_after(data, parts)
+            secret = _secret_after(data, parts, family_of)
             position = secret.end if secret else parts.end()  # what is no secret may be the next name
             if secret:
                 yield secret
 
 
-def _secret_after(data: bytes, parts: re.Match[bytes]) -> SecretSpan | None:
+def _secret_after(
+    data: bytes, parts: re.Match[bytes], family_of: Callable[[_Assignment], str | None]
+) -> SecretSpan | None:
     at, start = parts.span()
     before = _NAME_BACKWARDS.match(data[max(0, at - _LONGEST_NAME) : at][::-1])
     context = at - (before.end() if before else 0)
@@ -128,7 +132,7 @@ def _secret_after(data: bytes, parts: re.Match[bytes]) -> SecretSpan | None:
     if not (is_long or data.startswith(quote, end) or _GENERATED.fullmatch(value)):
         return None  # the quote closed a string, as in `"password=" + password`
     ends_line = bool(_LINE_END.match(data, end + len(quote), end + _JUDGED))
-    if not (family := _family(_Assignment(name, parts["operator"], value, bool(quote), starts_line, ends_line))):
+    if not (family := family_of(_Assignment(name, parts["operator"], value, bool(quote), starts_line, ends_line))):
         return None
     if is_long and (whole := reader.match(data, start)):
         end = whole.end()
@@ -149,9 +153,14 @@ def _reader(quote: bytes, name: bytes, operator: bytes, *, starts_line: bool) ->
 def _family(given: _Assignment) -> str | None:
     """The family of the secret, or None if the value is no secret."""
     value = given.value
-    if len(value) < 4 or is_placeholder(value) or _NO_VALUE.fullmatch(value) or _PLACE.match(value):
+    if len(value) < 4 or _NO_VALUE.fullmatch(value) or not (family := _family_if_real(given)):
         return None
-    words = b" ".join(_WORDS.findall(given.name)).lower()
+    return None if is_placeholder(value) or _PLACE.match(value) else family  # last, since these are slow
+
+
+def _family_if_real(given: _Assignment) -> str | None:
+    """The family that the value has unless it is a placeholder or a path."""
+    value, words = given.value, b" ".join(_WORDS.findall(given.name)).lower()
     if _HARMLESS.search(words):
         return None
     if _CONSTANT.fullmatch(value) and share_of_words(value) > 0.5 and not (given.is_variable and given.starts_line):
