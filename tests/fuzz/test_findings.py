@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from tests.fuzz.targets import python, shell, unsigned_body
+from tests.fuzz.messages import python, shell, unsigned_body
 
 MIB = 1024 * 1024
 DOUBLE_TWICE = "cat a a > b; cat b b > a\n"

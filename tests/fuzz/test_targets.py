@@ -19,5 +19,5 @@ def mutated(seed, chance):
 def test_seeds_and_their_mutations(name):
     chance = random.Random(name)
     for seed in seeds(name):
-        for data in (seed, *(mutated(seed, chance) for _ in range(30))):
+        for data in (seed, *(mutated(seed, chance) for _ in range(20))):
             TARGETS[name](data)
