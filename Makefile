@@ -8,7 +8,7 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-arm test-image test-peers test-vm test-wine lint bench soak fuzz image reference docs dashboards pins
+.PHONY: demo test test-arm test-image test-peers test-vm test-wine lint bench soak kills fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
@@ -48,6 +48,10 @@ bench: reference
 
 soak: $(VENV)/.dev
 	$(WITH_TOOLS) PIGEON_SOAK=full pytest -s tests/soak
+
+# KILLS=250 makes it smaller, and TEST_FLAGS='-k edits' runs one part.
+kills: $(VENV)/.dev
+	$(WITH_TOOLS) PIGEON_SOAK=full pytest -s tests/soak/test_kills.py $(TEST_FLAGS)
 
 fuzz: $(VENV)/.dev
 	"$(BIN)/pip" install --quiet atheris

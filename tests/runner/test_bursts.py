@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from homing_pigeon.protocol.sealing import seal
-from tests.soak.launcher import Launcher
+from tests.soak.launcher import Launcher, Trap
 from tests.support import wire
 from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX
@@ -86,11 +86,11 @@ def test_the_queue_takes_no_more_than_its_limit(make_runner):
 def test_a_kill_within_a_shared_commit_loses_and_repeats_nothing(make_runner, tmp_path, step):
     runner = make_runner(start=False, workers=1)
     posted = [wire.post(runner, noting(tmp_path, number)) for number in range(6)]
-    with Launcher(runner) as launcher:
-        launcher.start(*step)
-        assert launcher.has_died(within=60)
-        assert launcher.kill() == signal.SIGKILL
-        launcher.start()
+    with Launcher() as launcher:
+        words = ["run", "--config", runner.config_file]
+        trapped = launcher.start(words, runner.log_file, trap=Trap(*step))
+        assert trapped.has_ended(within=60) and trapped.wait() == -signal.SIGKILL
+        launcher.start(words, runner.log_file)
         results = [wire.reply(runner, ident) for ident in posted]
     runs = Counter(ran(tmp_path))
     assert all(runs[n] == 1 or (runs[n] == 0 and result.get("interrupted")) for n, result in enumerate(results))

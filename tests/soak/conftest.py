@@ -4,6 +4,8 @@ from tests.soak.sizes import FULL
 from tests.support.broker import NatsServer
 from tests.support.mail import MailServer
 
+pytest.register_assert_rewrite("tests.soak.kills")
+
 
 @pytest.fixture
 def report(capsys):

@@ -1,111 +1,127 @@
-"""SIGKILL under a stream of jobs: none runs twice, and none goes unanswered."""
+"""SIGKILL at named steps and at random: nothing runs twice, goes unanswered, is half-written or is left behind.
 
-import random
-import signal
-import time
-from contextlib import closing
-from itertools import product
+`KILLS=250` scales the full run of 1,000 kills, and `KILL_SEED` chooses other ones.
+"""
+
+import os
 
 import pytest
 
+from homing_pigeon.config.secrets import new_secret
+from tests.soak.kills.control import Commands, Decisions
+from tests.soak.kills.files import Applies, Edits
+from tests.soak.kills.gateway import BehindGateway, GatewayItself
+from tests.soak.kills.jobs import Bursts, SandboxedBursts, Services
+from tests.soak.kills.leftovers import Leftovers
+from tests.soak.kills.scenario import SETTINGS
 from tests.soak.launcher import Launcher
-from tests.soak.sizes import BOUNDED, TIMEOUT_SEC, full_only, sized
-from tests.soak.traffic import Traffic, outside_folders, sandboxed
+from tests.soak.sizes import BOUNDED, full_only, sized
+from tests.soak.traffic import outside_folders
+from tests.support.gateways import Gateway
 from tests.support.mail import needs_dovecot
+from tests.support.runners import SANDBOX
 
 pytestmark = BOUNDED
 
-STEPS = [
-    "runner.intake:TransportIntake.accept",
-    "store.jobs:Ledger.receive",
-    "jobs.queue:JobQueue.add",
-    "oracle.review:Reviewer.review",
-    "store.jobs:Ledger.start",
-    "store.rollback:RollbackGuard._write",
-    "execution.executor:Execution.run",
-    "execution.executor:wait_for_exit",
-    "disclosure.service:Disclosure.conclude",
-    "store.jobs:Ledger.finish",
-    "store.outbox:Outbox.add",
-    "jobs.replies:Replies.finish",
-    "runner.delivery:Delivery._deliver",
-    "store.outbox:Outbox.remove",
+IMPORTS = [
+    *("cli.main", "gateway.server", "jobs.services.supervisor", "jobs.kinds.put_files", "jobs.kinds.undo"),
+    *(f"control.operations.{name}" for name in ("approvals", "box", "changes", "keys")),
+    *(f"transports.{name}.transport" for name in ("email", "folder", "nats", "queue")),
 ]
-EVERY_STEP = list(product(STEPS, ("before", "after")))
-SCRIPTS = ["", "echo hello", "exit 3", "sleep 0.05", "seq 20000"]
-MOST_WAITING = 12
-SETTINGS = {"workers": 2, "result_resend_backoff_sec": 0.2}
 
 
-def feed(traffic, chance, starving=False):
-    if traffic.collect() < MOST_WAITING or starving:
-        traffic.job(chance.choice(SCRIPTS))
-        if chance.random() < 0.15:
-            traffic.repeat(chance.choice(list(traffic.sent)[-20:]))
+@pytest.fixture(scope="module")
+def launcher():
+    with Launcher(*IMPORTS) as launcher:
+        yield launcher
 
 
-def kill_at_step(launcher, traffic, chance, step):
-    launcher.start(*step, chance.randint(1, 3))
-    began = time.monotonic()
-    while not launcher.has_died(within=0.02):
-        waited = time.monotonic() - began
-        assert waited < TIMEOUT_SEC, f"never reached {step}\n{traffic.runner.log[-2000:]}"
-        feed(traffic, chance, starving=waited > 1 and chance.random() < 0.1)
+@pytest.fixture
+def endure(report):
+    def run(scenario, short, full):
+        kills = sized(short, max(2, full * int(os.environ.get("KILLS", "1000")) // 1000))
+        report(scenario.endure(kills, os.environ.get("KILL_SEED", "1")))
+
+    return run
 
 
-def kill_at_random(launcher, traffic, chance):
-    """Kill the runner at random. A fifth of the kills come during start-up and recovery, the rest once jobs run."""
-    launcher.start()
-    if chance.random() < 0.8:
-        ran, deadline = traffic.runs.total(), time.monotonic() + TIMEOUT_SEC
-        traffic.job()
-        while traffic.runs.total() == ran and not launcher.has_died(within=0.01):
-            assert time.monotonic() < deadline, traffic.runner.log[-2000:]
-    moment = time.monotonic() + chance.uniform(0, 0.15)
-    while time.monotonic() < moment:
-        feed(traffic, chance)
-        assert not launcher.has_died(within=chance.uniform(0, 0.01)), traffic.runner.log[-2000:]
+@pytest.fixture
+def box(launcher, make_runner, tmp_path):
+    """What a scenario is built from, for a sandboxed box on a folder that offers three of the owner's folders."""
+    offers = {"project": {}, "guarded": {"hidden": ["absent/key"]}, "reviewed": {"review": True}}
+    for name, offer in offers.items():
+        (tmp_path / name).mkdir()
+        offer.update(path=str(tmp_path / name), writable=True)
+    policies = {"default": {"max_services": 1}, "careful": {"approval": "always"}}
+    keys = {"additional_secrets": {"careful": new_secret()}, "key_policies": policies}
+    runner = make_runner(start=False, **SETTINGS, **outside_folders(tmp_path), **keys, folders=offers, security=SANDBOX)
+    return launcher, runner, tmp_path
 
 
-def endure(traffic, kills, report):
-    chance = random.Random(kills)
-    steps = chance.sample(EVERY_STEP, len(EVERY_STEP))
-    at_steps = min(kills * 3 // 4, max(kills // 2, len(steps)))
-    plan = [steps[number % len(steps)] if number < at_steps else None for number in range(kills)]
-    chance.shuffle(plan)
-    with closing(traffic), Launcher(traffic.runner) as launcher:
-        for step in plan:
-            if step:
-                kill_at_step(launcher, traffic, chance, step)
-            else:
-                kill_at_random(launcher, traffic, chance)
-            assert launcher.kill() == signal.SIGKILL, traffic.runner.log[-2000:]
-        launcher.start()
-        traffic.settle()
-        assert traffic.works()
-        traffic.check_account()
-    assert all(answer == answers[0] for answers in traffic.answers.values() for answer in answers)
-    results = [answers[0] for answers in traffic.answers.values()]
-    interrupted = [result for result in results if result.get("interrupted")]
-    assert [result for result in results if result["exit_code"] not in (0, 3)] == interrupted
-    assert len(interrupted) <= kills * SETTINGS["workers"]
-    report(f"{kills} kills, {at_steps} at steps: {len(results)} jobs answered, {len(interrupted)} as interrupted")
+@pytest.fixture
+def behind_gateway(launcher, make_runner, tmp_path):
+    keys, token = {"additional_secrets": {"web": new_secret()}}, new_secret()
+    gateway = Gateway(tmp_path / "gateway", keys, env={"HOMING_PIGEON_QUEUE_TOKEN": token})
+    queue = {"transports": ["queues"], "transport_queues": {"url": f"{gateway.url}/queue", "token": token}}
+    with gateway.http:
+        yield gateway, launcher, make_runner(start=False, **SETTINGS, **keys, **queue), tmp_path
 
 
 @pytest.mark.needs("bwrap")
-def test_kills_on_a_folder_with_the_sandbox(make_runner, tmp_path, report):
-    runner = make_runner(start=False, **SETTINGS, **outside_folders(tmp_path), **sandboxed(tmp_path))
-    endure(Traffic(runner, tmp_path), sized(38, 700), report)
+def test_sandboxes(endure, box):
+    endure(SandboxedBursts(*box), 8, 280)
+
+
+@pytest.mark.needs("bwrap")
+def test_edits(endure, box):
+    endure(Edits(*box), 5, 180)
+
+
+@pytest.mark.needs("bwrap")
+def test_applies(endure, box):
+    endure(Applies(*box), 3, 120)
+
+
+@pytest.mark.needs("bwrap")
+def test_services(endure, box):
+    endure(Services(*box), 3, 80)
+
+
+@pytest.mark.needs("bwrap")
+def test_control_socket(endure, box):
+    endure(Decisions(*box), 3, 100)
+
+
+@pytest.mark.needs("bwrap")
+def test_owners_commands(endure, box):
+    endure(Commands(*box), 2, 40)
+
+
+def test_gateway(endure, behind_gateway):
+    endure(GatewayItself(*behind_gateway), 2, 60)
+
+
+def test_runner_behind_a_gateway(endure, behind_gateway):
+    endure(BehindGateway(*behind_gateway), 2, 40)
+
+
+@pytest.mark.needs("bwrap")
+def test_each_known_leftover_is_cleared(box):
+    known = Leftovers(*box)
+    try:
+        known.kill_where_each_is_made()
+    finally:
+        known.launcher.end_all()
 
 
 @needs_dovecot
-def test_kills_on_email(make_runner, tmp_path, mail, report):
+def test_email(endure, launcher, make_runner, tmp_path, mail):
     runner = make_runner(start=False, env=mail.env, **SETTINGS, **mail.settings)
-    endure(Traffic(runner, tmp_path, mail), sized(4, 200), report)
+    endure(Bursts(launcher, runner, tmp_path, mail), 2, 60)
 
 
 @full_only
 @pytest.mark.needs("nats-server")
-def test_kills_in_a_fleet(make_runner, tmp_path, broker, report):
+def test_fleet(endure, launcher, make_runner, tmp_path, broker):
     runner = make_runner(start=False, runner_id="attic", **SETTINGS, **broker.settings(fleet="home"))
-    endure(Traffic(runner, tmp_path), 100, report)
+    endure(Bursts(launcher, runner, tmp_path), 2, 40)

@@ -44,11 +44,12 @@ class Traffic:
         self.settings = load_settings(runner.config_file)
         self.signer = signer_for(self.settings, "")
         self.inbox, self.outbox = folders(self.settings)
-        self.clock_offset = 0
+        self.keyring, self.clock_offset = self.settings.keyring, 0
         self.sent, self.unanswered, self.answers = {}, set(), defaultdict(list)
-        self._runs = root / "runs" / "ids"
-        self._runs.parent.mkdir(exist_ok=True)
-        self._runs.touch()
+        self.noting = set()  # the jobs that note their runs
+        self.runs_file = root / "runs" / "ids"
+        self.runs_file.parent.mkdir(exist_ok=True)
+        self.runs_file.touch()
         self._channels = {}
 
     def close(self):
@@ -57,7 +58,8 @@ class Traffic:
 
     def job(self, script="", via=None, **members):
         job_id = f"job-{len(self.sent)}"
-        noted = f"echo {job_id} >> {'/runs/ids' if self.settings.sandboxed else self._runs}\n{script}"
+        self.noting.add(job_id)
+        noted = f"echo {job_id} >> {'/runs/ids' if self.settings.sandboxed else self.runs_file}\n{script}"
         job = {"job_id": job_id, "kind": "exec", "script": noted}
         if "steps" in members:
             job |= {"kind": "runbook", "script": None}
@@ -83,11 +85,11 @@ class Traffic:
 
     def _posted(self, via, subject, body):
         with suppress(TransportError):
-            self._channel(via).post(subject, body)
+            self.channel(via).post(subject, body)
             return True
         return False
 
-    def _channel(self, via):
+    def channel(self, via):
         if via not in self._channels:
             self._channels[via] = open_channel(via, self.settings, self.signer.key)
         return self._channels[via]
@@ -95,7 +97,7 @@ class Traffic:
     def collect(self):
         """Take the replies that have come. Returns how many requests still have none."""
         for subject, body in self._arrivals():
-            self.answers[subject.ident].append(open_reply(body, subject, self.settings.keyring))
+            self.answers[subject.ident].append(open_reply(body, subject, self.keyring))
             self.unanswered.discard(subject.ident)
         return len(self.unanswered)
 
@@ -107,10 +109,10 @@ class Traffic:
         while self.mail and self.mail.submitted:
             reply = self.mail.submitted.pop(0)
             yield parse_subject(reply["Subject"]), reply.get_body().get_content()
-        for via, subject, _ in [self.sent[ident] for ident in self.unanswered]:
+        for via, subject, _ in [self.sent[ident] for ident in self.unanswered & self.sent.keys()]:
             if via not in ("file", "email"):
                 with suppress(TransportError):
-                    yield from ((subject.reply, body) for body in self._channel(via).replies(subject.reply, 0))
+                    yield from ((subject.reply, body) for body in self.channel(via).replies(subject.reply, 0))
 
     def answer(self, ident):
         self._wait(lambda: ident not in self.unanswered)
@@ -140,7 +142,7 @@ class Traffic:
 
     @property
     def runs(self):
-        return Counter(self._runs.read_text().split())
+        return Counter(self.runs_file.read_text().split())
 
     def check_account(self):
         """Nothing ran twice, all is answered, and no answer claims a run that did not happen."""
@@ -148,7 +150,7 @@ class Traffic:
         runs = self.runs
         assert [job_id for job_id, count in runs.items() if count > 1] == []
         for ident, answers in self.answers.items():
-            if any(answer.get("exit_code", -1) >= 0 and answer["kind"] != "ping" for answer in answers):
+            if ident in self.noting and any(answer.get("exit_code", -1) >= 0 for answer in answers):
                 assert runs[ident] == 1, ident
         assert "Traceback" not in self.runner.log, self.runner.log.partition("Traceback")[2][:3000]
 
