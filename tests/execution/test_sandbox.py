@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -46,6 +47,11 @@ def test_job_has_no_capabilities_a_filter_and_only_its_streams(boxed):
     said = boxed.run("grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status; ls /proc/self/fd")["stdout"]
     assert said.split()[1:8:2] == ["0" * 16, "0" * 16, "1", "2"]
     assert said.split()[8:] == ["0", "1", "2", "3"]
+
+
+def test_job_with_no_network_has_the_certificate_bundle_that_pip_loads_at_its_start(boxed):
+    digest = "sha256sum /etc/ssl/certs/ca-certificates.crt"
+    assert boxed.run(digest)["stdout"] == subprocess.run(digest.split(), capture_output=True, text=True).stdout
 
 
 def test_only_the_workdir_tmp_and_home_are_writable(boxed):

@@ -21,6 +21,8 @@ _COPIED = (
     *("ld.so.conf", "ld.so.conf.d", "ld-musl-*.path", "ssl/openssl.cnf", "crypto-policies", "terminfo", "fonts"),
     *("*-release", "gai.conf", "netconfig", "shells", "inputrc", "locale.alias", "papersize"),
     *("python3*", "perl", "R", "php", "mono", "julia", "dotnet", "ocamlfind.conf", "clang", "gnutls", "dpkg/origins"),
+    # Debian 13's pip does not start without the authorities' bundle, even to make a virtual environment offline.
+    "ssl/certs/ca-certificates.crt",
     # Not Maven's settings.xml, pip.conf or npmrc, which may hold a password.
     *("java", "java-*", "maven/m2.conf", "maven/logging", "maven/toolchains.xml", "groovy", "ant.conf", "ant.d"),
     *("texmf", "groff", "xml", "sgml", "ghostscript", "ImageMagick-*", "matplotlibrc", "libreoffice", "chromium.d"),
