@@ -132,6 +132,7 @@ def test_stop_ends_the_turn_and_its_job(home, phone, provider, agent_box):
         phone.write("/stop")
         phone.message_with("I stopped")
         assert phone.ask("Still there?") == "Heard: Still there?"
+        assert "not working on anything" in phone.ask("/stop")
     assert agent_box.run("echo free", workspace="stopped")["stdout"] == "free\n"
 
 

@@ -8,8 +8,7 @@ from homing_pigeon.agent.memory.commands import CHAT_HELP
 from homing_pigeon.agent.models import request_budget
 from homing_pigeon.agent.turns import OwnerMessage
 
-NOTHING_TO_STOP = "I was not working on anything. To end every job on the box, run `pigeon pause` there."
-
+_NOTHING_TO_STOP = "I was not working on anything. To end every job on the box, run `pigeon pause` there."
 _COMMAND = re.compile(r"/(new|stop|help|start)(@\w+)?", re.I)
 _HELP = """\
 Tell me what to do, and I do it on your box.
@@ -34,7 +33,7 @@ def run_command(home: AgentHome, message: OwnerMessage) -> str | None:
             file.replace("", archived=file.read()[1], kept=())
             return "This is a new conversation now."
         case "stop":
-            return NOTHING_TO_STOP
+            return _NOTHING_TO_STOP
         case _:
             budget = request_budget(home)
             return _HELP.format(memory=CHAT_HELP, spent=budget.spent(), limit=budget.limit)

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Protocol
 
 from homing_pigeon.agent.assistant import Assistant, open_assistant
-from homing_pigeon.agent.commands import NOTHING_TO_STOP, command_of, run_command
+from homing_pigeon.agent.commands import command_of, run_command
 from homing_pigeon.agent.history import ConversationFile
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.mail import MailTalk
@@ -75,9 +75,9 @@ class AgentService:
                 delivery.cancel(_LAST_SEND_SEC)
 
     def _hear(self, pending: PendingMessage) -> None:
-        if command_of(pending.message) == "stop":  # it cannot wait behind the turn that it is to end
-            reply = "Stopping." if self._assistant.working else NOTHING_TO_STOP
-            if self._pending.add(replace(pending, stage="answered", reply=reply)):
+        if command_of(pending.message) == "stop" and self._assistant.working:
+            # It cannot wait behind the turn that it is to end, and that turn's reply is its answer.
+            if self._pending.add(replace(pending, stage="sent")):
                 self._assistant.stop()
         else:
             self._pending.add(pending)
