@@ -107,4 +107,5 @@ def _remarks(result: Result) -> Iterator[str]:
     if result.exit_code != -2:
         yield from (f"the judge objects: {reason}" for reason in members.get("judgment", {}).get("reasons", ()))
     if (opinion := members.get("oracle_opinion")) and opinion.get("note"):
-        yield f"the Oracle predicted {opinion['verdict'].replace('_', ' ')}: {opinion['note']}"
+        verdict = opinion["verdict"].replace("_", " ")
+        yield f"the Oracle {'had' if verdict == 'no opinion' else 'predicted'} {verdict}: {opinion['note']}"

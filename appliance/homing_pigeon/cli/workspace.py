@@ -104,7 +104,9 @@ def discard(
 def undo(job_id: Annotated[str, typer.Argument(metavar="ID")], config: ConfigOption = None) -> None:
     """Take back what a job changed in its workspace, unless one of those files has changed since."""
     undone = ControlClient(config).call(changes.undo, job_id)
-    print(f"Undid {undone.job_id} in {undone.workspace}: {sum(undone.counts.values()):,} paths are as they were.")
+    count = sum(undone.counts.values())
+    restored = "1 path is as it was" if count == 1 else f"{count:,} paths are as they were"
+    print(f"Undid {undone.job_id} in {undone.workspace}: {restored}.")
     _print_reasons("Left as it is", undone.left)
     print(f"To have its changes again: pigeon workspace undo {undone.undo_id}")
 
