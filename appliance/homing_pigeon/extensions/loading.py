@@ -23,7 +23,7 @@ from homing_pigeon.workspaces.exposure import JobWritable, keep_from_jobs
 
 log = logging.getLogger(__name__)
 
-_INHERITED = ("HOME", "TZ", "SSL_CERT_FILE")
+_INHERITED = ("HOME", "TZ", "SSL_CERT_FILE", "USERPROFILE", "LOCALAPPDATA")  # the last two are Windows' HOME
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ EXAMPLES = Path(__file__).with_name("examples")
 
 _STARTER = '''"""Files one alert when it starts. Put your own watch in its place."""
 
-import signal
+import threading
 
 from homing_pigeon.senses.kit import Sense
 
 sense = Sense.from_environment()
 sense.alert("started", "info", sense.tunables["greeting"])
-signal.pause()  # a sense that exits is started again
+threading.Event().wait()  # a sense that exits is started again
 '''
 
 

@@ -16,6 +16,7 @@ assert sys.platform == "win32"
 
 from homing_pigeon.execution.backends.windows_process import WindowsProcess  # noqa: E402
 
+_PLAIN_OUTPUT = {"PYTHONIOENCODING": "utf-8", "NO_COLOR": "1"}  # PowerShell colours its errors even in a pipe
 _ONLY_MOVES_FILES = Program(("sh",), b":")  # the script of the tools `send_files` and `fetch_files`
 
 
@@ -39,7 +40,7 @@ class WindowsBackend(PortableBackend):
         *,
         with_proxy: bool = False,
     ) -> JobEnvironment:
-        chosen = {"PYTHONIOENCODING": "utf-8"} | {name.upper(): value for name, value in env.items()}
+        chosen = _PLAIN_OUTPUT | {name.upper(): value for name, value in env.items()}
         plain = super().environment(workdir, settings, chosen)
         return WindowsEnvironment(plain.env, plain.cwd, (), sandboxed=False, network="open")
 

@@ -231,9 +231,10 @@ def _path(name: AnyPath, folder: int | None, *, is_new: bool = False) -> str:
         raise OSError(errno.EINVAL, fault, name)
     path = os.path.join(above, name)
     if "~" in name:
-        with suppress(FileNotFoundError), as_os_error():
-            if os.path.basename(win32api.GetLongPathNameW(path)).lower() != name.lower():
-                raise OSError(errno.EINVAL, "it is the short form of another name; use the long one", name)
+        with as_os_error(path):
+            long_names = [found[8].lower() for found in win32api.FindFiles(path)]
+        if long_names and name.lower() not in long_names:
+            raise OSError(errno.EINVAL, "it is the short form of another name; use the long one", name)
     return path
 
 

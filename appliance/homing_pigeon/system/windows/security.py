@@ -34,12 +34,11 @@ def is_ours(handle: Any) -> bool:
 
 
 def restrict_to_owner(path: Path) -> None:
-    """Replace a file's or folder's access list. What a folder holds inherits it."""
+    """Replace a file's or folder's access list. What is made in a folder from now on inherits it."""
     inherited = "OICI" if path.is_dir() else ""
-    entries = _descriptor(f"D:P(A;{inherited};FA;;;{our_user()})(A;{inherited};FA;;;SY)").GetSecurityDescriptorDacl()
-    which = win32security.DACL_SECURITY_INFORMATION | win32security.PROTECTED_DACL_SECURITY_INFORMATION
+    descriptor = _descriptor(f"D:P(A;{inherited};FA;;;{our_user()})(A;{inherited};FA;;;SY)")
     with as_os_error(path):
-        win32security.SetNamedSecurityInfo(str(path), win32security.SE_FILE_OBJECT, which, None, None, entries, None)
+        win32security.SetFileSecurity(str(path), win32security.DACL_SECURITY_INFORMATION, descriptor)
 
 
 def _descriptor(text: str) -> Any:
