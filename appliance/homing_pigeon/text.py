@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from collections.abc import Iterable
 
 # Control characters, and those that reorder or hide text.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
@@ -27,3 +28,10 @@ def spell_out_what_the_locale_lacks() -> None:
 
 def _spell(found: re.Match[str]) -> str:
     return found[0].encode("unicode_escape").decode()
+
+
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> list[str]:
+    """The choice that is most like a misspelled word, as a list that is empty if none is alike enough."""
+    from difflib import get_close_matches  # large, and an idle runner has no use for it
+
+    return get_close_matches(word, choices, 1, likeness)

@@ -32,7 +32,7 @@ def test_fault_in_advice_changes_nothing(make_runner, broken):
 
 
 @pytest.mark.parametrize(
-    "broken", ["oracle.review:judge", "jobs.running:ProgramRunner.prepare", "store.rollback:RollbackGuard.note_start"]
+    "broken", ["oracle.judge:judge", "jobs.running:ProgramRunner.prepare", "store.rollback:RollbackGuard.note_start"]
 )
 def test_fault_before_the_start_rejects_the_job_and_spares_the_worker(make_runner, tmp_path, broken):
     runner = make_runner(broken=[broken], judge="enforce", workers=1)

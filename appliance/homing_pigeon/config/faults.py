@@ -1,6 +1,5 @@
 """Describe what is wrong with a config. Each fault names the key, and the nearest valid key or the allowed values."""
 
-import difflib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from homing_pigeon.config.secrets import weakness
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.keys import DEFAULT_KEY
+from homing_pigeon.text import nearest
 
 _HOW_TO_SUPPLY = "run `pigeon init`, or supply {0} in the config, as PIGEON_{1} or in a file named by PIGEON_{1}_FILE"
 _HOST = re.compile(r"(\*\.)?[a-z0-9_.-]+(:\d{1,5})?|\[[0-9a-f:.]+\](:\d{1,5})?|[0-9a-f:.]+(/\d{1,3})?", re.I)
@@ -22,8 +22,8 @@ def shape_faults(invalid: ValidationError, root: type[BaseModel] = Settings) -> 
             yield f"{key}: {fault['msg'].removeprefix('Value error, ')}"
             continue
         siblings = list(_section_at(root, fault["loc"][:-1]).model_fields)
-        nearest = difflib.get_close_matches(str(fault["loc"][-1]).strip().lower(), siblings, 1, 0)
-        yield f"{key}: not a setting; the nearest is {nearest[0]}"
+        (near,) = nearest(str(fault["loc"][-1]).strip().lower(), siblings, 0)
+        yield f"{key}: not a setting; the nearest is {near}"
 
 
 def secret_faults(values: Mapping[str, Any]) -> Iterator[str]:

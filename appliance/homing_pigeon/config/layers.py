@@ -1,12 +1,12 @@
 """Merge the profile, the file and the environment into one tree of values, and note where each value came from."""
 
-import difflib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.text import nearest
 
 ENV_PREFIX = "PIGEON_"
 MAX_DEPTH = 8
@@ -58,7 +58,7 @@ class Layers:
         for name in sorted(name for name in environ if name.startswith(ENV_PREFIX)):
             path = name.removeprefix(ENV_PREFIX).lower().split("__")
             if path[0] not in known:
-                for near in difflib.get_close_matches(path[0], known, 1, 0.85):
+                for near in nearest(path[0], known, 0.85):
                     self.faults.append(f"{name}: not a setting; did you mean {ENV_PREFIX}{near.upper()}?")
                 continue
             value: Any = environ[name]

@@ -1,6 +1,5 @@
 """Rules for how any job uses its workspace: that it exists, where a script starts, and the files that go in and out."""
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from homing_pigeon.execution.run import OutputFile
 from homing_pigeon.file_tools.marks import refuse_new_marks
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.errors import Rejection
+from homing_pigeon.text import nearest
 from homing_pigeon.workspaces.catalog import list_workspaces
 from homing_pigeon.workspaces.files import FileError, WorkspaceFiles
 from homing_pigeon.workspaces.workdir import Workdir
@@ -29,7 +29,7 @@ def require_workspace(spec: JobSpec, owner: str) -> None:
     """Raise Rejection if the job names a workspace that does not exist."""
     if spec.folder is None and spec.workspace not in (own := own_workspaces(spec, owner)):
         names = sorted([*own, *offered_folders(spec)])
-        guess = "".join(f" (did you mean {name}?)" for name in difflib.get_close_matches(str(spec.workspace), names, 1))
+        guess = "".join(f" (did you mean {name}?)" for name in nearest(str(spec.workspace), names))
         known = f"This key has: {', '.join(names)}" if names else "This key has none yet"
         raise Rejection(f"there is no workspace {spec.workspace}{guess}. {known}")
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from homing_pigeon.config.settings import Settings
@@ -15,8 +16,6 @@ from homing_pigeon.events import JobJudged, OpinionScored
 from homing_pigeon.execution.environment import JobEnvironment, Program
 from homing_pigeon.execution.run import Ending
 from homing_pigeon.llm.client import LocalModel
-from homing_pigeon.oracle.judge import judge
-from homing_pigeon.oracle.judge.ownership import Folders, folders_of
 from homing_pigeon.oracle.learning import experience
 from homing_pigeon.oracle.learning.features import JobFeatures
 from homing_pigeon.oracle.learning.model_advice import ModelAdvice
@@ -30,6 +29,8 @@ from homing_pigeon.store.jobs import JobRecord
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from homing_pigeon.oracle.judge.ownership import Folders
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class Review:
     features: JobFeatures  # of the job as it will run, after any repair
     findings: Findings
     blocked: bool = False
-    folders: Folders | None = None
+    folders: "Folders | None" = None
     reasoned: ReasonedPrediction | None = None  # made even for a job that asks for no opinion
 
     @property
@@ -105,6 +106,8 @@ class Reviewer:
     def __init__(self, context: AppContext, model: LocalModel) -> None:
         self._context = context
         self._model_advice = ModelAdvice(context, model)
+        if context.settings.judge != "off":  # it is large, and the first job should not wait for it
+            import_module("homing_pigeon.oracle.judge")
 
     def review(
         self,
@@ -126,8 +129,12 @@ class Reviewer:
                 features = replace(features, programs=final)
 
         workspace = record.workspace or job.workspace  # a recipe may name its own
-        folders = None if settings.judge == "off" else folders_of(environment, settings, workspace, job.cwd)
-        findings = Findings() if folders is None else _judged(features, received, folders)
+        folders, findings = None, Findings()
+        if settings.judge != "off":
+            from homing_pigeon.oracle.judge.ownership import folders_of
+
+            folders = folders_of(environment, settings, workspace, job.cwd)
+            findings = _judged(features, received, folders)
         blocked = settings.judge == "enforce" and bool(findings.objections)
         if findings.objections is not None:
             texts = tuple(objection.text for objection in findings.objections)
@@ -229,8 +236,10 @@ def _repaired(
     return repaired, " ".join(dict.fromkeys(fix.note for fix in repairs if fix))
 
 
-def _judged(features: JobFeatures, received: tuple[Program, ...], folders: Folders | None) -> Findings:
+def _judged(features: JobFeatures, received: tuple[Program, ...], folders: "Folders | None") -> Findings:
     """Judge a job's programs. A repaired job is judged both as it came and as it will run."""
+    from homing_pigeon.oracle.judge import judge
+
     both = dict.fromkeys((*received, *features.programs))
     objections = tuple(
         dict.fromkeys(each for program in both for each in judge(program, features.environment, folders))
