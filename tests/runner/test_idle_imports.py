@@ -8,8 +8,9 @@ OPTIONAL = (
     *("cli.main", "console", "gateway", "sender", "control.operations", "config.posture", "runner.exporter"),
     *("protocol.file_jobs", "protocol.service_jobs", "jobs.file_job", "jobs.services.supervisor", "extensions"),
     *("workspaces.changes.registry", "workspaces.changes.history", "workspaces.changes.diff"),
+    *("oracle.judge", "disclosure.redaction.patterns", "disclosure.queries", "workspaces.files"),
+    *("workspaces.changes.versions", "owner.memory", "owner.pager", "owner.paging_channels"),
     *(
-        "cli.main",
         "owner.conversation",
         "owner.proposals",
         "owner.telegram",

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.disclosure.views import ViewFilter
 from homing_pigeon.workspaces.changes.summary import ChangeSummary
-from homing_pigeon.workspaces.changes.versions import shown_name
 
 if TYPE_CHECKING:
     from homing_pigeon.workspaces.changes.diff import Redact
@@ -40,6 +39,8 @@ def file_redaction(redactor: Redactor) -> "Redact":
 
 def _first_names(paths: list[str], view_filter: ViewFilter, *, sort: bool = True) -> list[str]:
     """Sort the names as they are shown. The order of the real ones would tell a secret in one, letter by letter."""
+    from homing_pigeon.workspaces.changes.versions import shown_name
+
     names, room = [], _NAME_CHARS
     for path in paths:
         name = view_filter.text(shown_name(path))

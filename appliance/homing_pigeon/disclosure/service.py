@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure import digests, rendering
 from homing_pigeon.disclosure.findings import Findings, WatchReport
 from homing_pigeon.disclosure.outcome import JobOutcome
-from homing_pigeon.disclosure.queries import TAIL_LINES, AlertSearch, QueryAnswerer, last_lines
 from homing_pigeon.disclosure.rendering import BothStreams
 from homing_pigeon.disclosure.views import ViewFilter
 from homing_pigeon.events import BudgetSpent
@@ -22,6 +21,9 @@ from homing_pigeon.protocol.replies import Answer, JobResult, QueryReply
 from homing_pigeon.store.disclosures import DisclosureRecord, DisclosureRecords
 from homing_pigeon.store.jobs import JobRecord, Ledger
 
+if TYPE_CHECKING:
+    from homing_pigeon.disclosure.queries import AlertSearch
+
 DAY = 86_400
 NARROWED = "the owner has since changed what this key may see"
 
@@ -30,7 +32,7 @@ ExtraMembers = Callable[[ViewFilter], Mapping[str, Any]]
 
 
 class Disclosure:
-    def __init__(self, context: AppContext, model: LocalModel, search_alerts: AlertSearch) -> None:
+    def __init__(self, context: AppContext, model: LocalModel, search_alerts: "AlertSearch") -> None:
         self._context, self._model, self._search_alerts = context, model, search_alerts
         self._db, self._ledger, self._records = context.db, Ledger(context.db), DisclosureRecords(context.db)
 
@@ -122,6 +124,8 @@ class Disclosure:
         if not view_filter.shows_text or (disclosed and disclosed.withheld):
             return None
         both = digests.kept_streams(self._db, record, withheld=False)
+        from homing_pigeon.disclosure.queries import TAIL_LINES, last_lines
+
         return last_lines(both, view_filter, TAIL_LINES, growing=disclosed is None)
 
     def sweep(self, now: float) -> None:
@@ -155,6 +159,8 @@ class Disclosure:
         if len(queries) > allowed:
             self._context.events.publish(BudgetSpent("job_queries"))
         digest = partial(digests.digest_under, view_filter, disclosed, both, self._db)
+        from homing_pigeon.disclosure.queries import QueryAnswerer
+
         answerer = QueryAnswerer(disclosed, both, view_filter, digest, self._model, self._search_alerts, wait)
         return answerer.answers(queries, allowed)
 

@@ -15,7 +15,7 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.jobs import JobRecord
 from homing_pigeon.workspaces.catalog import choose_workdir, has_had_workspaces
 from homing_pigeon.workspaces.changes.summary import ChangeSummary
-from homing_pigeon.workspaces.changes.versions import ChangesError
+from homing_pigeon.workspaces.errors import ChangesError
 from homing_pigeon.workspaces.exposure import private_paths
 from homing_pigeon.workspaces.trees import tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir

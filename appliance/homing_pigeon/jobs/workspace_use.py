@@ -6,12 +6,11 @@ from dataclasses import replace
 from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.files import FetchedFile, collect_outputs
 from homing_pigeon.execution.run import OutputFile
-from homing_pigeon.file_tools.marks import refuse_new_marks
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.text import nearest
 from homing_pigeon.workspaces.catalog import list_workspaces
-from homing_pigeon.workspaces.files import FileError, WorkspaceFiles
+from homing_pigeon.workspaces.errors import FileError
 from homing_pigeon.workspaces.workdir import Workdir
 
 
@@ -45,6 +44,9 @@ def check_before_start(spec: JobSpec, workdir: Workdir, inputs: Sequence[Fetched
     """
     if not workdir.lasting or not (inputs or spec.cwd):
         return
+    from homing_pigeon.file_tools.marks import refuse_new_marks
+    from homing_pigeon.workspaces.files import WorkspaceFiles
+
     files = WorkspaceFiles(workdir)
     try:
         for file in inputs:

@@ -3,11 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from homing_pigeon.config.loading import Loaded
-from homing_pigeon.config.sections import Paging
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import ChangesWaiting, JobHeld
@@ -15,19 +13,16 @@ from homing_pigeon.jobs.service import Jobs
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import channels, notifications
 from homing_pigeon.owner.channels import EMAIL, TELEGRAM
-from homing_pigeon.owner.held_pages import HeldJobPager, without_decided_jobs
 from homing_pigeon.owner.indexer import MemoryIndexer
 from homing_pigeon.owner.notices import Notices
 from homing_pigeon.owner.notifications import DAY_SEC, NotificationDelivery
-from homing_pigeon.owner.pager import Pager, record_incident
 from homing_pigeon.owner.triggers import PageTriggers
-from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.threads import start_thread
 
 if TYPE_CHECKING:
     from homing_pigeon.owner.conversation import Conversations
     from homing_pigeon.owner.mail import Mailbox
-    from homing_pigeon.owner.telegram import TelegramChat
+    from homing_pigeon.owner.paging_channels import PagingChannels
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +43,8 @@ class OwnerService:
         self._running = False
         self._deliveries: dict[str, NotificationDelivery] = {}  # for the channels that carry answers
         self._conversations: Conversations | None = None  # until a channel carries questions
-        self._paging: _PagingChannels | None = None
+        self._paging: PagingChannels | None = None  # until paging is turned on
+        self._paging_settings: tuple[object, ...] = ()  # from which it was built
         settings = context.settings
         if settings.dri.enabled:
             channels.check_channels(settings.dri)
@@ -112,11 +108,16 @@ class OwnerService:
     def _follow_settings(self) -> None:
         with self._lock:
             settings, old = self._context.settings, self._paging
-            if not self._running or (old and old.settings == _channel_settings(settings)):
+            if not self._running or self._paging_settings == _channel_settings(settings):
                 return
+            if not (old or settings.dri.enabled):
+                return
+            from homing_pigeon.owner.paging_channels import PagingChannels
+
             for task in old.stop_listening() if old else ():
                 task.cancel(_FLUSH_SEC)
-            new = self._paging = _PagingChannels(self._context, settings, self._open_conversations)
+            new = self._paging = PagingChannels(self._context, settings, self._open_conversations)
+            self._paging_settings = _channel_settings(settings)
             for name in old.deliveries.keys() - new.deliveries.keys() if old else ():
                 notifications.give_up_channel(self._context.db, name)
             if new.telegram:
@@ -128,6 +129,8 @@ class OwnerService:
     def _report(self, topic: str, detail: str) -> None:
         """Goes by the settings and not by the open channels, so that nothing is lost while those are being opened."""
         if self._wanted.dri.enabled and channels.has_channel(self._wanted.dri):
+            from homing_pigeon.owner.pager import record_incident
+
             record_incident(self._context.db, topic, detail)
             if self._paging:
                 self._paging.pager.wake()
@@ -139,48 +142,6 @@ class OwnerService:
     def _ask_for_approval(self, _held: JobHeld) -> None:
         if self._paging:
             self._paging.ask_for_approvals()
-
-
-class _PagingChannels:
-    """The channels that one version of `dri` sets up, and the tasks that feed them."""
-
-    def __init__(self, context: AppContext, settings: Settings, conversations: Callable[[], "Conversations"]) -> None:
-        self.settings = _channel_settings(settings)
-        self.telegram: TelegramChat | None = None
-        self._stop = threading.Event()
-        dri = settings.dri if settings.dri.enabled else Paging.model_construct()
-        self.deliveries = {
-            name: NotificationDelivery(context, name, without_decided_jobs(context, send))
-            for name, send in channels.url_channels(dri).items()
-        }
-        if bot := channels.telegram_bot(dri):
-            from homing_pigeon.owner import telegram
-
-            self.telegram = telegram.TelegramChat(context, bot, conversations().hear)
-            self.deliveries[TELEGRAM] = self.telegram.delivery
-        if dri.enabled and not self.deliveries:
-            log.warning("dri.enabled is on, but nobody can be paged: set up Telegram or dri.urls (docs/paging.md)")
-        self.pager, self._held_pager = Pager(context, self.deliveries), HeldJobPager(context, self.deliveries)
-        pagers = [self.pager] if self.telegram else [self.pager, self._held_pager]
-        self._tasks: list[PeriodicTask] = [*pagers, *self.deliveries.values()] if self.deliveries else []
-
-    def start(self) -> None:
-        for task in self._tasks:
-            task.start()
-        self.ask_for_approvals()
-        if (chat := self.telegram) and chat.listens:
-            start_thread("telegram", lambda: chat.listen(self._stop), retry_until=self._stop)
-
-    def ask_for_approvals(self) -> None:
-        if self.telegram:
-            self.telegram.queue_cards()
-        else:
-            self._held_pager.wake()
-
-    def stop_listening(self) -> list[PeriodicTask]:
-        """Returns the tasks, which the caller then ends."""
-        self._stop.set()
-        return [self.telegram.review_cards, *self._tasks] if self.telegram else self._tasks
 
 
 def _channel_settings(settings: Settings) -> tuple[object, ...]:

@@ -12,6 +12,7 @@ from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.locate import note_location, refuse_deployed
 from homing_pigeon.control.server import ControlServer
+from homing_pigeon.runner.allocator import share_one_heap
 from homing_pigeon.runner.logs import start_logging
 from homing_pigeon.runner.service import Runner
 from homing_pigeon.store.database import Database
@@ -22,6 +23,8 @@ _GC_THRESHOLD = 2000
 
 
 def run_box(config: Path | None, *, once: bool = False, dry_run: bool = False, allow_cleartext: bool = False) -> None:
+    share_one_heap()
+    gc.collect()  # the imports' garbage, so that its room is used again
     loaded = load(config)
     refuse_deployed(loaded.path)  # a second runner would take the box's jobs, and run them here
     live, base_dir = LiveConfig(loaded), loaded.settings.base_dir

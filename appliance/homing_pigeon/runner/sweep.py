@@ -9,6 +9,7 @@ from contextlib import suppress
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import JobFinished
 from homing_pigeon.protocol.admission import ANSWER_WITHIN_SEC
+from homing_pigeon.runner.allocator import release_free_memory
 from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.database import StoreError
 from homing_pigeon.store.jobs import JobRecord, Ledger
@@ -47,6 +48,7 @@ class Sweeper:
             self._sweep_due.clear()
             self._grown_bytes = 0
             self.sweep(self.believed_time())
+            release_free_memory()
             self._sweep_due.wait(_EVERY_SEC)
 
     def believed_time(self) -> float:

@@ -14,6 +14,7 @@ from typing import BinaryIO, Literal, NamedTuple
 from homing_pigeon.protocol.fields import MAX_PATH_BYTES
 from homing_pigeon.system import fs
 from homing_pigeon.system.names import folded, path_fault
+from homing_pigeon.workspaces.errors import FileError as FileError
 from homing_pigeon.workspaces.nofollow import open_folder, replace_file, replace_link
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -30,14 +31,6 @@ _CAUSES = {
     errno.ENOTEMPTY: "it is a folder that is not empty",
     errno.EACCES: "its permissions, or its folder's, do not allow that",
 }
-
-
-class FileError(Exception):
-    """A file operation that cannot be done. The message names only the path that the caller gave."""
-
-    def __init__(self, path: str, cause: str) -> None:
-        super().__init__(f"{path or '.'}: {cause}")
-        self.cause = cause
 
 
 class MissingFile(FileError):

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.errors import FileError
 from homing_pigeon.workspaces.trees import tree_bytes
 
 KEPT_SEC = 86_400

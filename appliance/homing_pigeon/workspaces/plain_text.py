@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.errors import FileError
 
 _CONTROL = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from homing_pigeon.disclosure.redaction.formats import in_base64
+from homing_pigeon.disclosure.redaction.spans import LONGEST_KEY
 from homing_pigeon.disclosure.redaction.values import share_of_words
 
-LONGEST_KEY = 32 * 1024
 _BETWEEN_LINES = 128  # room for PEM's headers, or for what a logger puts before each line
 
 _LABEL = r"[A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?"

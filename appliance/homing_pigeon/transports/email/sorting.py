@@ -3,19 +3,22 @@
 import logging
 from collections.abc import Callable
 from email.message import Message
+from typing import TYPE_CHECKING
 
 from homing_pigeon.protocol.framing import parse_subject
 from homing_pigeon.transports.email.account import Account
 from homing_pigeon.transports.email.bodies import candidate_bodies
-from homing_pigeon.transports.email.conversation import OwnerMail, read_owner_mail
 from homing_pigeon.transports.email.imap import Fetched
 from homing_pigeon.transports.email.parsing import Unreadable, mail_size_limit, parse_mail, subject_of, thread_of
 from homing_pigeon.transports.email.trust import TrustedSenders, Untrusted, is_from_a_person, is_machine_reply
 from homing_pigeon.transports.interface import Incoming, Intake, Receipt
 
+if TYPE_CHECKING:
+    from homing_pigeon.transports.email.conversation import OwnerMail
+
 log = logging.getLogger(__name__)
 
-Hear = Callable[[OwnerMail], None]
+Hear = Callable[["OwnerMail"], None]
 
 
 class Sorter:
@@ -62,6 +65,8 @@ class Sorter:
     def _take_question(self, mail: Message, raw: bytes) -> bool:
         if not (self._hear and self._owners and is_from_a_person(mail)):
             return False
+        from homing_pigeon.transports.email.conversation import read_owner_mail
+
         owner_mail, chat = read_owner_mail(mail, raw, self._owners.verify(mail)), self._settings.chat
         if chat.proposals and not (chat.email or owner_mail.proposal):
             return False  # only scripts are taken

@@ -9,18 +9,14 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
-from homing_pigeon.errors import PigeonError
 from homing_pigeon.system import fs
 from homing_pigeon.system.names import folded
 from homing_pigeon.text import one_line
 from homing_pigeon.workspaces import nofollow
 from homing_pigeon.workspaces.changes import limits
+from homing_pigeon.workspaces.errors import ChangesError as ChangesError
 
 CLOSED = "closed"  # the content of a folder that could not be looked into
-
-
-class ChangesError(PigeonError):
-    """A refusal to show, undo or apply changes. Its message may name files, so a sender gets it only redacted."""
 
 
 class Version(NamedTuple):
