@@ -2,6 +2,7 @@
 
 import re
 
+from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX
 
 OPTIONAL = (
@@ -22,6 +23,7 @@ OPTIONAL = (
 
 def test_a_runner_of_plain_jobs_imports_no_optional_feature(make_runner):
     runner = make_runner(security=SANDBOX, env={"PYTHONVERBOSE": "1"})
+    wait_for(lambda: "ready on" in runner.log, "the start")  # `start` is satisfied by a module named `ready`
     assert runner.run("echo hello")["stdout"] == "hello\n"
     imported = set(re.findall(r"^import 'homing_pigeon\.([\w.]+)'", runner.log, re.MULTILINE))
     assert "jobs.kinds.exec" in imported
