@@ -36,7 +36,7 @@ class HostList:
 
     @property
     def includes_loopback(self) -> bool:
-        return any(self.covers(address, port or 0) for _, port in self._entries for address in _LOOPBACK)
+        return any(_holds(pattern, address) for pattern, _ in self._entries for address in _LOOPBACK)
 
     def lists(self, host: str, port: int) -> bool:
         """Whether the host is listed by its name, or is an address that is covered. No name is looked up."""
@@ -55,18 +55,22 @@ class HostList:
 
     def covers(self, address: Address, port: int) -> bool:
         """Whether the address is listed, by itself or as part of a network."""
-        for pattern in self._for_port(port):
-            if pattern == "localhost" and address.is_loopback:
-                return True
-            try:
-                if address in ipaddress.ip_network(pattern, strict=False):
-                    return True
-            except ValueError:
-                continue  # a name
-        return False
+        return any(_holds(pattern, address) for pattern in self._for_port(port))
 
     def _for_port(self, port: int) -> list[str]:
         return [pattern for pattern, only_port in self._entries if only_port in (None, port)]
+
+
+def _holds(pattern: str, address: Address) -> bool:
+    """Whether an entry, without its port, stands for this address or for a network that has it."""
+    if pattern == "localhost":
+        return address.is_loopback
+    if not (pattern[:1].isdigit() or ":" in pattern):
+        return False  # a name; failing to parse each would be slow where a key has hundreds
+    try:
+        return address in ipaddress.ip_network(pattern, strict=False)
+    except ValueError:
+        return False
 
 
 def connect(host: str, port: int, permitted: Callable[[Address], bool]) -> socket.socket:
