@@ -1,11 +1,15 @@
 """Add jobs to the Oracle's memory while the box is quiet, so that a search has few left to add."""
 
 import time
+from typing import TYPE_CHECKING
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import JobFinished
 from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.store import searchable
+
+if TYPE_CHECKING:
+    from homing_pigeon.owner.memory import IndexWriter
 
 BACKLOG = 200  # jobs; a search adds fewer than this too quickly to notice
 _QUIET_SEC = 0.05
@@ -20,7 +24,7 @@ class MemoryIndexer:
         self._task = PeriodicTask("memory index", self._step)
         self._reached = 0  # the number of the last job that was looked at
         self._newest = 0  # the number of the newest job, at the last step
-        self._redaction = ""  # under which those jobs were indexed
+        self._writer: IndexWriter | None = None
         self._finished = 0  # jobs since the last wake
         self._quiet_at = 0.0
         context.events.subscribe(JobFinished, self._note_job)
@@ -55,10 +59,10 @@ class MemoryIndexer:
             return now + _QUIET_SEC
         from homing_pigeon.owner.memory import IndexWriter
 
-        writer = IndexWriter(self._context)
-        if writer.redaction != self._redaction:
-            self._reached, self._redaction = searchable.oldest_job_number(db) - 1, writer.redaction
+        if self._writer is None or self._writer.settings is not self._context.settings:
+            # New settings may have emptied the index, so every job is looked at again.
+            self._writer, self._reached = IndexWriter(self._context), searchable.oldest_job_number(db) - 1
         up_to = min(self._reached + _BATCH, self._newest)
-        writer.add_missing("job", searchable.job_listing(self._reached, up_to))
+        self._writer.add_missing("job", searchable.job_listing(self._reached, up_to))
         self._reached = up_to
         return now if up_to < self._newest else None

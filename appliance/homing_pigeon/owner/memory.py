@@ -80,9 +80,9 @@ class IndexWriter:
     """
 
     def __init__(self, context: AppContext) -> None:
-        self._db, self._settings = context.db, context.settings
+        self._db, self.settings = context.db, context.settings
         self._kv = KeyValueStore(context.db, "memory.")
-        self.redaction = _redaction_stamp(self._settings)
+        self.redaction = _redaction_stamp(self.settings)
         if self._kv.get("redaction") != self.redaction:
             with self._db.transaction():
                 self._db.execute("DELETE FROM memory_entries")
@@ -94,7 +94,7 @@ class IndexWriter:
         missing = self._db.rows(f"SELECT * FROM ({listing}) AS record WHERE NOT EXISTS ({entry})", (kind,))
         for start in range(0, len(missing), _BATCH):
             described = [
-                (row, shorten(shareable(self._settings, f"{kind} {row['ref']}: {text}"), _ENTRY_CHARS))
+                (row, shorten(shareable(self.settings, f"{kind} {row['ref']}: {text}"), _ENTRY_CHARS))
                 for row in missing[start : start + _BATCH]
                 if (text := SOURCES[kind].describe(self._db, row["ref"]))
             ]
