@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from homing_pigeon.config.portable import portable_faults
 from homing_pigeon.config.secrets import weakness
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.keys import DEFAULT_KEY
@@ -86,6 +87,9 @@ def sandbox_faults(settings: Settings) -> Iterator[str]:
     for host in [*hosts, *settings.allowed_download_hosts]:
         if not _HOST.fullmatch(host.strip()):
             yield f"allowed hosts: {host!r} is not `host`, `host:port`, `*.domain` or a network; give no URL"
+    if faults := list(portable_faults(settings)):
+        yield from faults  # the advice below, to turn the sandbox on, would not help
+        return
     has_proxy = settings.sandboxed and settings.security.confinement.network != "open"
     if not has_proxy and any(policy.allowed_secrets for policy in settings.key_policies.values()):
         yield (

@@ -47,6 +47,7 @@ class PartialFiles:
                 file.seek(0)
                 yield file
             finally:
+                file.close()  # Windows removes no file that is open
                 kept.unlink()
 
     def sweep(self) -> None:
