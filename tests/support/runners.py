@@ -46,7 +46,7 @@ class Runner:
         write_config(self.config_file, self.config)
 
     def start(self, wait=True):
-        ready_before = self.log.count("ready")
+        ready_before = self.log.count(" ready on ")
         with self.log_file.open("a") as log:
             program = [sys.executable, "-P", _FAULTY, ",".join(self.broken)] if self.broken else PIGEON
             command = [*program, "run", "--config", self.config_file, *self.flags]
@@ -54,7 +54,7 @@ class Runner:
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | self.env
             )
         if wait:
-            wait_for(lambda: self.log.count("ready") > ready_before or self.process.poll() is not None, "the start")
+            wait_for(lambda: self.log.count(" ready on ") > ready_before or self.process.poll() is not None, "the start")
             assert self.process.poll() is None, self.log
         return self
 

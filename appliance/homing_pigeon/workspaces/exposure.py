@@ -41,33 +41,41 @@ def route(path: Path) -> Route:
     return _route(path, {})
 
 
-def _route(path: Path, targets: dict[Path, str | None]) -> Route:
+def _route(path: Path, targets: dict[str, str | None]) -> Route:
     """`targets` collects each entry's target, or None if it is no link, since many routes share their first steps."""
-    reached, pending = _ROOT, list(reversed(path.absolute().parts))
-    steps: list[Path] = []
-    links: list[Path] = []
+    real, steps, links, pending = _ROOT, list[Path](), list[Path](), path.absolute().parts
     while pending and len(links) <= _MOST_LINKS:
-        entry = _step(reached, pending.pop())
-        if entry not in targets:
-            try:
-                targets[entry] = plain_path(os.readlink(entry))  # noqa: PTH115
-            except (OSError, ValueError):  # the second is for Windows' other reparse points, such as OneDrive's
-                targets[entry] = None
-        if (target := targets[entry]) is None:
-            steps.append(reached := entry)
-        else:
-            pending += reversed(_path(target).parts)
-            links.append(entry)
-    return Route(reached, steps, links)
+        parts, pending = pending, ()
+        for taken, (entry, name) in enumerate(_entries(real, parts), 1):
+            if name not in targets:
+                targets[name] = _link_target(name)
+            if (target := targets[name]) is not None:
+                links.append(entry)
+                pending = (*_path(target).parts, *parts[taken:])
+                break
+            steps.append(real := entry)
+    return Route(real, steps, links)
+
+
+def _link_target(name: str) -> str | None:
+    try:
+        return plain_path(os.readlink(name))  # noqa: PTH115
+    except (OSError, ValueError):  # the second is for Windows' other reparse points, such as OneDrive's
+        return None
 
 
 # Every job in an offered folder walks the same hundred steps, and building a Path costs more than a system call.
 _path = lru_cache(maxsize=256)(Path)
 
 
-@lru_cache(maxsize=1024)
-def _step(folder: Path, name: str) -> Path:
-    return folder.parent if name == ".." else folder / name
+@lru_cache(maxsize=256)
+def _entries(folder: Path, parts: tuple[str, ...]) -> list[tuple[Path, str]]:
+    """Where each of these parts leads from `folder` if none is a link, as a path and as text."""
+    entries = []
+    for part in parts:
+        folder = folder.parent if part == ".." else folder / part
+        entries.append((folder, str(folder)))
+    return entries
 
 
 @lru_cache(maxsize=1024)

@@ -32,7 +32,10 @@ def mount_points(mounts: Sequence[Mount], notes: Path, *, make: bool = True) -> 
     """
     held: list[Path] = []
     try:
+        on_disk = tuple(f"{mount.target}/" for mount in mounts if mount.writable and mount.source)
         for number, mount in enumerate(mounts):
+            if not mount.target.startswith(on_disk):
+                continue
             below = next((m for m in reversed(mounts[:number]) if mount.target.startswith(f"{m.target}/")), None)
             if below and below.writable and below.source:
                 root = below.source if below.verified else below.source.resolve()
