@@ -64,11 +64,12 @@ class FolderWatch:
                 pipes.read(self._wake_reader.fileno(), 4096)
                 return []
             expired = deadline is not None and time.monotonic() >= deadline
-            if woken:
-                self._read_portable_events() if self._portable_events else self._read_events()
+            if woken and self._portable_events:
+                self._read_portable_events()
+            elif woken:
+                self._read_events()
             if expired:
                 self._scan()
-            if expired:
                 return self._take_finished()
         return paths
 

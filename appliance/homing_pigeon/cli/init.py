@@ -140,6 +140,8 @@ def init(
         printable(summary.format(path=path, profile=settings.profile or "none", workers=settings.workers, flag=flag)),
         flush=True,
     )
+    if no_sandbox and WINDOWS:
+        tell("\nThe Oracle's judge is off, whatever the profile says: it cannot read PowerShell.")
     if fault:
         tell(f"\nBefore `pigeon run` can start on this machine: {fault}")
 
