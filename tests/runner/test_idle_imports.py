@@ -6,7 +6,7 @@ from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX
 
 OPTIONAL = (
-    *("cli.main", "console", "gateway", "sender", "control.operations", "config.posture", "runner.exporter"),
+    *("agent", "console", "gateway", "sender", "control.operations", "config.posture", "runner.exporter"),
     *("protocol.file_jobs", "protocol.service_jobs", "jobs.file_job", "jobs.services.supervisor", "extensions"),
     *("workspaces.changes.registry", "workspaces.changes.history", "workspaces.changes.diff"),
     *("oracle.judge", "disclosure.redaction.patterns", "disclosure.queries", "workspaces.files"),

@@ -46,6 +46,9 @@ def backup(
     say("The backup holds the box's secrets and is not encrypted. Keep it as you keep the config.")
     if variables := sorted({source for source in loaded.sources.values() if source.startswith("environment")}):
         say(one_line(f"It does not hold the settings from the {', '.join(variables)}."))
+    for folder in loaded.settings.private_paths:
+        if os.access(folder / "agent.json", os.F_OK) and not folder.is_relative_to(location.base_dir.resolve()):
+            say(one_line(f"It does not hold the agent's home. Stop the agent, and copy {folder} too."))
     for skipped in report.skipped[:_MOST_NAMED]:
         tell(one_line(f"Left out: {skipped}", 300))
     if len(report.skipped) > _MOST_NAMED:

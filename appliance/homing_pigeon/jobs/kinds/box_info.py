@@ -11,6 +11,7 @@ from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.jobs.workspace_use import offered_folders, own_workspaces
 from homing_pigeon.protocol.fields import Kind
 from homing_pigeon.store.database import Database
+from homing_pigeon.store.pause import is_paused
 from homing_pigeon.store.services import ServiceRecords
 
 _PROGRAMS = """
@@ -39,7 +40,7 @@ class BoxInfoKind(JobKind):
 
     def answer_at_once(self, spec: JobSpec, backend: Backend, db: Database) -> dict[str, Any]:
         settings = spec.settings
-        info = _rights(spec) | _places(spec)
+        info = _rights(spec) | _places(spec) | {"paused": is_paused(db)}
         running = ServiceRecords(db).running()
         info["services"] = [service_member(service) for service in running if service.job.key == spec.principal.id]
         which = backend.plain_environment(settings).which

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.message import Message
+from email.utils import getaddresses
 
 from homing_pigeon.transports.email.bodies import text_of
 from homing_pigeon.transports.email.parsing import decode_words, may_be_broken, message_ids, subject_of, thread_of
@@ -36,6 +37,7 @@ class OwnerMail:
     conversation: str  # the same for every mail of one thread
     thread: Mapping[str, str]  # for `answer_owner`
     proposal: ProposedScript | None = None
+    to: tuple[str, ...] = ()  # the addresses in its To header, in lower case
 
 
 @may_be_broken()
@@ -57,7 +59,14 @@ def read_owner_mail(mail: Message, raw: bytes, sender: str) -> OwnerMail:
         conversation=hashlib.sha256(f"{sender} {root}".encode()).hexdigest()[:32],
         thread=thread,
         proposal=find_proposal(written),
+        to=_addressees(mail),
     )
+
+
+def _addressees(mail: Message) -> tuple[str, ...]:
+    """Whoever passes a signed mail on can add a Cc or a second To without breaking its signature, so neither counts."""
+    headers = mail.get_all("To", [])
+    return tuple(address.lower() for _, address in getaddresses(headers)) if len(headers) == 1 else ()
 
 
 def _whole_text(mail: Message) -> str:
