@@ -52,7 +52,9 @@ def slow_imports(line, runner):
     return imported & SLOW_LIBRARIES
 
 
-@pytest.mark.parametrize("line", ["jobs", "jobs -n 3 --status ok --json", "show first", "health", "key list", "oracle"])
+@pytest.mark.parametrize(
+    "line", ["jobs", "jobs -n 3 --status ok --json", "show first", "health", "key list", "grant list"]
+)
 def test_beside_a_runner_no_slow_library_is_imported(running, line):
     assert slow_imports(line, running) == set()
 

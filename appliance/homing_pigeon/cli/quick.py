@@ -22,6 +22,7 @@ QUICK_COMMANDS = {
     ("briefs",): "alerts:briefs",
     ("search",): "ask:search",
     ("key", "list"): "key_list:list_keys",
+    ("grant", "list"): "grant_list:list_grants",
     ("config", "get"): "config_get:get",
 }
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from homing_pigeon.control.registry import Control, operation_without_settings
 from homing_pigeon.errors import UsageError
-from homing_pigeon.jobs.access import grant_term
 from homing_pigeon.store.host_grants import HostGrants
 from homing_pigeon.store.principals import active_names
 
@@ -24,6 +23,8 @@ class GrantEntry:
 @operation_without_settings
 def list_grants(control: Control) -> list[GrantEntry]:
     """The grants in force, oldest first."""
+    from homing_pigeon.jobs.access import grant_term
+
     names = active_names(control.db)
     return [
         GrantEntry(g.id, names[g.principal], g.host, grant_term(g), g.granted_at, g.expires_at, g.job_id, g.reason)

@@ -5,10 +5,10 @@ mailbox's password, and only the runner knows all of those.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -57,11 +57,10 @@ class _SecretMask:
 
     def within(self, value: Any) -> Any:
         """A JSON value with all its texts masked."""
-        if isinstance(value, dict):
-            return {self.within(name): self.within(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.within(item) for item in value]
-        if not isinstance(value, str) or len(value) < SHORTEST_OWN_SECRET:
+        return _map_texts(value, cache(self._masked))  # the rows of a list repeat most of their texts
+
+    def _masked(self, value: str) -> str:
+        if len(value) < SHORTEST_OWN_SECRET:
             return value
         data = value.encode(errors="backslashreplace")
         text = self._without_cut_secret(self.between(data, 0, len(data)))
@@ -81,6 +80,14 @@ class _SecretMask:
             if at >= 0 and secret.startswith(text[at:].removesuffix("...")):
                 return text[:at] + MASK
         return text
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {_map_texts(name, change): _map_texts(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 _mask_for = lru_cache(maxsize=1)(_SecretMask)
