@@ -8,7 +8,7 @@ WITH_TOOLS = PATH="$(BIN):$$PATH"
 # Tests start hundreds of runners, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-arm test-image test-peers test-vm test-wine lint bench bench-calls soak kills fuzz image reference docs dashboards pins
+.PHONY: demo test test-arm test-image test-peers test-vm test-wine lint bench bench-growth bench-calls soak kills fuzz image reference docs dashboards pins
 
 demo: $(VENV)/.demo
 	@"$(BIN)/pigeon" demo
@@ -45,6 +45,9 @@ lint: $(VENV)/.dev
 
 bench: reference
 	$(WITH_TOOLS) python -m tests.bench.side_by_side
+
+bench-growth: $(VENV)/.dev
+	$(WITH_TOOLS) python -m tests.bench.growth
 
 # Installs Desktop Commander from npm, and needs root to run it without a network.
 bench-calls: $(VENV)/.dev

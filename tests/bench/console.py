@@ -40,9 +40,9 @@ FROM jobs, (SELECT n, :now - (:jobs - n) * 29.0 * 86400 / :jobs AS at FROM numbe
 """
 
 
-def copy_first_job(database):
+def copy_first_job(database, jobs):
     with closing(sqlite3.connect(database)) as db, db:
-        db.execute(_COPIES, {"jobs": JOBS, "now": time.time() - 60})
+        db.execute(_COPIES, {"jobs": jobs, "now": time.time() - 60})
         for table in ("requests", "results"):
             db.execute(
                 f"INSERT INTO {table} SELECT jobs.seq, text FROM jobs, {table} t WHERE t.seq = 1 AND jobs.seq > 1"
@@ -81,7 +81,7 @@ def main():
         try:
             runner.start().run("echo 'a short job, like most'; uname -a; ls -l /usr/bin | wc -l")
             runner.stop()
-            copy_first_job(runner.state / "pigeon.db")
+            copy_first_job(runner.state / "pigeon.db", JOBS)
             runner.start().run(f"seq 99999999 | head -c {OUTPUT_BYTES}", job_id="large")
             with Console.of(runner) as console:
                 assert 'copy-1"' in console.sign_in().get(PAGES["Jobs, the oldest page"]).text
