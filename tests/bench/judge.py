@@ -1,4 +1,4 @@
-"""How the judge does on other people's commands, which it only reads. docs/predictions.md names the material.
+"""How the judge does on other people's commands, which it only reads. docs/oracle.md names the material.
 
 python tests/bench/judge.py dockerfiles FOLDER...   the RUN commands of the Dockerfiles below these folders
 python tests/bench/judge.py scripts FILE...         whole shell scripts, such as Debian's maintainer scripts

@@ -1,4 +1,4 @@
-"""How much redaction finds in other people's samples, and how much source code it alters. See docs/oracle.md.
+"""How much redaction finds in other people's samples, and how much source code it alters. See docs/views.md.
 
 python tests/bench/redaction_accuracy.py gitleaks SOURCE_TREE    the unpacked source of gitleaks 8.16
 python tests/bench/redaction_accuracy.py kingfisher RULES.json   from `kingfisher rules list --format json`

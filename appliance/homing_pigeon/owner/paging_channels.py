@@ -40,7 +40,7 @@ class PagingChannels:
             self.telegram = telegram.TelegramChat(context, bot, conversations().hear)
             self.deliveries[TELEGRAM] = self.telegram.delivery
         if dri.enabled and not self.deliveries:
-            log.warning("dri.enabled is on, but nobody can be paged: set up Telegram or dri.urls (docs/paging.md)")
+            log.warning("dri.enabled is on, but nobody can be paged: set up Telegram or dri.urls (docs/owner.md)")
         self.pager, self._held_pager = Pager(context, self.deliveries), HeldJobPager(context, self.deliveries)
         pagers = [self.pager] if self.telegram else [self.pager, self._held_pager]
         self._tasks: list[PeriodicTask] = [*pagers, *self.deliveries.values()] if self.deliveries else []

@@ -101,7 +101,7 @@ def take_delegated_cgroup(confinement: Confinement) -> CgroupTree | None:
         if getattr(confinement, name) and not in_force:
             raise ConfigError(
                 f"security.confinement.{name} needs a delegated cgroup v2, and this runner has none for it. Start the"
-                " runner with `pigeon service install`, or unset that. See docs/limits.md."
+                " runner with `pigeon service install`, or unset that. See docs/policies.md."
             )
     return CgroupTree(folder, limits) if folder and controllers else None
 
