@@ -29,7 +29,8 @@ One JSON file, mode 0600: `--config PATH`, else `$PIGEON_CONFIG`, else `~/.confi
 Keys that start with `_` are comments, and an empty path or credential is unset. An unknown key or a bad value stops
 the start, with every fault listed at once.
 
-- **Order.** The environment beats the file, which beats the [profile](policies.md#choose-a-profile). `pigeon posture` shows which won.
+- **Order.** The environment beats the file, which beats the [profile](policies.md#choose-a-profile).
+  `pigeon posture` shows which won.
 - **Environment.** `PIGEON_` and the key in capitals, with `__` for a dot and JSON for a list or an object:
   `PIGEON_METRICS__PORT=9464`.
 - **Secrets in files.** Add `_file` to any of {_listed(layers.SECRET_KEYS)}; for more keys, use

@@ -206,6 +206,12 @@ def test_posture_and_key_list_tell_what_is_in_force_from_what_the_file_says(box,
     assert "wrokers" in owner(box, "key", "list")
 
 
+def test_a_new_key_is_in_force_while_a_sensors_key_waits_for_a_restart(box, owner):
+    owner(box, "extension", "new", "oven")
+    assert "additional_secrets.sense-oven" in owner(box, "posture")
+    assert json.loads(owner(box, "key", "add", "helper", "--json"))["in_force"]
+
+
 def test_while_a_new_state_folder_waits_for_a_restart_commands_reach_the_running_box(box, owner, tmp_path):
     assert "Waiting for a restart" in owner(box, "config", "set", "base_dir", tmp_path / "elsewhere")
     assert "Running jobs are ended" in owner(box, "pause")

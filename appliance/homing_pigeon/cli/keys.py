@@ -186,7 +186,7 @@ def _warn_if_readable(name: str, rules: dict[str, Any]) -> None:
 def _announce(done: str, loaded: Loaded, key: Key, handover: Handover, *, as_json: bool) -> None:
     """Say whether a new secret is in force, and print it unless it went into a sender's config."""
     _record_holders(loaded)
-    effect = effect_of_edit(loaded.path).about("additional_secrets")
+    effect = effect_of_edit(loaded.path).about(f"additional_secrets.{key.name}")
     handover.warn()
     if as_json:
         secret = {} if handover.path else {"secret": key.secret}
