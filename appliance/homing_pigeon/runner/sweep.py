@@ -87,6 +87,7 @@ class Sweeper:
         for sweep in self._others:
             sweep(now)
         db.rows("PRAGMA incremental_vacuum")
+        db.rows("PRAGMA shrink_memory")  # the pages that a sweep or a migration read are not those that jobs need
 
     def _sweep_jobs(self, now: float) -> None:
         """Drop jobs' contents, oldest first: all that are past their time, and then as many as the cap asks for."""
