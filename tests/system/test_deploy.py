@@ -52,6 +52,7 @@ def registry(environment, tmp_path):
 
 def test_a_build_for_fly_is_pushed_once_and_run_by_its_digest(environment, registry, tmp_path):
     cloud = FakeFly()
+    cloud.new_app_answers, cloud.image_refusals = [], 1  # each costs a real pause here
     environment |= cloud.environment | {"FLY_API_TOKEN": f"FlyV1 {cloud.token}"}
     checkout = stand_in_checkout(tmp_path / "checkout")
 
