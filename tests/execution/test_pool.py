@@ -128,6 +128,26 @@ def test_no_mount_point_lies_in_the_owners_folder_between_jobs(offering, project
     assert not (project / "absent").exists()
 
 
+def test_hidden_file_that_the_owner_deletes_leaves_no_mount_point(offering, project):
+    runner = offering()
+    primed(runner)
+    (project / ".env").unlink()
+    runner.run("true", workspace="app")
+    assert not (project / ".env").exists()
+
+
+def test_sh_that_a_job_planted_in_a_bind_does_not_run_if_the_runner_dies(make_runner, tmp_path):
+    (bound := tmp_path / "bound").mkdir()
+    runner = make_runner(security=SANDBOX | {"confinement": {"extra_rw_binds": [[str(bound), "/usr/local/sbin"]]}})
+    ready = primed(runner, "desk")
+    (bound / "sh").write_text("#!/bin/sh\ntouch /usr/local/sbin/ran")
+    (bound / "sh").chmod(0o755)
+    runner.process.kill()
+    runner.process.wait()
+    assert psutil.wait_procs(list(ready.values()), 30)[1] == []
+    assert not (bound / "ran").exists()
+
+
 def test_waiting_sandbox_runs_nothing_if_the_runner_dies(offering, project):
     runner = offering()
     (project / "sitecustomize.py").write_text("open('ran', 'w')")

@@ -12,6 +12,7 @@ from tests.support.boxes import base_config, wait_for
 
 SANDBOX = {"modes": {"confinement": "enforce"}}
 PIGEON = [sys.executable, "-m", "homing_pigeon"]
+READY = " ready on "
 _FAULTY = Path(__file__).with_name("faulty.py")
 
 
@@ -46,7 +47,7 @@ class Runner:
         write_config(self.config_file, self.config)
 
     def start(self, wait=True):
-        ready_before = self.log.count(" ready on ")
+        ready_before = self.log.count(READY)
         with self.log_file.open("a") as log:
             program = [sys.executable, "-P", _FAULTY, ",".join(self.broken)] if self.broken else PIGEON
             command = [*program, "run", "--config", self.config_file, *self.flags]
@@ -54,7 +55,7 @@ class Runner:
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | self.env
             )
         if wait:
-            wait_for(lambda: self.log.count(" ready on ") > ready_before or self.process.poll() is not None, "the start")
+            wait_for(lambda: self.log.count(READY) > ready_before or self.process.poll() is not None, "the start")
             assert self.process.poll() is None, self.log
         return self
 

@@ -11,12 +11,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess, start_sandbox
+from homing_pigeon.execution.backends.bubblewrap import start_sandbox
 from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.mount_points import mount_points
 from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Mount
-from homing_pigeon.execution.process import PipedProcess
 
 _ESCAPED = re.compile(rb"\\([0-7]{3})")  # how mountinfo writes a space, tab, line break or backslash
 
@@ -59,11 +58,11 @@ class ReadySandbox:
         ]
         with ExitStack() as held:
             self._host_mounts = held.enter_context(Path("/proc/self/mountinfo").open("rb", buffering=0))
-            held.enter_context(mount_points(environment.mounts, builder.folder, make=False))
             folder.mkdir(exist_ok=True)
-            self.process: PipedProcess[SandboxedProcess] = start_sandbox(
-                setup.argv, environment, builder, cgroups, gated=not _is_inert(setup, plain)
-            )
+            with mount_points(environment.mounts, builder.folder, make=False):
+                self.process = start_sandbox(
+                    setup.argv, environment, builder, cgroups, gated=not _is_inert(setup, plain)
+                )
             held.callback(self.process.close)
             self._held = held.pop_all()
 
@@ -116,9 +115,15 @@ def _is_inert(setup: SandboxSetup, plain: SandboxSetup) -> bool:
     bubblewrap runs its command if the runner dies while it waits. Any other command, such as a Python that imports
     from the workspace, must therefore wait in the launcher, which ends in that case.
     """
-    ours, its = plain.environment.env, setup.environment.env
-    is_systems_sh = setup.argv[0] == "sh" and f"{its['PATH']}:".startswith(f"{ours['PATH']}:")
-    return is_systems_sh and len(setup.argv) == 2 and {**its, "PATH": ""} == {**ours, "PATH": ""}
+    if setup is plain:
+        return True
+    ours, its = plain.environment, setup.environment
+    system = tuple(f"{mount.target}/" for mount in ours.mounts if mount.source)
+    others = (f"{mount.target}/" for mount in its.mounts if mount not in ours.mounts)
+    if any(target.startswith(system) or any(place.startswith(target) for place in system) for target in others):
+        return False  # a bind of the owner's could hold another `sh`, or a library that it loads
+    is_plain_sh = setup.argv[:-1] == ("sh",) and f"{its.env['PATH']}:".startswith(f"{ours.env['PATH']}:")
+    return is_plain_sh and {**its.env, "PATH": ""} == {**ours.env, "PATH": ""}
 
 
 def _unescaped(field: bytes) -> str:
