@@ -83,7 +83,12 @@ def checked_edit(path: Path, *, mending: str | None = None) -> Iterator[dict[str
 def faults_of(config: Mapping[str, Any], path: Path) -> list[str]:
     """What would be wrong with `config` if it were saved at `path`."""
     try:
-        return list(paging_faults(check_edit(config, path).dri))
+        settings = check_edit(config, path)
+        if settings.inference.endpoint:
+            from homing_pigeon.llm.client import ModelEndpoint
+
+            ModelEndpoint.parse(settings.inference.endpoint)
+        return list(paging_faults(settings.dri))
     except InvalidSettings as invalid:
         return invalid.faults
     except ConfigError as error:
