@@ -150,6 +150,8 @@ def _serve(imports):
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
     for module in ("cli.entry", "runner.start", *imports):
         import_module(f"homing_pigeon.{module}")
+    # Otherwise a runner whose gateway keeps dying soon waits a minute before each try.
+    import_module("homing_pigeon.threads").LONGEST_PAUSE_SEC = 0.5
     gc.freeze()
     ended = {}
     for request in map(json.loads, sys.stdin):

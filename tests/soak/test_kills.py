@@ -97,7 +97,7 @@ def test_owners_commands(endure, box):
     endure(Commands(*box), 2, 40)
 
 
-def test_gateway(endure, behind_gateway):
+def test_gateway_itself(endure, behind_gateway):
     endure(GatewayItself(*behind_gateway), 2, 60)
 
 

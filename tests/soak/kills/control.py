@@ -106,7 +106,8 @@ class Decisions(Scenario):
                 assert not state
                 self.owner("key", "revoke", name)
                 state["told"] = True
-            assert job not in self.owner("approve", "--json") and not self.traffic.runs[job]
+            self.wait(lambda: job not in self.owner("approve", "--json"), lambda: f"{job} still waits")
+            assert not self.traffic.runs[job]
 
         self.unfinished = finish
         self.wait_until_held(job)
