@@ -3,6 +3,7 @@
 The seconds are processor time, so that a busy machine tries as many inputs.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -25,6 +26,7 @@ with instrumented():
 
 def fuzz(name, seconds):
     """Fuzz one target. This never returns, since libFuzzer ends the process itself at a fault."""
+    logging.disable(logging.WARNING)
     corpus = Path(".fuzz", name)
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds(name)):

@@ -96,6 +96,8 @@ SEEDS = {
         ),
     ],
     eval_cases: [
+        'cases: ["\\U00110000"]',
+        'cases: ["\\UFFFFFFFF"]',
         "cases:\n- name: a\n  say: [one, 'two']\n  files:\n    a/b: |\n      text\n"
         "  expect: {matches: ^a+, unchanged: a/b}",
         '\ufeffcases:\r\n- {name: &a "\\x41\\U0001F54A", say: >\r\n   b, judge: !c d, ? [e] : *a}\r\n',

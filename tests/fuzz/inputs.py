@@ -13,7 +13,7 @@ SECRET = "-".join(["for", "fuzzing", "only"])
 def scratch(name):
     """A folder that lasts as long as the process."""
     folder = Path(tempfile.mkdtemp(prefix=f"fuzz-{name}-"))
-    atexit.register(shutil.rmtree, folder)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 
 

@@ -1,9 +1,12 @@
-"""Small inputs that once took the runner far more memory than their size explains."""
+"""Small inputs that once crashed a parser, or took far more memory than their size explains."""
 
 import tracemalloc
 
 import pytest
 
+from homing_pigeon.config.file import write_config
+from homing_pigeon.config.loading import load
+from homing_pigeon.errors import ConfigError
 from tests.fuzz.messages import python, shell, unsigned_body
 
 MIB = 1024 * 1024
@@ -33,3 +36,9 @@ def test_memory_stays_in_proportion(target, text, most_mib):
         assert tracemalloc.get_traced_memory()[1] < most_mib * MIB
     finally:
         tracemalloc.stop()
+
+
+def test_a_secret_file_in_the_home_of_an_unknown_user_is_named_as_missing(tmp_path):
+    write_config(tmp_path / "config.json", {"shared_secret_file": "~no-such-user/secret", "transports": ["file"]})
+    with pytest.raises(ConfigError, match="shared_secret_file: cannot read that file"):
+        load(tmp_path / "config.json")

@@ -1,6 +1,7 @@
 """Merge the profile, the file and the environment into one tree of values, and note where each value came from."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ class Layers:
                 if value and leaves.get(secret):
                     self.faults.append(f"{key}: {'.'.join(secret)} is set too; keep one of them")
                 elif value:
-                    self._read_secret(secret, folder / Path(str(value)).expanduser(), key, source)
+                    file = folder / os.path.expanduser(str(value))  # noqa: PTH111 - never raises
+                    self._read_secret(secret, file, key, source)
             elif retired := next((old for old in NOT_OFFERED + NO_EFFECT if f"{key}.".startswith(f"{old}.")), None):
                 self._retire(retired, value)
             elif not (key in SECRET_KEYS and value in ("", None)):

@@ -130,6 +130,8 @@ def _read(path: Path) -> list[EvalCase]:
         problem = "nests too deeply to be a list of cases"
     except ValidationError as error:
         problem = "is not a list of cases. " + "; ".join(map(_fault, error.errors()[:5]))
+    except (ValueError, OverflowError):  # from PyYAML, for a number that is no character
+        problem = "has a \\U escape that stands for no character. Put that text in single quotes"
     raise UsageError(one_line(f"{path} {problem}."))
 
 
