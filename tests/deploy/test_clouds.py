@@ -17,7 +17,7 @@ from homing_pigeon.config.seed import apply_seed
 from homing_pigeon.errors import Unavailable
 from pigeon_deploy import gateway, proof, record
 from pigeon_deploy.providers import fly_api, host, rented
-from pigeon_deploy.recipes import hardening, layout
+from pigeon_deploy.recipes import hardening, layout, service
 from pigeon_deploy.recipes.session import RecipeFailed
 from pigeon_deploy.ssh import Login
 from tests.support.clouds.digitalocean import FakeDigitalOcean
@@ -85,7 +85,7 @@ class Box:
         report = "healthy, but paused" if self.paused else "healthy"
         return subprocess.CompletedProcess(words, int(self.version == UNHEALTHY), report, "")
 
-    def inspect(self, name, service):
+    def inspect(self, name, wanted):
         return layout.Machine("amd64", self.version, True, self.hardened, None)
 
     def shell(self, line, stdin=""):
@@ -93,6 +93,8 @@ class Box:
         return not done.returncode, done.stdout
 
     def apply(self, recipe, _name=None, image=None, config=None):
+        if recipe is service.delete_ledger_copies:
+            return
         if recipe is hardening.harden:
             self.hardened = True
         elif not self.boot(image.version, config):
