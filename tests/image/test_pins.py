@@ -31,6 +31,8 @@ def pins(file):
 @pytest.mark.parametrize("file", WANTED)
 def test_pins_satisfy_the_project(file):
     for wanted in map(Requirement, WANTED[file]):
+        if wanted.marker and not wanted.marker.evaluate({"sys_platform": "linux"}):
+            continue
         pinned = pins(file).get(canonicalize_name(wanted.name))
         assert pinned and pinned in wanted.specifier, f"{wanted} is pinned at {pinned}; run `make pins`"
 
