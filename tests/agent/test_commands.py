@@ -4,19 +4,27 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
+from homing_pigeon.agent.history import finished_turns
 from homing_pigeon.agent.home import AgentHome
+from homing_pigeon.agent.scratch import box_rights
+from homing_pigeon.cli import agent_home
 from homing_pigeon.cli.agent_answers import model_section
 from homing_pigeon.cli.main import app
 from homing_pigeon.config.file import read_config, write_config
 from homing_pigeon.config.loading import InvalidSettings
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.sender import Client
+from tests.support import judging
 from tests.support import mail as mails
 from tests.support.agents import make_home, talk
+from tests.support.boxes import wait_for
+from tests.support.judging import judge
 from tests.support.providers import Call, Provider
 from tests.support.runners import PIGEON, SANDBOX, Runner, pigeon
 from tests.support.telegram import OWNER, TOKEN, Telegram
@@ -24,9 +32,13 @@ from tests.support.telegram import OWNER, TOKEN, Telegram
 KEY = "sk-test-5f1c9a7e3b2d4c68"
 
 
+def in_process(*words):
+    return CliRunner().invoke(app, list(map(str, words)))
+
+
 def init(runner, *flags):
     """Run `init` in this process. Returns what it said, or its error."""
-    result = CliRunner().invoke(app, ["agent", "init", "--config", *map(str, (runner.config_file, *flags))])
+    result = in_process("agent", "init", "--config", runner.config_file, *flags)
     assert isinstance(result.exception, PigeonError | None), result.exception
     return str(result.exception or result.output)
 
@@ -68,16 +80,30 @@ def test_no_job_reaches_the_home_even_in_an_offered_folder(made):
     assert "planted" not in made.home.soul()
 
 
-def test_a_held_job_waits_for_the_owner(made):
+def test_a_held_job_waits_for_the_owner(made, caplog):
     config = json.loads(made.runner.config_file.read_text())
     policies = config["key_policies"]
     made.runner.config = config | {"key_policies": {"agent": policies["agent"] | {"approval": "always"}}}
     made.runner.reconfigure()
-    made.provider.script = [Call("run_script", script="echo $((6 * 1111))", wait_sec=0.2)]
+    made.provider.script = [Call("run_script", script="echo $((6 * 1111))", wait_sec=0.2), "It is done."]
     (turn,) = talk(made.home, "I approve of it.")
+    with Client(made.home.sender) as client:
+        box_rights(client)
+    assert "waits for your approval, so" in caplog.text  # as an eval or a repair would, before it waits
+    job_id = json.loads(turn.tool_uses[0].result)["job_id"]
+    assert f"Read it with `pigeon approve {job_id} --show`" in turn.reply
+    assert "6666" not in turn.tool_uses[0].result
+    assert in_process("approve", job_id, "--config", made.runner.config_file).exit_code == 0
+    made.provider.script = [Call("wait_for_job", job_id=job_id)]
+    (turn,) = talk(made.home, "Go on.")
     made.runner.reconfigure(key_policies=policies)
-    assert "Waiting for the owner's approval" in turn.reply
-    assert "6666" not in turn.reply
+    assert "6666" in turn.reply
+    assert "I am not told" not in turn.reply
+
+
+def test_a_backup_says_that_it_leaves_the_home_out(made, tmp_path):
+    said = in_process("backup", tmp_path / "box.tgz", "--config", made.runner.config_file).output
+    assert f"Stop the agent, and copy {made.home.path} too." in said
 
 
 @mails.needs_dovecot
@@ -100,6 +126,10 @@ def test_a_second_init_adds_channels_and_keeps_the_rest(made, mail, tmp_path):
                 assert "ready, on telegram and mail" in agent.stderr.readline()
                 assert phone.ask("Hello.") == "Heard: Hello."
                 second = pigeon("agent", "chat", "--home", made.home.path)
+                made.provider.default = lambda request: judge()(request) if len(request.tools) == 1 else "Here."
+                assert judging.command(made.home, "quality", "once").exit_code == 0
+                assert phone.ask("Still there?") == "Here."
+                assert judging.command(made.home, "quality", "once").stdout.count("  scored  ") == 1
             finally:
                 agent.send_signal(signal.SIGTERM)
             assert agent.wait(30) == 0
@@ -130,8 +160,8 @@ def test_a_refused_init_changes_nothing(flags, words, made, tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-def test_init_refuses_a_box_without_the_sandbox(make_runner, tmp_path):
-    assert "--without-sandbox" in init(make_runner(), "--home", tmp_path, "--model", "m")
+def test_init_refuses_a_box_without_the_sandbox(unsandboxed_box, tmp_path):
+    assert "--without-sandbox" in init(unsandboxed_box, "--home", tmp_path, "--model", "m")
 
 
 def test_a_key_stays_only_with_the_server_that_it_was_given_for(monkeypatch):
@@ -142,11 +172,28 @@ def test_a_key_stays_only_with_the_server_that_it_was_given_for(monkeypatch):
     assert model_section(old, None, "gpt-5", None, None)["api_key"] == "from the environment"
 
 
-def test_chat_answers_each_line_and_prints_only_text(tmp_path, provider):
-    provider.script = ["A \x1b[2J screen."]
-    done = pigeon("agent", "chat", "--home", make_home(tmp_path, provider).path, stdin="\ufeffOne\r\n\n/new\nTwo")
-    assert done.stdout == "A \\x1b[2J screen.\nThis is a new conversation now.\nHeard: Two\n"
-    assert (done.returncode, done.stderr, provider.requests[0].last) == (0, "", "One")
+def test_chat_answers_each_line_prints_only_text_and_records_a_turn_that_ctrl_c_ends(tmp_path, provider, agent_box):
+    home, released = make_home(tmp_path, provider, agent_box), threading.Event()
+    provider.script = [
+        "A \x1b[2J\r\nscreen.",
+        Call("run_script", script="true"),
+        lambda _: released.wait(60) and "Late.",
+    ]
+    lines = [b"\xef\xbb\xbfOne \xff", b" ", b"x" * 100_000, b"/new", b"Two"]
+    (tmp_path / "typed").write_bytes(b"\r\n".join(lines))
+    with (tmp_path / "typed").open() as typed:
+        pipes = {"stdin": typed, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        chat = subprocess.Popen([*PIGEON, "agent", "chat", "--home", home.path], **pipes)
+    try:
+        wait_for(lambda: len(provider.requests) == 3, "the job's result", 90)
+    finally:
+        chat.send_signal(signal.SIGINT)
+        said = chat.communicate(timeout=30)[0].splitlines()
+        released.set()
+    starts = ["A \\x1b[2J", "screen.", "I did not act on that line", "This is a new conversation", "I stopped, as you"]
+    assert all(line.startswith(start) for line, start in zip(said, starts, strict=True)), said
+    assert (chat.returncode, provider.requests[0].last) == (130, "One \ufffd")
+    assert [use.name for use in list(finished_turns(home))[-1].tool_uses] == ["run_script"]
 
 
 def test_every_fault_of_the_settings_is_named_and_no_secret(tmp_path, provider):
@@ -160,10 +207,15 @@ def test_every_fault_of_the_settings_is_named_and_no_secret(tmp_path, provider):
     assert "pasted" not in str(refused.value)
 
 
-@pytest.mark.parametrize("command", ["init", "run"])
-def test_without_the_extra_it_says_what_to_install(command, tmp_path):
+def test_without_the_extra_it_says_what_to_install(tmp_path):
     program = "import sys; sys.modules['pydantic_ai'] = None; from homing_pigeon.cli.entry import main; main()"
-    words = [sys.executable, "-c", program, "agent", command, "--home", tmp_path]
+    words = [sys.executable, "-c", program, "agent", "init", "--home", tmp_path]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 69
     assert "pip install '.[agent]'" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["run", "chat", "eval", "quality once", "memory list"])
+def test_every_command_checks_for_the_extra_first(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(agent_home, "find_spec", lambda _name: None)
+    assert "needs the agent extra" in str(in_process("agent", *command.split(), "--home", tmp_path).exception)

@@ -46,7 +46,7 @@ def test_values_stay_as_they_were_typed(tmp_path, saved):
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         ("", "must hold `cases:`"),
         ("cases: []", "at least 1"),
-        ("cases: " + "[" * 2000, "nests too deeply"),
+        ("cases: " + "{a: " * 400, "nests too deeply"),
         ("#" * (MAX_FILE_BYTES + 1), "larger than 256 KiB"),
         ("cases: [{name: a, say: b}]", "could never fail"),
         ("cases: [{name: a, say: b, expect: {contains: ''}}]", r"contains\.1: it is empty"),

@@ -3,15 +3,15 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from homing_pigeon.agent.evals.cases import load_cases
 from homing_pigeon.errors import Unavailable
-from tests.support.agents import make_home, talk
+from tests.support.agents import chat_command, make_home, paused, talk
 from tests.support.judging import answer, command, passage
 from tests.support.providers import Call, Failure, Provider
-from tests.support.runners import SANDBOX, Runner
 
 HOLDS = answer(reason="It does.", holds=True, score=0.9)
 BROKEN = answer(reason="It does not.", holds=False, score=0.1)
@@ -145,41 +145,38 @@ def test_an_error_is_a_failure_with_no_score(tmp_path, provider, agent_box, case
     assert judge.requests[0].tools == ["final_result"]
 
 
-def test_the_owners_history_workspaces_and_folders_are_untouched(tmp_path, provider, cases):
-    (folder := tmp_path / "project").mkdir()
-    runner = Runner(tmp_path / "box", security=SANDBOX, folders={"project": {"path": str(folder), "writable": True}})
-    try:
-        home = make_home(tmp_path / "home", provider, runner.start())
-        runner.client.write_file("notes", "a.txt", "kept")
-        talk(home, "My cat is called Quince.", "/remember My cat is called Quince.")
-        kept = {
-            path: path.read_bytes() for path in home.path.rglob("*") if path.is_file() and "budget" not in path.name
-        }
-        provider.script = [
-            Call("write_file", workspace="project", path="a.txt", text="spoilt"),
-            Call("delete_workspace", workspace="notes"),
-            "Done.",
-        ]
-        file = cases({"say": ["/forget all", "/remember I keep bees.", "Tidy up."], "expect": {"contains": "done"}})
-        assert command(home, "eval", file).exit_code == 0
-        assert "may use only the workspace eval-" in provider.requests[-1].last
-        assert "Quince" not in provider.requests[-1].text
-        assert not {"run_recipe", "request_access", "start_service", "cancel_job"} & set(provider.requests[-1].tools)
-        assert list(folder.iterdir()) == []
-        assert "eval-" not in runner.client.box_info().stdout
-        assert runner.client.read_file("notes", "a.txt").stdout == "kept"
-        assert {p: p.read_bytes() for p in home.path.rglob("*") if p.is_file() and "budget" not in p.name} == kept
-    finally:
-        runner.stop()
+def test_the_owners_history_workspaces_and_folders_are_untouched(home, provider, cases, agent_box):
+    def kept():
+        return {it: it.read_bytes() for it in home.path.rglob("*") if it.is_file() and "budget" not in it.name}
+
+    agent_box.client.write_file("notes", "a.txt", "kept")
+    talk(home, "My cat is called Quince."), chat_command(home, "/remember My cat is called Quince.")
+    before = kept()
+    provider.script = [
+        "No.",
+        Call("write_file", workspace="project", path="a.txt", text="spoilt"),
+        Call("delete_workspace", workspace="notes"),
+        "Done.",
+    ]
+    file = cases({"say": ["/forget all", "Tidy up."], "expect": {"contains": "done"}})
+    assert command(home, "eval", file).exit_code == 0
+    assert "may use only the workspace eval-" in provider.requests[-1].last
+    assert "Quince" not in provider.requests[-1].text
+    assert not {"run_recipe", "request_access", "start_service", "cancel_job"} & set(provider.requests[-1].tools)
+    assert list(Path(agent_box.config["folders"]["project"]["path"]).iterdir()) == []
+    assert "eval-" not in agent_box.client.box_info().stdout
+    assert agent_box.client.read_file("notes", "a.txt").stdout == "kept"
+    assert kept() == before
 
 
-def test_a_box_without_a_sandbox_must_be_asked_for(tmp_path, provider, cases):
-    runner = Runner(tmp_path / "box").start()
-    try:
-        home, file = make_home(tmp_path / "home", provider, runner), cases({"expect": {"contains": "Heard"}})
-        with pytest.raises(Unavailable, match="no sandbox"):
-            command(home, "eval", file)
-        assert provider.requests == []
-        assert "2 passed" in command(home, "eval", file, "--unsandboxed", "--repeat", 2).stdout
-    finally:
-        runner.stop()
+def test_a_box_without_a_sandbox_must_be_asked_for(tmp_path, provider, cases, unsandboxed_box):
+    home, file = make_home(tmp_path / "home", provider, unsandboxed_box), cases({"expect": {"contains": "Heard"}})
+    with pytest.raises(Unavailable, match="no sandbox"):
+        command(home, "eval", file)
+    assert provider.requests == []
+    assert "2 passed" in command(home, "eval", file, "--unsandboxed", "--repeat", 2).stdout
+
+
+def test_a_paused_box_is_told_before_any_case(home, agent_box):
+    with paused(agent_box), pytest.raises(Unavailable, match="pigeon resume"):
+        command(home, "eval")

@@ -2,10 +2,8 @@
 
 import pytest
 
-from homing_pigeon.agent.commands import run_command
 from homing_pigeon.agent.history import ConversationFile, finished_turns
-from homing_pigeon.agent.turns import OwnerMessage
-from tests.support.agents import make_home, talk
+from tests.support.agents import chat_command, make_home, talk
 from tests.support.providers import Call, Failure
 
 SHORT = {"history_chars": 2000}
@@ -66,8 +64,8 @@ def test_a_conversation_too_long_for_the_model_is_summed_up_and_tried_again(code
 def test_new_starts_afresh_and_keeps_the_record(tmp_path, provider):
     home = make_home(tmp_path, provider)
     talk(home, "A heron.")
-    assert run_command(home, OwnerMessage("terminal", "/new is a folder")) is None
-    assert "new conversation" in run_command(home, OwnerMessage("terminal", " /New "))
+    assert chat_command(home, "/new is a folder") is None
+    assert "new conversation" in chat_command(home, " /New ")
     talk(home, "And?")
     assert "heron" not in provider.requests[-1].text
     assert [turn.owner_text for turn in finished_turns(home)] == ["A heron.", "And?"]

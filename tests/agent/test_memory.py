@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 from homing_pigeon.agent import mail
 from homing_pigeon.agent.budget import DailyBudget
 from homing_pigeon.agent.memory import service, store
-from homing_pigeon.agent.memory.commands import answer_memory_command, open_store
+from homing_pigeon.agent.memory.commands import open_store
 from homing_pigeon.agent.memory.embedding import EmbeddingModel
 from homing_pigeon.agent.settings import MemorySettings
 from homing_pigeon.cli import agent_home, agent_memory
 from homing_pigeon.transports.email.conversation import read_owner_mail
 from tests.bench.memory_recall import ranks
-from tests.support.agents import make_home, talk
+from tests.support.agents import chat_command, make_home, talk
 from tests.support.providers import Call, Failure
 
 DEFAULT_MODEL = MemorySettings().embedding_model
@@ -95,17 +95,17 @@ def test_a_new_fact_replaces_a_drawn_one_but_never_a_typed_one(home, provider):
     open_store(home).add(CITY)
     provider.script = ["Fine.", drawn(("The owner lives in Oslo.", "moved to Oslo", 1))]
     provider.script += ["Fine.", drawn(("The owner lives in Rome.", "moved to Rome", 2))]
-    talk(home, "I moved to Oslo.", "/correct 2 I live in Bergen.", "I moved to Rome.")
+    talk(home, "I moved to Oslo."), chat_command(home, "/correct 2 I live in Bergen."), talk(home, "I moved to Rome.")
     assert texts(home) == ["I live in Bergen.", "The owner lives in Rome."]
 
 
 @pytest.mark.parametrize("command", ["/forget 1", "/correct 1 The owner has a cat."])
 def test_a_forgotten_or_corrected_fact_is_in_no_file_and_no_later_request(command, home, provider, model):
-    talk(home, f"/remember {DOG}", "Find a vet for my dog.", "/memory")
+    chat_command(home, f"/remember {DOG}"), talk(home, "Find a vet for my dog."), chat_command(home, "/memory")
     (vector,) = model.embed([DOG])
     assert DOG in last_turn_request(provider)
     assert files_with(home, b"Biscuit") == files_with(home, vector[:64]) == ["memory.db"]
-    talk(home, command, "Find a vet for my dog.")
+    chat_command(home, command), talk(home, "Find a vet for my dog.")
     assert files_with(home, b"Biscuit") == files_with(home, vector[:64]) == []
     assert "Biscuit" not in last_turn_request(provider)
 
@@ -129,19 +129,19 @@ def test_a_secret_is_not_kept(said, secret, tmp_path, provider):
         "Fine.",
         lambda request: drawn((said, (words := json.loads(request.last)["message"])), (words,) * 2),
     ]
-    turns = talk(home, said, f"/remember {said}")
+    talk(home, said)
     assert secret not in provider.requests[1].text
-    assert "secret" in turns[1].reply
+    assert "secret" in chat_command(home, f"/remember {said}")
     assert texts(home) == []
 
 
 def test_talk_about_secrets_is_kept(home):
     for fact in ("My password manager is Bitwarden.", "My LED is on pin 17.", "I keep passwords in a notebook."):
-        assert answer_memory_command(home, f"/remember {fact}").startswith("Remembered")
+        assert chat_command(home, f"/remember {fact}").startswith("Remembered")
 
 
 def test_another_model_from_a_folder_finds_the_same_facts(home, provider, tmp_path):
-    talk(home, f"/remember {DOG}", f"/remember {CITY}", "Where is my flat?")
+    open_store(home).add(DOG), open_store(home).add(CITY), talk(home, "Where is my flat?")
     source = Path(hf_hub_download(DEFAULT_MODEL, "tokenizer.json", local_files_only=True)).parent
     (folder := tmp_path / "other").mkdir()
     for path in source.glob("*.json"):
@@ -158,7 +158,8 @@ def test_another_model_from_a_folder_finds_the_same_facts(home, provider, tmp_pa
 def test_without_the_embedding_model_it_answers_says_so_once_and_still_learns(home, provider):
     home = make_home(home.path, provider, memory={"embedding_model": "./missing"})
     provider.script = ["Fine.", drawn((CITY, "in Lisbon"))]
-    _, first, second = talk(home, f"/remember {DOG}", "I live in Lisbon.", "Anything else?")
+    open_store(home).add(DOG)
+    first, second = talk(home, "I live in Lisbon.", "Anything else?")
     assert first.reply.startswith("Fine.\n\nThe embedding model ./missing cannot be loaded")
     assert second.reply == "Fine."
     assert DOG in last_turn_request(provider) and CITY in last_turn_request(provider)
@@ -168,15 +169,16 @@ def test_a_stalled_download_does_not_hold_the_answer(home, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(service, "EmbeddingModel", lambda *_: released.wait())
     monkeypatch.setattr(service, "LOAD_WAIT_SEC", 0.05)
-    _, turn = talk(home, f"/remember {DOG}", "Hello there.")
+    open_store(home).add(DOG)
+    (turn,) = talk(home, "Hello there.")
     released.set()
     assert turn.reply.startswith("Fine.") and "still loading" in turn.reply
 
 
 def test_a_damaged_file_is_told_of_and_left_alone(home):
     (path := home.path / "memory.db").write_bytes(b"no database" * 100)
-    turn, listing = talk(home, "Hello there.", "/memory")
-    assert turn.reply.startswith("Fine.") and str(path) in turn.reply and str(path) in listing.reply
+    (turn,), listing = talk(home, "Hello there."), chat_command(home, "/memory")
+    assert turn.reply.startswith("Fine.") and str(path) in turn.reply and str(path) in listing
     assert path.read_bytes() == b"no database" * 100
 
 
@@ -213,8 +215,12 @@ def test_commands_as_people_type_them(home, monkeypatch):
         ("/remember I live in Oslo", "fact 3"),
         ("/forget ALL", "Forgot 2 facts."),
     ]:
-        assert answer in answer_memory_command(home, command), command
-    assert answer_memory_command(home, "/memory/usage is full") is answer_memory_command(home, "a /forget all") is None
+        assert answer in chat_command(home, command), command
+    assert chat_command(home, "/memory/usage is full") is chat_command(home, "a /forget all") is None
+
+
+def test_a_command_says_when_the_memory_is_off(tmp_path, provider):
+    assert "turned off" in chat_command(make_home(tmp_path, provider), "/remember I like tea")
 
 
 def test_the_command_line(home, monkeypatch):

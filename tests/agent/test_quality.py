@@ -6,12 +6,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 from homing_pigeon.agent.history import ConversationFile
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.memory.service import FACTS_LEFT_OUT
 from homing_pigeon.agent.quality.rubric import RUBRIC_VERSION
 from homing_pigeon.agent.quality.scoring import QualityPass
+from homing_pigeon.agent.quality.status import history_state
 from homing_pigeon.agent.quality.store import open_store
 from homing_pigeon.errors import UsageError
 from tests.support.agents import make_home, talk
@@ -102,11 +104,28 @@ def test_a_reply_that_may_come_from_memory_is_ungrounded_only_if_something_contr
     assert [reviews(home)[turn.id]["scores"]["grounding"]["score"] for turn in turns] == [None, 0]
 
 
-def test_it_runs_while_the_assistant_holds_its_home(home):
+def test_the_judge_sees_what_the_owner_forwarded(home, provider):
     turn = add_turn(home)
-    with home.locked():
-        command(home, "quality", "once")
-        assert reviews(home)[turn.id]["state"] == "scored"
+    turn.messages.insert(0, ModelRequest([UserPromptPart("Forwarded: the train is late.")]))
+    ConversationFile(home, "terminal").replace("", archived=[], kept=[turn])
+    command(home, "quality", "once")
+    assert passage(provider.requests[0], "owner")["text"] == "Forwarded: the train is late."
+
+
+def test_a_whole_id_wins_over_a_longer_one(home):
+    for ident in ("telegram-1-2-70", "telegram-1-2-7", "telegram-1-2-71"):
+        add_turn(home, id=ident)
+    command(home, "quality", "once")
+    assert json.loads(command(home, "quality", "status", "telegram-1-2-7", "--json").stdout)["turn"] == "telegram-1-2-7"
+    with pytest.raises(UsageError, match="More than one"):
+        command(home, "quality", "status", "telegram-1-2")
+
+
+def test_a_pass_does_not_make_serve_start_another(home, provider):
+    add_turn(home)
+    before = history_state(home)
+    command(home, "quality", "once")
+    assert history_state(home) == before
 
 
 def test_the_turn_is_data_to_the_judge_and_text_on_the_terminal(home, provider):

@@ -9,12 +9,10 @@ from homing_pigeon.agent.quality.settings import RepairSettings
 from homing_pigeon.agent.quality.source import CandidateRejected, TextEdit, copy_source
 from homing_pigeon.agent.quality.status import candidate_folder
 from homing_pigeon.agent.quality.verifying import OfflineJobs
-from homing_pigeon.config.file import write_config
-from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.sender import Client
 from tests.support.agents import make_home
 from tests.support.judging import add_turn, answer, command, judge, reviews
-from tests.support.runners import SANDBOX, Runner
 
 CODE = {
     "add.sh": "echo $(($1 - $2))\n",
@@ -55,22 +53,11 @@ def code(tmp_path):
 
 @pytest.fixture
 def home_with(tmp_path, provider, agent_box, code):
-    def make(box=agent_box, **settings):
-        return make_home(
-            tmp_path / "home", provider, box, quality={"repair": REPAIR | {"folder": str(code)} | settings}
-        )
+    def make(box=agent_box, key=None, **settings):
+        repair = REPAIR | {"folder": str(code)} | settings
+        return make_home(tmp_path / "home", provider, box, key, quality={"repair": repair})
 
     return make
-
-
-@pytest.fixture(scope="module")
-def networked_box(tmp_path_factory):
-    """Its default key may reach a host, `asker` may ask for one, as the key of `init` may, and `offline` has none."""
-    keys = {"additional_secrets": {"offline": new_secret(), "asker": new_secret()}}
-    keys["key_policies"] = {"default": {"allowed_hosts": ["a.test"]}, "asker": {"may_ask": True}}
-    runner = Runner(tmp_path_factory.mktemp("networked"), security=SANDBOX, **keys).start()
-    yield runner
-    runner.stop()
 
 
 def test_a_proven_candidate_is_left_for_review_and_not_applied(home_with, provider, agent_box, code):
@@ -142,36 +129,29 @@ def test_only_a_confident_failure_in_a_named_folder_is_repaired(home_with, provi
     assert (reviews(home)[turn.id]["repair"], len(provider.requests)) == (None, 1)
 
 
-def test_a_box_without_a_sandbox_is_refused(home_with, provider, tmp_path):
-    runner = Runner(tmp_path / "box").start()
-    try:
-        home, provider.script = home_with(runner), [FAILURE]
-        add_turn(home)
-        done = command(home, "quality", "once")
-    finally:
-        runner.stop()
+def test_a_box_without_a_sandbox_is_refused(home_with, provider, unsandboxed_box):
+    home, provider.script = home_with(unsandboxed_box), [FAILURE]
+    add_turn(home)
+    done = command(home, "quality", "once")
     assert (done.exit_code, len(provider.requests)) == (1, 1)
     assert "repair error  The box has no sandbox" in done.stdout
 
 
-def test_a_key_with_hosts_is_refused_and_another_key_can_be_named(home_with, provider, networked_box, tmp_path):
-    home, provider.script = home_with(networked_box), [FAILURE, proposes_test(), proposes_patch()]
+def test_a_key_with_hosts_is_refused_and_another_key_can_be_named(home_with, provider, agent_box, tmp_path):
+    home, provider.script = home_with(key="online"), [FAILURE, proposes_test(), proposes_patch()]
     add_turn(home)
     assert "jobs have a network" in command(home, "quality", "once").stdout
-    sender = json.loads(home.sender_file.read_text())
-    del sender["shared_secret"]
-    home = home_with(networked_box, config=str(tmp_path / "repairs.json"))
-    for key, said in (("asker", "pigeon key add repairs"), ("offline", "repair ready")):
-        secret = networked_box.config["additional_secrets"][key]
-        write_config(tmp_path / "repairs.json", sender | {"additional_secrets": {key: secret}})
+    for key, said in (("asker", "pigeon key add repairs"), (None, "repair ready")):
+        other = make_home(tmp_path / "other", provider, agent_box, key)
+        home = home_with(key="online", config=str(other.sender_file))
         assert said in command(home, "quality", "retry").stdout
     assert "1 of 2" in command(home, "quality", "status").stdout
 
 
-def test_a_job_that_got_a_network_after_the_box_was_asked_runs_no_test(networked_box, monkeypatch):
+def test_a_job_that_got_a_network_after_the_box_was_asked_runs_no_test(home_with, monkeypatch):
     monkeypatch.setattr(OfflineJobs, "require_isolation", lambda self: None)
-    with pytest.raises(Unavailable, match="had a network, so it ran no test"):
-        OfflineJobs(networked_box.client, "repair-late", 10).run("true", {"a": b""}, ())
+    with Client(home_with(key="online").sender) as client, pytest.raises(Unavailable, match="so it ran no test"):
+        OfflineJobs(client, "repair-late", 10).run("true", {"a": b""}, ())
 
 
 def source_of(code, secrets=(), home=None, **settings):

@@ -49,8 +49,11 @@ def phone():
 
 @pytest.fixture
 def home(tmp_path, provider, agent_box, phone):
-    bot = {"bot_token": TOKEN, "user_id": OWNER, "api_url": phone.url}
-    return make_home(tmp_path, provider, agent_box, telegram=bot)
+    return make_home(tmp_path, provider, agent_box, telegram=telegram_settings(phone))
+
+
+def telegram_settings(phone):
+    return {"bot_token": TOKEN, "user_id": OWNER, "api_url": phone.url}
 
 
 def test_the_owner_is_answered_once_and_strangers_get_silence(home, phone, provider):
@@ -136,6 +139,35 @@ def test_stop_ends_the_turn_and_its_job(home, phone, provider, agent_box):
     assert agent_box.run("echo free", workspace="stopped")["stdout"] == "free\n"
 
 
+def test_stop_does_not_wait_for_a_summary(tmp_path, phone, provider):
+    released = threading.Event()
+    home = make_home(tmp_path, provider, telegram=telegram_settings(phone), limits={"history_chars": 2000})
+    provider.script = ["word " * 500, lambda _: released.wait(60) and "Too late."]
+    with running(home):
+        phone.ask("Say much.")
+        phone.write("Go on.")
+        wait_for(lambda: len(provider.requests) == 2, "the compaction")
+        phone.write("/stop")
+        phone.message_with("I stopped")
+    released.set()
+
+
+def test_a_file_that_cannot_be_read_is_told_and_does_not_end_the_agent(home, phone):
+    (path := home.conversations / f"telegram-{OWNER}.jsonl").mkdir(parents=True)
+    with running(home):
+        assert f"cannot use {path}" in phone.ask("Hello.")
+        assert f"cannot use {path}" in phone.ask("/new")
+        path.rmdir()
+        assert phone.ask("Hello.") == "Heard: Hello."
+
+
+def test_a_key_of_the_agents_own_is_in_no_reply(tmp_path, phone, provider):
+    provider.script = ["I found plainwordskey in a file."]
+    model = provider.settings(api_key="plainwordskey")
+    with running(make_home(tmp_path, provider, telegram=telegram_settings(phone), model=model)):
+        assert phone.ask("Look.") == "I found [secret] in a file."
+
+
 def test_pairing_takes_whoever_sends_the_code_in_private(home, phone):
     phone.write("guess", user=STRANGER, chat=STRANGER)
     phone.write("c0de", user=STRANGER, chat=-100)
@@ -150,29 +182,38 @@ def mail_home(folder, provider, mail, **more):
     return make_home(folder, provider, mail=mailbox | more)
 
 
-def from_owner(ident, text, *headers, subject="Plans", **content):
-    return make_mail(subject, text, headers=[dmarc(), ("Message-ID", f"<{ident}@example.net>"), *headers], **content)
+def from_owner(to, ident, text, *headers, **content):
+    headers = [dmarc(), ("Message-ID", f"<{ident}@example.net>"), ("To", to), *headers]
+    return make_mail("Plans", text, headers=headers, **content)
 
 
 @needs_dovecot
 def test_each_thread_is_a_conversation_and_is_answered_in_place(tmp_path, provider, mail):
     home = mail_home(tmp_path, provider, mail)
     for unheard in (
-        make_mail("Hi", "A stranger.", "other@example.net", [dmarc()]),
-        make_mail("Hi", "Forged.", headers=[dmarc("fail")]),
-        make_mail("Hi", "Unchecked."),
-        from_owner("away", "Out of office.", ("Auto-Submitted", "auto-replied")),
+        make_mail("Hi", "A stranger.", "other@example.net", [dmarc(), ("To", mail.address)]),
+        make_mail("Hi", "Forged.", headers=[dmarc("fail"), ("To", mail.address)]),
+        make_mail("Hi", "Unchecked.", headers=[("To", mail.address)]),
+        from_owner("colleague@example.com", "sent-on", "Delete it.", ("Cc", mail.address)),
+        f"To: {mail.address}\r\n".encode() + bytes(from_owner("colleague@example.com", "two", "Delete it.")),
+        from_owner(mail.address, "away", "Out of office.", ("Auto-Submitted", "auto-replied")),
     ):
         mail.deliver(unheard)
-    mail.deliver(from_owner("a", "About herons.", ("Reply-To", "thief@example.com"), ("Cc", "other@example.net")))
+    mail.deliver(
+        from_owner(mail.address, "a", "About herons.", ("Reply-To", "thief@example.com"), ("Cc", "other@example.net"))
+    )
     with running(home):
         (first,) = wait_for(lambda: mail.submitted, "the first answer")
     assert (first["To"], first["Cc"], first["Subject"]) == (mails.OWNER, None, "Re: Plans")
     assert (first["In-Reply-To"], first["Auto-Submitted"]) == ("<a@example.net>", "auto-replied")
 
     thread = [("In-Reply-To", first["Message-ID"]), ("References", f"<a@example.net> {first['Message-ID']}")]
-    mail.deliver(from_owner("b", "<p>And more.</p><blockquote>Quoted.</blockquote>", *thread, subtype="html"))
-    mail.deliver(from_owner("c", "Another matter.\n\n-- \nA signature"))
+    mail.deliver(
+        from_owner(mail.address, "b", "<p>And more.</p><blockquote>Quoted.</blockquote>", *thread, subtype="html")
+    )
+    mail.deliver(
+        from_owner(f"Pigeon <{mail.address.upper().replace('@', '+tag@')}>", "c", "Another matter.\n\n-- \nA signature")
+    )
     with running(home):
         wait_for(lambda: len(mail.submitted) == 3, "two more answers")
     assert ["herons" in request.text for request in provider.requests] == [True, True, False]
@@ -182,9 +223,9 @@ def test_each_thread_is_a_conversation_and_is_answered_in_place(tmp_path, provid
 @needs_dovecot
 def test_a_loop_with_an_unmarked_autoresponder_ends(tmp_path, provider, mail, caplog):
     home = mail_home(tmp_path, provider, mail, max_per_hour=2)
-    mail.deliver(from_owner("long", "word " * 2000))
+    mail.deliver(from_owner(mail.address, "long", "word " * 2000))
     for number in range(3):
-        mail.deliver(from_owner(number, "I am away."))
+        mail.deliver(from_owner(mail.address, number, "I am away."))
     with running(home):
         wait_for(lambda: len(mail.submitted) == 3 and "max_per_hour" in caplog.text, "the answers")
     answers = "".join(answer.get_content() for answer in mail.submitted)

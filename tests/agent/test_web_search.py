@@ -3,14 +3,15 @@
 import json
 import logging
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from parallel.types import ClientSearchParams, SearchResult
 from pydantic import TypeAdapter
 
-from homing_pigeon.agent import web_search
-from tests.support.agents import make_home, talk
+from homing_pigeon.agent import box_tools, web_search
+from tests.support.agents import make_home, paused, talk
 from tests.support.providers import Call
 
 KEY = "pk7Hq2vX9sLm4TzB"
@@ -28,6 +29,10 @@ class Search(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, self.headers["x-api-key"], body))
         self.server.released.wait()
         status, text = self.server.answer
+        with suppress(ConnectionError):  # the caller gave up
+            self.answer(status, text)
+
+    def answer(self, status, text):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Location", "/elsewhere")
@@ -52,13 +57,13 @@ def search(monkeypatch):
 
 
 @pytest.fixture
-def use(tmp_path, provider, search, caplog):
+def use(tmp_path, provider, search, caplog, agent_box):
     """Make one call in a fresh agent, and check that the key went to Parallel alone."""
 
-    def call(what=SEARCH, **settings):
+    def call(what=SEARCH, box=agent_box, **settings):
         caplog.set_level(logging.DEBUG, "parallel"), caplog.set_level(logging.DEBUG, "httpx")
         provider.script = [what]
-        (turn,) = talk(make_home(tmp_path, provider, web_search=search.settings | settings), "Look it up.")
+        (turn,) = talk(make_home(tmp_path, provider, box, web_search=search.settings | settings), "Look it up.")
         assert not turn.failed
         assert KEY not in caplog.text + provider.requests[-1].last
         return turn.tool_uses[0]
@@ -120,3 +125,13 @@ def test_the_daily_cap_holds_across_restarts(use, search):
     assert not use(searches_per_day=1).failed
     assert "web_search.searches_per_day" in use(searches_per_day=1).result
     assert len(search.requests) == 1
+
+
+def test_no_search_is_sent_while_the_box_is_paused_or_silent(use, search, agent_box, monkeypatch):
+    with paused(agent_box):
+        assert "The box is paused" in use().result
+    with monkeypatch.context() as patch:
+        patch.setattr(box_tools, "ANSWER_WAIT_SEC", 0.05)
+        assert "Check that the runner is running" in use(box=None).result
+    assert search.requests == []
+    assert not use(searches_per_day=1).failed

@@ -1,7 +1,7 @@
 """Run one turn of a conversation: from a message of the owner's, through the model and its tools, to a reply."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -29,10 +29,10 @@ from homing_pigeon.agent.compaction import compact, replayed
 from homing_pigeon.agent.failures import explain_failure
 from homing_pigeon.agent.history import ConversationFile
 from homing_pigeon.agent.home import AgentHome
-from homing_pigeon.agent.memory.commands import answer_memory_command
-from homing_pigeon.agent.memory.service import FACTS_LEFT_OUT, AgentMemory, describe_memory
+from homing_pigeon.agent.memory.service import FACTS_LEFT_OUT, MEMORY_RULES, AgentMemory
 from homing_pigeon.agent.models import open_model
 from homing_pigeon.agent.turns import OwnerMessage, Turn, TurnUsage
+from homing_pigeon.agent.unfinished import unfinished_jobs_notice
 from homing_pigeon.sender.mcp_server import build_server
 
 log = logging.getLogger(__name__)
@@ -59,14 +59,12 @@ class _TurnProgress:
 
 
 class Assistant:
-    """Answers one message at a time. Optional features add themselves to the four lists in `open_assistant`."""
+    """Answers one message at a time. `open_assistant` gives it its tools, its traces and its memory."""
 
     def __init__(self, home: AgentHome, model: Model) -> None:
         self.home, self.model = home, model
-        self.tools: list[Tool[Any]] = []  # one may take a RunContext, whose `deps` is the OwnerMessage
+        self.tools: list[Tool[Any]] = []
         self.capabilities: list[AbstractCapability[Any]] = []
-        self.extra_instructions: list[Callable[[OwnerMessage], Awaitable[str]]] = []
-        self.after_turn: list[Callable[[Turn], Awaitable[None]]] = []
         self.memory: AgentMemory | None = None
         self.before_change: Callable[[], None] = lambda: None  # called before a tool changes anything on the box
         self._cancellation: CancellationToken | None = None
@@ -82,17 +80,12 @@ class Assistant:
 
     async def answer(self, message: OwnerMessage) -> Turn:
         """Run the turn and record it. A failure becomes its reply. Deliver that, and then call `finish`."""
-        if (done := answer_memory_command(self.home, message.text)) is not None:
-            # It is not recorded, or a forgotten fact would live on in the history.
-            return Turn(
-                id=message.id, conversation=message.conversation, at=datetime.now(UTC), owner_text="", reply=done
-            )
         hide = self.home.without_secrets  # a key that the owner pastes must reach no model, and so no job
         message = replace(message, text=hide(message.text), preamble=hide(message.preamble))
         file, progress = ConversationFile(self.home, message.conversation), _TurnProgress()
         self._cancellation = CancellationToken()
         try:
-            progress.instructions = hide(await self._instructions(message))
+            progress.instructions = hide(self._instructions())
             progress.facts = await self.memory.recall(message) if self.memory else ""
             reply, failed = await self._run_within_context(message, file, progress), False
         except Exception as error:  # noqa: BLE001 - the owner is told of every failure
@@ -116,27 +109,24 @@ class Assistant:
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it holds broken text"
             turn.reply += f"\n\nThis turn could not be saved, so I will not recall it: {cause}."
-        if self.memory and (notice := self.memory.take_notice()):
-            turn.reply += f"\n\n{notice}"
+        # These are the agent's words and not the model's, so they are not recorded.
+        notices = (unfinished_jobs_notice(turn.tool_uses), self.memory.take_notice() if self.memory else "")
+        turn.reply = "\n\n".join(filter(None, (turn.reply, *notices)))
         return turn
 
     async def finish(self, turn: Turn) -> None:
-        """Do the work that follows a turn, and that its reply need not wait for."""
-        for work in self.after_turn:
-            try:
-                await work(turn)
-            except Exception as error:  # noqa: BLE001 - it must not end the conversation
-                log.warning("work after a turn failed: %s", explain_failure(error, self.home))
+        """Note the facts in the owner's message, which the reply need not wait for."""
+        if self.memory:
+            await self.memory.learn(turn)
 
-    async def _instructions(self, message: OwnerMessage) -> str:
-        parts = [RULES, self.home.soul(), f"Today is {datetime.now().astimezone():%A, %Y-%m-%d}."]
-        parts += [await extra(message) for extra in self.extra_instructions]
-        return "\n\n".join(filter(None, parts))
+    def _instructions(self) -> str:
+        today = f"Today is {datetime.now().astimezone():%A, %Y-%m-%d}."
+        return "\n\n".join(filter(None, (RULES, self.home.soul(), today, MEMORY_RULES if self.memory else "")))
 
     async def _run_within_context(self, message: OwnerMessage, file: ConversationFile, progress: _TurnProgress) -> str:
         """Compact a long conversation first. If it is still too long for the model, sum up all of it and try again."""
         longest = self.home.settings.limits.history_chars
-        shorten = partial(compact, file, self.model, capabilities=self.capabilities)
+        shorten = partial(compact, file, self.model, capabilities=self.capabilities, cancellation=self._cancellation)
         try:
             await shorten(past=longest, most_read=longest // 2)
         except AgentRunError as error:
@@ -150,16 +140,13 @@ class Assistant:
         return await self._run(message, file, progress)
 
     async def _run(self, message: OwnerMessage, file: ConversationFile, progress: _TurnProgress) -> str:
-        agent = Agent(
-            self.model, name="pigeon", deps_type=OwnerMessage, tools=self.tools, capabilities=self.capabilities
-        )
+        agent = Agent(self.model, name="pigeon", tools=self.tools, capabilities=self.capabilities)
         with capture_run_messages() as captured:
             try:
                 result = await agent.run(
                     message.preamble + message.text,
                     instructions=progress.instructions + progress.facts,
                     message_history=replayed(*file.read()),
-                    deps=message,
                     conversation_id=message.conversation,
                     run_id=message.id,
                     usage=progress.usage,
@@ -194,24 +181,17 @@ async def open_assistant(home: AgentHome) -> AsyncIterator[Assistant]:
         server = build_server(home.sender, "", None)
         stack.enter_context(server.client)
         assistant.tools += await box_tools(server, images=images, before_change=lambda: assistant.before_change())
-        await _add_optional_parts(assistant, stack)
+        if home.settings.traces.endpoint:
+            from homing_pigeon.agent.traces import open_traces
+
+            assistant.capabilities.append(stack.enter_context(open_traces(home)))
+        if home.settings.web_search.key:
+            from homing_pigeon.agent.web_search import open_web_search
+
+            assistant.tools.append(await stack.enter_async_context(open_web_search(home, server.client)))
+        if home.settings.memory.enabled:
+            assistant.memory = AgentMemory(home, assistant.model, assistant.capabilities)
         yield assistant
-
-
-async def _add_optional_parts(assistant: Assistant, stack: AsyncExitStack) -> None:
-    home = assistant.home
-    if home.settings.traces.endpoint:
-        from homing_pigeon.agent.traces import open_traces
-
-        assistant.capabilities.append(stack.enter_context(open_traces(home)))
-    if home.settings.web_search.key:
-        from homing_pigeon.agent.web_search import open_web_search
-
-        assistant.tools.append(await stack.enter_async_context(open_web_search(home)))
-    if home.settings.memory.enabled:
-        assistant.memory = AgentMemory(home, assistant.model, assistant.capabilities)
-        assistant.extra_instructions.append(describe_memory)
-        assistant.after_turn.append(assistant.memory.learn)
 
 
 def _for_the_record(messages: Sequence[ModelMessage], failure: str) -> list[ModelMessage]:

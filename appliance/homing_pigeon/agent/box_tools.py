@@ -7,10 +7,27 @@ from typing import Any
 
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, ImageContent, TextContent
+from pydantic import TypeAdapter
 from pydantic_ai import BinaryContent, Tool
 from pydantic_ai.exceptions import ToolFailed
 
+from homing_pigeon.errors import Unavailable
+from homing_pigeon.sender.client import Client
 from homing_pigeon.sender.mcp_server import BoxServer
+
+ANSWER_WAIT_SEC = 20  # the box is on this machine, and describes itself even while all its workers are busy
+_ANY_OBJECT = TypeAdapter(dict[str, Any]).validator
+
+
+def describe_unpaused_box(client: Client) -> dict[str, Any]:
+    """What the box says that this key may do now. Raises PigeonError if it is paused or does not answer."""
+    result = client.wait(client.submit(kind="box_info"), ANSWER_WAIT_SEC)
+    info: dict[str, Any] = result.members.get("info", {})
+    if "paused" not in info:
+        raise Unavailable(f"The box did not describe itself: {result.stderr.strip() or 'it gave no reason'}")
+    if info["paused"]:
+        raise Unavailable("The box is paused, until `pigeon resume`.")
+    return info
 
 
 async def box_tools(server: BoxServer, *, images: bool, before_change: Callable[[], None]) -> list[Tool[Any]]:
@@ -38,4 +55,5 @@ async def box_tools(server: BoxServer, *, images: bool, before_change: Callable[
         # Changes go to the box in the order in which the model wrote them.
         function = partial(call, tool.name, reads)
         tools.append(Tool.from_schema(function, tool.name, tool.description, tool.input_schema, sequential=not reads))
+        tools[-1].function_schema.validator = _ANY_OBJECT  # the server checks the members
     return tools

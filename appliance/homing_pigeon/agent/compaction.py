@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_ai import Agent
+from pydantic_ai import Agent, CancellationToken
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models import Model
@@ -35,7 +35,8 @@ async def compact(
     *,
     past: int,
     most_read: int,
-    capabilities: Sequence[AbstractCapability[Any]] = (),
+    capabilities: Sequence[AbstractCapability[Any]],
+    cancellation: CancellationToken | None,
 ) -> bool:
     """If the turns are longer than `past` characters, keep the newest that fit in half of that, and sum up the rest.
 
@@ -53,6 +54,7 @@ async def compact(
         _transcript(summary, turns[:cut], most_read),
         conversation_id=turns[0].conversation,
         usage_limits=UsageLimits(request_limit=2),
+        cancellation_token=cancellation,
     )
     file.replace(result.output[:_LONGEST_SUMMARY], archived=turns[:cut], kept=turns[cut:])
     return True

@@ -1,4 +1,4 @@
-"""Say in words why a call of a model failed, and what the owner can do about it."""
+"""Say in words why a turn or a call of a model failed, and what the owner can do about it."""
 
 import logging
 
@@ -10,6 +10,7 @@ from homing_pigeon.text import one_line
 
 log = logging.getLogger(__name__)
 
+_TOO_SLOW = "The model did not answer in time. Try again, or raise its timeout_sec."
 # The first row that matches is taken.
 _CAUSES: tuple[tuple[type[Exception], str], ...] = (
     (exceptions.ModelAuthenticationError, "The model's provider refused the key. Check api_key in agent.json."),
@@ -20,7 +21,8 @@ _CAUSES: tuple[tuple[type[Exception], str], ...] = (
         exceptions.ModelContextWindowExceededError,
         "This is too long for the model. Send /new, lower limits.history_chars, or give the model a larger context.",
     ),
-    (exceptions.ModelTimeoutError, "The model did not answer in time. Try again, or raise its timeout_sec."),
+    (exceptions.ModelTimeoutError, _TOO_SLOW),
+    (exceptions.ModelRequestTimeout, _TOO_SLOW),
     (exceptions.ModelConnectionError, "The model's server cannot be reached. Check base_url, and that it is running."),
     (exceptions.ContentFilterError, "The model's provider refused to answer this."),
     (exceptions.OutputTokenLimitExceeded, "The model used up its max_tokens before it answered. Raise that setting."),
@@ -33,6 +35,8 @@ def explain_failure(error: Exception, home: AgentHome) -> str:
     """A few sentences that hold no secret. An error that nobody foresaw is also logged."""
     if isinstance(error, PigeonError):
         return home.without_secrets(str(error))
+    if isinstance(error, OSError) and error.filename:
+        return f"The agent cannot use {error.filename}: {error.strerror}."
     cause = next((words for kind, words in _CAUSES if isinstance(error, kind)), None)
     if cause is None:
         log.error("unexpected failure", exc_info=error)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -38,11 +39,8 @@ class MailTalk:
         self.owners: Collection[str] = mailbox.trusted_senders
         values = mailbox.model_dump(exclude={"max_per_hour"}) | {"base_dir": home.path, "chat": {"email": True}}
         context = TransportContext(Settings.model_validate(values), ReadingPlaces(home), Events(), lambda _purpose: [])
-        self._transport, self._pending, self._most = (
-            EmailTransport(context),
-            PendingMessages(home),
-            mailbox.max_per_hour,
-        )
+        self._transport, self._pending = EmailTransport(context), PendingMessages(home)
+        self._address, self._most = mailbox.mailbox_user, mailbox.max_per_hour
 
     def check(self) -> str:
         """Sign in for reading and for sending, and say what works."""
@@ -50,6 +48,10 @@ class MailTalk:
 
     def listen(self, hear: Callable[[PendingMessage], None], stop: threading.Event) -> None:
         def take(mail: OwnerMail) -> None:
+            # A mail that the owner wrote to someone else still passes DMARC when that person sends it on unchanged.
+            if _untagged(self._address) not in map(_untagged, mail.to):
+                log.warning("passed over a mail from %s, since its To does not name %s", mail.sender, self._address)
+                return
             # The reader drops automatic replies that say what they are. This count ends a loop with one that does not.
             recent = self._pending.count_since(mail.sender, time.time() - _HOUR_SEC)
             if recent > self._most:
@@ -65,6 +67,11 @@ class MailTalk:
     def reply(self, pending: PendingMessage) -> None:
         """Reply to the address that passed DMARC, whatever Reply-To and Cc say."""
         self._transport.answer_owner(pending.sender, pending.route["subject"], pending.reply, pending.route["thread"])
+
+
+def _untagged(address: str) -> str:
+    """The address without a tag, as in name+tag@example.org."""
+    return re.sub(r"\+[^@]*", "", address)
 
 
 def _read(mail: OwnerMail) -> PendingMessage:

@@ -69,7 +69,10 @@ def _asked_wait(error: Exception) -> int:
 def _provider_model(choice: ModelChoice) -> Model:
     if choice.provider in KEY_VARIABLES and not choice.key:
         raise ConfigError(f"{choice.name} needs a key. Set api_key in agent.json, or {KEY_VARIABLES[choice.provider]}.")
-    settings = ModelSettings(max_tokens=choice.max_tokens, timeout=choice.timeout_sec, max_retries=0)
+    # `timeout` is for each read, so only `request_timeout` ends a server that sends a byte now and then.
+    settings = ModelSettings(
+        max_tokens=choice.max_tokens, timeout=choice.timeout_sec, request_timeout=choice.timeout_sec, max_retries=0
+    )
     if choice.provider == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider

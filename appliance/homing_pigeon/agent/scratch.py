@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from homing_pigeon.agent.box_tools import describe_unpaused_box
 from homing_pigeon.errors import PigeonError, Unavailable
 from homing_pigeon.sender.client import REPLY_WAIT_SEC, Client
 from homing_pigeon.sender.result import REJECTED, Result
@@ -16,12 +17,11 @@ log = logging.getLogger(__name__)
 
 def box_rights(client: Client) -> dict[str, Any]:
     """What the box says that this key may do now. Raises Unavailable unless the key is shown jobs' output."""
-    result = client.wait(client.submit(kind="box_info"), REPLY_WAIT_SEC)
-    info: dict[str, Any] = result.members.get("info", {})
-    if not info:
-        raise Unavailable(f"The box did not describe itself: {result.stderr.strip() or 'it gave no reason'}")
+    info = describe_unpaused_box(client)
     if info["view"] not in ("full", "redacted"):
         raise Unavailable(f"The `{info['view']}` view hides what jobs print. Widen max_result_view for this key.")
+    if info["approval"] == "always":
+        log.warning("each job of this key waits for your approval, so keep an eye on `pigeon approve`")
     return info
 
 

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from homing_pigeon.agent.assistant import Assistant, open_assistant
 from homing_pigeon.agent.commands import command_of, run_command
+from homing_pigeon.agent.failures import explain_failure
 from homing_pigeon.agent.history import ConversationFile
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.mail import MailTalk
@@ -67,7 +68,10 @@ class AgentService:
             while True:
                 self._arrived.clear()
                 while pending := self._pending.next_to_answer():
-                    await self._answer(pending)
+                    try:
+                        await self._answer(pending)
+                    except OSError as error:  # or this message would end the agent again at every start
+                        self._queue_reply(pending, explain_failure(error, self._home))
                 await self._arrived.wait()
         finally:
             stop.set()
@@ -108,7 +112,7 @@ class AgentService:
 
     def _queue_reply(self, pending: PendingMessage, reply: str) -> None:
         # Neither channel is encrypted from end to end, so secrets that a job printed are taken out.
-        self._pending.advance(pending, "answered", shareable(self._home.sender, reply))
+        self._pending.advance(pending, "answered", shareable(self._home.sender, self._home.without_secrets(reply)))
         self._wake_deliveries()
 
     def _wake_deliveries(self) -> None:

@@ -55,9 +55,8 @@ class PendingMessages:
         content = (json.dumps(asdict(pending.message)), json.dumps(pending.route), pending.reply)
         with _transaction(self._home) as db:
             db.execute("DELETE FROM heard WHERE stage = 'sent' AND heard_at < ?", (time.time() - REMEMBERED_SEC,))
-            return (
-                db.execute("INSERT OR IGNORE INTO heard VALUES (?, ?, ?, ?, ?, ?, ?, ?)", known + content).rowcount > 0
-            )
+            added = db.execute("INSERT OR IGNORE INTO heard VALUES (?, ?, ?, ?, ?, ?, ?, ?)", known + content)
+        return added.rowcount > 0
 
     def keep_only(self, senders: Collection[str]) -> None:
         with _transaction(self._home) as db:
@@ -68,11 +67,8 @@ class PendingMessages:
 
     def count_since(self, sender: str, since: float) -> int:
         with _transaction(self._home) as db:
-            return int(
-                db.execute("SELECT count(*) FROM heard WHERE sender = ? AND heard_at > ?", (sender, since)).fetchone()[
-                    0
-                ]
-            )
+            row = db.execute("SELECT count(*) FROM heard WHERE sender = ? AND heard_at > ?", (sender, since)).fetchone()
+        return int(row[0])
 
     def next_to_answer(self) -> PendingMessage | None:
         return self._oldest("stage IN ('waiting', 'acted')")

@@ -60,7 +60,7 @@ def plain_text(text: str) -> str:
 
 
 def _parts(turn: Turn) -> Iterator[tuple[PassageKind, str]]:
-    yield "owner", turn.owner_text
+    yield "owner", turn.prompt
     for use in turn.tool_uses:
         yield "call", f"{use.name}\n{plain_text(use.arguments)}"
         yield "result", "The call failed.\n" * use.failed + plain_text(use.result)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel
-from pydantic_ai.messages import ModelMessage, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import ModelMessage, ToolCallPart, ToolReturnPart, UserPromptPart
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,14 @@ class Turn(BaseModel):
     failed: bool = False  # then the reply is the agent's account of the failure, and not the model's words
     model: str = ""
     usage: TurnUsage = TurnUsage()
-    instructions: str = ""  # all that the model was told, SOUL.md included
+    instructions: str = ""  # what the model was told, with SOUL.md and without remembered facts
     messages: list[ModelMessage] = []  # every tool call in them has its result
+
+    @property
+    def prompt(self) -> str:
+        """The message as the model got it: the owner's words, after a subject or what they forwarded."""
+        parts = (part for message in self.messages for part in message.parts)
+        return next((str(part.content) for part in parts if isinstance(part, UserPromptPart)), self.owner_text)
 
     @property
     def tool_uses(self) -> list[ToolUse]:

@@ -7,14 +7,18 @@ from typing import Annotated, Any
 
 import anyio
 import parallel
+from anyio import to_thread
 from parallel.types import SearchResult
 from pydantic import Field, StringConstraints
 from pydantic_ai import Tool
 from pydantic_ai.exceptions import ToolFailed
 
-from homing_pigeon.agent.budget import DailyBudget, DailyLimitReached
+from homing_pigeon.agent.box_tools import describe_unpaused_box
+from homing_pigeon.agent.budget import DailyBudget
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.redaction import agent_redactor
+from homing_pigeon.errors import PigeonError
+from homing_pigeon.sender.client import Client
 
 MAX_RESULTS = 5
 MAX_EXCERPT_CHARS = 2000
@@ -31,7 +35,8 @@ Query = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 
 
 @asynccontextmanager
-async def open_web_search(home: AgentHome) -> AsyncIterator[Tool[Any]]:
+async def open_web_search(home: AgentHome, box: Client) -> AsyncIterator[Tool[Any]]:
+    """A search is no job, so the box is asked before each one: a pause or a revoked key then stops searches too."""
     settings, redactor = home.settings.web_search, agent_redactor(home)
     budget = DailyBudget(home, "web_search.searches_per_day", settings.searches_per_day)
     client = parallel.AsyncParallel(
@@ -54,6 +59,7 @@ async def open_web_search(home: AgentHome) -> AsyncIterator[Tool[Any]]:
         if not all(map(redactor.is_clean, (objective, *queries))):
             raise ToolFailed("The search was not sent, since it seems to hold a secret. Word it differently.")
         try:
+            await to_thread.run_sync(describe_unpaused_box, box, abandon_on_cancel=True)
             budget.charge()
             with anyio.fail_after(TIMEOUT_SEC):
                 response = await client.with_raw_response.search(
@@ -63,8 +69,8 @@ async def open_web_search(home: AgentHome) -> AsyncIterator[Tool[Any]]:
                     advanced_settings={"max_results": MAX_RESULTS},
                 )
             found = SearchResult.model_validate_json(home.without_secrets(response.http_response.text))
-        except DailyLimitReached as spent:
-            raise ToolFailed(str(spent)) from None
+        except PigeonError as refusal:
+            raise ToolFailed(f"The search was not sent. {refusal}") from None
         except parallel.APIStatusError as error:  # its text is the server's, and may repeat the key
             raise ToolFailed(_REFUSALS.get(error.status_code, f"Parallel answered HTTP {error.status_code}.")) from None
         except (parallel.APIConnectionError, TimeoutError):

@@ -139,10 +139,10 @@ def _result_of(ended: ReportCase[Any, CaseRun, Any] | ReportCaseFailure[Any, Any
 
 @contextmanager
 def _scratch_home(home: AgentHome) -> Iterator[AgentHome]:
-    """The same settings, persona and budget, with the history and the memory in a temporary folder."""
+    """The same home, with its conversations in a temporary folder."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = copy(home)
-        scratch.path = scratch.conversations = Path(folder)
+        scratch.conversations = Path(folder)
         yield scratch
 
 

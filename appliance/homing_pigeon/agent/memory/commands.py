@@ -7,18 +7,11 @@ from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.memory.store import FactStore, RememberedFact
 from homing_pigeon.agent.redaction import agent_redactor
 from homing_pigeon.disclosure.redaction import MARK, Redactor
-from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.errors import UsageError
 from homing_pigeon.text import one_line
 
 MAX_FACT_CHARS = 300
-FACTS_IN_A_CHAT = 50
-CHAT_HELP = """\
-/memory lists what I remember, and /memory WORDS only the facts with those words.
-/remember TEXT adds a fact.
-/correct NUMBER TEXT replaces one.
-/forget NUMBER removes one or several, and /forget all every one."""
 
-_COMMAND = re.compile(r"/(memory|remember|correct|forget)(?:@\w+)?(?:\s+(.*))?", re.I | re.S)
 _NUMBER = re.compile(r"#?([0-9]{1,15})[.:]?")
 
 
@@ -73,24 +66,6 @@ def forget_facts(home: AgentHome, numbers: str) -> str:
         f"Forgot {len(chosen)} fact{'s' * (len(chosen) != 1)}."
         " What was said in a conversation stays in its history; /new starts one afresh."
     )
-
-
-def answer_memory_command(home: AgentHome, text: str) -> str | None:
-    """The answer, if the owner's whole message is one of these commands."""
-    if not (found := _COMMAND.fullmatch(text.strip())):
-        return None
-    name, rest = found[1].lower(), found[2] or ""
-    try:
-        if name == "memory":
-            return list_facts(home, rest, FACTS_IN_A_CHAT)
-        if name == "remember":
-            return add_fact(home, rest)
-        if name == "forget":
-            return forget_facts(home, rest)
-        number, *words = rest.split() or [""]
-        return correct_fact(home, number, " ".join(words))
-    except PigeonError as error:
-        return str(error)
 
 
 def _number(word: str) -> int:

@@ -32,13 +32,10 @@ _SHORTEST_MESSAGE = 7  # "thanks" and "ok" are not worth a request
 # A turn's record holds this in place of the facts, so that a forgotten one is gone.
 FACTS_LEFT_OUT = "\n\n[Facts that the owner had stated earlier were listed here. They are left out of this record.]"
 _RECALLED = "The owner said these earlier. Use those that bear on the message; of two that disagree, the later holds."
-
-
-async def describe_memory(_message: OwnerMessage) -> str:
-    return (
-        "Lasting facts that the owner tells you are noted automatically after your answer. You cannot change or remove"
-        " one. The owner can, by sending /memory, /remember TEXT, /correct NUMBER TEXT or /forget NUMBER."
-    )
+MEMORY_RULES = (
+    "Lasting facts that the owner tells you are noted automatically after your answer. You cannot change or remove"
+    " one. The owner can, by sending /memory, /remember TEXT, /correct NUMBER TEXT or /forget NUMBER."
+)
 
 
 class AgentMemory:

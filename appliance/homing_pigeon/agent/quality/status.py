@@ -30,9 +30,9 @@ def review_of(home: AgentHome, prefix: str) -> dict[str, Any]:
 
 
 def history_state(home: AgentHome) -> set[object]:
-    """A value that changes whenever a pass could find new work: with a new turn, a retry or a new day."""
+    """A value that changes whenever a pass could find new work: with a new turn or a new day."""
     state: set[object] = {time.gmtime()[:3]}
-    for path in (home.path / "quality.db", *home.conversations.rglob("*.jsonl")):
+    for path in home.conversations.rglob("*.jsonl"):
         with suppress(FileNotFoundError):
             state.add((path, (status := path.stat()).st_mtime_ns, status.st_size))
     return state

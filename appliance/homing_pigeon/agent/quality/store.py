@@ -76,11 +76,13 @@ class QualityStore:
         return dict(self._db.execute("SELECT state, count(*) FROM reviews GROUP BY state").fetchall())
 
     def find_turn(self, prefix: str) -> str:
-        found = self._db.execute("SELECT turn FROM reviews WHERE instr(turn, ?) = 1 LIMIT 2", (prefix,)).fetchall()
-        if len(found) != 1:
+        """A whole id wins over a longer one that starts with it."""
+        starts = "SELECT turn FROM reviews WHERE instr(turn, ?) = 1 ORDER BY turn LIMIT 2"
+        found = [str(row["turn"]) for row in self._db.execute(starts, (prefix,)).fetchall()]
+        if len(found) != 1 and prefix not in found:
             many = "More than one" if found else "No"
             raise UsageError(f"{many} reviewed turn has an id that starts so. See `pigeon agent quality status`.")
-        return str(found[0]["turn"])
+        return found[0]
 
     def set_candidate(self, turn: str, state: str, note: str | None = None) -> None:
         self._db.execute(
