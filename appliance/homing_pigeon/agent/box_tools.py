@@ -7,16 +7,16 @@ from typing import Any
 
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, ImageContent, TextContent
-from pydantic import TypeAdapter
 from pydantic_ai import BinaryContent, Tool
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_core import SchemaValidator, core_schema
 
 from homing_pigeon.errors import Unavailable
 from homing_pigeon.sender.client import Client
 from homing_pigeon.sender.mcp_server import BoxServer
 
 ANSWER_WAIT_SEC = 20  # the box is on this machine, and describes itself even while all its workers are busy
-_ANY_OBJECT = TypeAdapter(dict[str, Any]).validator
+_ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
 
 def describe_unpaused_box(client: Client) -> dict[str, Any]:
