@@ -4,7 +4,7 @@ from tests.soak.sizes import FULL
 from tests.support.broker import NatsServer
 from tests.support.mail import MailServer
 
-pytest.register_assert_rewrite("tests.soak.kills")
+pytest.register_assert_rewrite("tests.soak.kills", "tests.soak.traffic")
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ class Edits(Scenario):
     """One change at a time, in a workspace or an offered folder, against a record of what each should hold."""
 
     FIRST_STEPS = (
-        ("os:rename", "before", 1),
+        ("os:fchmod", "before", 1),  # while a file is being written
         (f"{_WRITER}:TreeWriter._stage", "after", 2),
         ("workspaces.partial:PartialFiles.add", "after", 2),
     )
@@ -76,8 +76,6 @@ class Edits(Scenario):
 
     def edit(self, place, path):
         """A second run would add a second line."""
-        if path not in self.held[place]:
-            self.write(place, path)
         job = self.send("edit_file", workspace=place, path=path, old="END", new="more\nEND")
         self.change(job, place, {path: self.held[place][path].replace(b"END", b"more\nEND")})
 
@@ -98,10 +96,14 @@ class Edits(Scenario):
 
     def put_and_undo(self, place, _path):
         before, files = self.held[place], {path: self.text(100) for path in [*NAMES[:-1], "new/f.txt"]}
-        job = self.send("put_files", workspace=place, entries=[_entry(*file) for file in files.items()])
-        self.change(job, place, files)
+        job = self.put(place, files)
         self.doing = self.send("undo", workspace=place, target_job_id=job), place, before
         self.conclude()
+
+    def put(self, place, files):
+        job = self.send("put_files", workspace=place, entries=[_entry(*file) for file in files.items()])
+        self.change(job, place, files)
+        return job
 
     def change(self, job, place, files):
         self.doing = job, place, self.held[place] | files
@@ -133,6 +135,9 @@ class Edits(Scenario):
             self.conclude()
         if self.pushing:  # it starts again from its first piece, and the box says how much it has
             self.push(*self.pushing)
+        for place, held in self.held.items():  # so that every write has something to lose
+            if files := {path: self.text(10) for path in NAMES if path not in held}:
+                self.put(place, files)
 
 
 _PROPOSE = """

@@ -93,6 +93,11 @@ class GatewayItself(BehindGateway):
         self.wait(post_all, lambda: f"the queue takes no job\n{self.gateway.log[-3000:]}")
         super().settle()
 
+    def recover(self):
+        super().recover()
+        if len(self.tokens) == 1:  # so that there is a sign-in to lose
+            self.sign_in()
+
     def work(self):
         signing_in = self.threads.submit(self.sign_in)
         self.traffic.job()
