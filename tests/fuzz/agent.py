@@ -12,6 +12,7 @@ from homing_pigeon.agent.quality.source import CandidateRejected, SourceCopy, Te
 from homing_pigeon.agent.transcript import plain_text
 from homing_pigeon.agent.turns import Turn
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.text import one_line
 from tests.fuzz.files import patched
 from tests.fuzz.inputs import scratch, texts
 
@@ -48,12 +49,12 @@ def agent_settings(data):
 
 
 def eval_cases(data):
-    """Every case that is taken says something and can fail. A refusal is one printable line."""
+    """Every case that is taken says something and can fail. A refusal is one line, with no control character."""
     (path := scratch("agent") / "cases.yaml").write_bytes(data)
     try:
         cases = load_cases([path])
     except PigeonError as error:
-        assert str(error).isprintable()
+        assert one_line(str(error), 10_000) == str(error)
         return
     assert cases and all(case.say and (case.judge or case.expect.model_dump(exclude_defaults=True)) for case in cases)
 
