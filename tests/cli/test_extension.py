@@ -10,6 +10,7 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError
 from homing_pigeon.llm.client import LocalModel
+from homing_pigeon.protocol.alerts import AlertFilter
 from homing_pigeon.protocol.sealing import open_message
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store import alerts
@@ -49,7 +50,7 @@ def test_a_new_sense_works_as_it_is_and_its_key_can_do_nothing_else(pigeon, star
     said = pigeon("extension", "new", "oven")
     box, _ = start_senses()
     key = box.settings.keyring.find("sense-oven")
-    assert wait_for(lambda: alerts.latest_alerts(box.db, 1))[0]["title"] == "oven is watching"
+    assert wait_for(lambda: alerts.list_alerts(box.db, AlertFilter(limit=1)))[0]["title"] == "oven is watching"
     assert box.settings.policy_for(key).allowed_kinds == ["sensor_alert"]
     assert "local_signals is now on" in said
     assert key.secret not in said

@@ -5,7 +5,7 @@ import pytest
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.posture import describe
 from homing_pigeon.config.secrets import new_secret
-from homing_pigeon.store.revocations import revoke
+from homing_pigeon.store.revocations import revoke_fingerprint
 from tests.support.boxes import base_config, make_box
 from tests.support.runners import SANDBOX, pigeon
 
@@ -77,7 +77,7 @@ def test_it_prints_no_secret_and_no_control_character(make_runner, flags):
 
 def test_a_revoked_key_is_not_said_to_run_scripts(tmp_path):
     box = make_box(tmp_path, additional_secrets={"old": new_secret()})
-    revoke(box.db, box.settings.keyring.find("old"))
+    revoke_fingerprint(box.db, box.settings.keyring.find("old").fingerprint, "old")
     text = pigeon("posture", "--config", tmp_path / "config.json").stdout
     assert "The key old is revoked." in text
     assert "The key default may run any script." in text

@@ -129,7 +129,7 @@ def test_a_folder_swapped_between_the_check_and_the_start_is_not_mounted(tmp_pat
 def test_file_jobs_cannot_swap_a_step_either(tmp_path, app):
     files = WorkspaceFiles(Sandbox(tmp_path, **naming("folder", app / "a" / "inner")).workdir())
     with pytest.raises(FileError, match="must stay"):
-        files.remove("a/inner")
+        files.link("a/inner", "elsewhere")
 
 
 @pytest.mark.parametrize("name", [".envrc", ".git/hooks", "a/new/deep"])

@@ -15,7 +15,7 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.protocol.messages import Job
 from homing_pigeon.store import learning
 from homing_pigeon.store.jobs import Ledger
-from homing_pigeon.store.learning import lesson_counts, lessons
+from homing_pigeon.store.learning import lessons
 from tests.support.boxes import make_box, receive_job, wait_for
 from tests.support.model import FakeModel
 
@@ -141,7 +141,7 @@ def test_failure_is_remembered_until_a_success(bench):
     second = bench.run(UNFORESEEN, 0)
     assert (second.verdict, f"job {first} exited with 3" in second.note) == (FAILURE, True)
     assert bench.run(UNFORESEEN, 0).verdict != FAILURE
-    assert lesson_counts(bench.box.db) == {"retired": 1}
+    assert [lesson["status"] for lesson in lessons(bench.box.db)] == ["retired"]
 
 
 @pytest.mark.parametrize(

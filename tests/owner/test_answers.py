@@ -161,7 +161,7 @@ def test_no_text_breaks_a_search_or_touches_a_job(box):
         assert printable(answer.text) == answer.text
 
     check()
-    assert [job.state for job in Ledger(box.db).latest(5)] == ["held"]
+    assert [job["state"] for job in box.db.rows("SELECT state FROM jobs")] == ["held"]
     assert box.db.value("SELECT decision FROM approvals") is None
 
 

@@ -84,7 +84,7 @@ def test_a_junction_is_never_followed(tmp_path):
     outside.mkdir(), root.mkdir(), (outside / "secret").write_text("x")
     subprocess.run(["cmd", "/c", "mklink", "/J", root / "door", outside], check=True)
     files = WorkspaceFiles(Workdir(root, root))
-    assert [(entry.path, entry.type) for entry in files.walk()] == [("door", "link")]
+    assert [(entry.path, entry.type) for entry in files.children()] == [("door", "link")]
     assert [entry.name for entry in walk(root)] == ["door"]
     for reach in (files.open, files.resolve):
         with pytest.raises(FileError):

@@ -6,6 +6,7 @@ import homing_pigeon.senses.briefs  # noqa: F401
 from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.events import AlertFiled, BriefWritten, MessageRefused
 from homing_pigeon.llm.client import LocalModel
+from homing_pigeon.protocol.alerts import AlertFilter
 from homing_pigeon.protocol.sealing import open_message
 from homing_pigeon.senses.service import Senses
 from homing_pigeon.store import alerts
@@ -33,7 +34,7 @@ class Watch:
 
     @property
     def titles(self):
-        return [alert["title"] for alert in reversed(alerts.latest_alerts(self.box.db, 1000))]
+        return [alert["title"] for alert in reversed(alerts.list_alerts(self.box.db, AlertFilter(limit=1000)))]
 
     @property
     def refusals(self):

@@ -8,7 +8,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.senses import listeners
 from homing_pigeon.senses.kit import Sense
-from homing_pigeon.store.revocations import revoke
+from homing_pigeon.store.revocations import revoke_fingerprint
 from tests.support.boxes import wait_for
 from tests.support.runners import free_port
 from tests.support.senses import SECRETS, signed_alert
@@ -71,7 +71,7 @@ def test_the_socket_records_an_alert_before_it_hangs_up_and_says_nothing(make_wa
 def test_what_a_local_listener_refuses(make_watch):
     watch = make_watch(local_signal_port=(port := free_port()))
     owner = watch.box.settings.shared_secret.get_secret_value()
-    revoke(watch.box.db, watch.box.settings.keyring.find("oven-key"))
+    revoke_fingerprint(watch.box.db, watch.box.settings.keyring.find("oven-key").fingerprint, "oven-key")
     cases = [
         (signed_alert(secret=new_secret()), "bad_signature"),
         (signed_alert().replace(b"Warm", b"Cold"), "bad_signature"),

@@ -5,7 +5,7 @@ from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.protocol.keys import Key, Keyring
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.principals import Principals
-from homing_pigeon.store.revocations import revoke
+from homing_pigeon.store.revocations import revoke_fingerprint
 
 
 def ids(db, **secrets):
@@ -24,7 +24,7 @@ def test_id_outlasts_a_new_secret_and_a_new_name(tmp_path):
 def test_name_that_was_revoked_or_removed_starts_afresh(tmp_path):
     db = Database(tmp_path)
     first = ids(db, a="one", b="two")
-    revoke(db, Key("a", "one"))
+    revoke_fingerprint(db, Key("a", "one").fingerprint, "a")
     assert ids(db, a="three")["a"] != first["a"]
     assert ids(db, b="four")["b"] != first["b"]
 

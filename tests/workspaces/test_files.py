@@ -47,7 +47,7 @@ def test_no_link_leads_out_or_to_what_is_hidden(root, target):
 def test_only_resolve_follows_a_link(root):
     (root / "up").symlink_to(root.parent), (root / "out").symlink_to(root.parent / "outside")
     files = offered(root)
-    for act in (files.open, files.stat, files.remove, lambda path: files.write(path, io.BytesIO())):
+    for act in (files.open, files.stat, lambda path: files.write(path, io.BytesIO())):
         for path in ("up/outside", "../outside", "keys/id", ".env"):
             with pytest.raises(FileError):
                 act(path)
@@ -55,10 +55,10 @@ def test_only_resolve_follows_a_link(root):
     assert ((root / "out").read_text(), (root.parent / "outside").read_text()) == ("new", "private")
 
 
-def test_walk_is_in_order_and_leaves_out_what_is_hidden(root):
+def test_children_are_in_order_and_leave_out_what_is_hidden(root):
     (root / "up").symlink_to(".."), os.mkfifo(root / "pipe")
-    found = [(entry.path, entry.type) for entry in offered(root).walk()]
-    assert found == [("pipe", "other"), ("src", "folder"), ("src/a.py", "file"), ("up", "link")]
+    found = [(entry.path, entry.type) for entry in offered(root).children()]
+    assert found == [("pipe", "other"), ("src", "folder"), ("up", "link")]
     with pytest.raises(FileError, match="not a regular file"):
         offered(root).open("pipe")
 
@@ -71,14 +71,13 @@ def test_write_makes_folders_keeps_the_mode_and_leaves_nothing_if_it_fails(root)
     with pytest.raises(FileError, match="it is a folder"):
         files.write("a/b", io.BytesIO(b""))
     assert [path.name for path in (root / "a").iterdir()] == ["b"]
-    files.remove("a/b/c"), files.remove("a/b")
     with pytest.raises(MissingFile):
-        files.remove("a/b")
+        files.open("a/b/d")
 
 
 def test_read_only_folder_takes_no_change(root):
     files = offered(root, writable=False)
-    for act in (files.remove, files.make_folder, lambda path: files.link(path, "x")):
+    for act in (files.make_folder, lambda path: files.link(path, "x")):
         with pytest.raises(FileError, match="read-only"):
             act("src/a.py")
 

@@ -25,10 +25,6 @@ def list_alerts(db: Database, wanted: AlertFilter, *, by_score: bool = False) ->
     return [_alert(row) for row in db.rows(sql, dict(wanted) | {"severities": json.dumps(severities)})]
 
 
-def latest_alerts(db: Database, limit: int) -> list[dict[str, Any]]:
-    return list_alerts(db, AlertFilter(limit=limit))
-
-
 def latest_briefs(db: Database, limit: int) -> list[dict[str, Any]]:
     sql = (
         "SELECT alert_id, written_at, sensor, severity, title, author, text FROM briefs JOIN alerts ON id = alert_id"

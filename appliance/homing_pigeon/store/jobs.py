@@ -113,9 +113,6 @@ class Ledger:
         sql = "SELECT count(*) FROM jobs WHERE state != 'finished' AND state = 'held' AND key = ?"
         return int(self._db.value(sql, (key,)))
 
-    def latest(self, limit: int) -> list[JobRecord]:
-        return self._select("NOT swept ORDER BY seq DESC LIMIT ?", limit)
-
     def last_finished(self, limit: int) -> list[JobRecord]:
         return self._select("swept = 0 AND finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT ?", limit)
 

@@ -77,11 +77,6 @@ def lessons(db: Database) -> list[dict[str, Any]]:
     return [dict(row) for row in db.rows(f"{sql} ORDER BY updated_at DESC")]
 
 
-def lesson_counts(db: Database) -> dict[str, int]:
-    """The number of lessons that have each status."""
-    return {row[0]: row[1] for row in db.rows("SELECT status, count(*) FROM lessons GROUP BY status")}
-
-
 def lessons_about(db: Database, key: str, digest: str) -> list[Lesson]:
     """The key's live lessons, except for failures of jobs with a different digest."""
     sql = f"SELECT {', '.join(Lesson._fields)} FROM lessons WHERE key = :key AND {_LIVE} AND"

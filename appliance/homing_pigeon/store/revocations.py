@@ -6,10 +6,6 @@ from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.database import Database
 
 
-def revoke(db: Database, key: Key) -> None:
-    revoke_fingerprint(db, key.fingerprint, key.name)
-
-
 def revoke_fingerprint(db: Database, fingerprint: str, name: str) -> None:
     db.execute("INSERT OR IGNORE INTO revoked_keys VALUES (?, ?, ?)", (fingerprint, name, time.time()))
 

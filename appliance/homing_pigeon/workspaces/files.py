@@ -123,22 +123,6 @@ class WorkspaceFiles:
                         continue  # removed since the listing
         return entries
 
-    def walk(
-        self,
-        path: str = "",
-        enter: Callable[[FileEntry], bool] = lambda _folder: True,
-        unreadable: Callable[[FileEntry], object] = lambda _folder: None,
-    ) -> Iterator[FileEntry]:
-        """Everything below a folder, depth first and by name. A subfolder that cannot be read goes to `unreadable`."""
-        pending = self.children(path)[::-1]
-        while pending:
-            yield (entry := pending.pop())
-            if entry.type == "folder" and enter(entry):
-                try:
-                    pending += self.children(entry.path)[::-1]
-                except FileError:
-                    unreadable(entry)
-
     def open(self, path: str) -> BinaryIO:
         """A regular file, opened for reading. The caller closes it."""
         with self._parent(path) as (folder, leaf):
@@ -168,27 +152,20 @@ class WorkspaceFiles:
 
     def write(self, path: str, content: BinaryIO, mode: int | None = None, mtime_ns: int | None = None) -> None:
         """Replace the file or link of that name in one step, making folders as needed. By default the mode stays."""
-        with self._changing(path, create=True) as (folder, leaf):
+        with self._changing(path) as (folder, leaf):
             replace_file(folder, leaf, content, mode, mtime_ns)
 
     def link(self, path: str, target: str) -> None:
         """Replace the file or link of that name with a symbolic link, making folders as needed."""
         self._require_unpinned(path)
-        with self._changing(path, create=True) as (folder, leaf):
+        with self._changing(path) as (folder, leaf):
             replace_link(folder, leaf, target)
 
     def make_folder(self, path: str, mode: int | None = None) -> None:
         """Make a folder and those above it. It may exist already."""
-        with self._changing(path, create=True), self._folder(_parts(path), create=True) as folder:
+        with self._changing(path), self._folder(_parts(path), create=True) as folder:
             if mode is not None and stat.S_IMODE(fs.fstat(folder).st_mode) & 0o777 != mode:
                 fs.fchmod(folder, mode & 0o777)
-
-    def remove(self, path: str) -> None:
-        """Remove a file, a link or an empty folder."""
-        self._require_unpinned(path)
-        with self._changing(path, create=False) as (folder, leaf):
-            is_folder = stat.S_ISDIR(fs.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode)
-            (fs.rmdir if is_folder else fs.unlink)(leaf, dir_fd=folder)
 
     def check_writable(self, path: str) -> None:
         """Raise unless the owner lets jobs change that path."""
@@ -232,10 +209,10 @@ class WorkspaceFiles:
             yield folder, leaf
 
     @contextmanager
-    def _changing(self, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
+    def _changing(self, path: str) -> Iterator[tuple[int, str]]:
         self.check_writable(path)
         self._require_changeable_folder(path)
-        with self._parent(path, create=create) as place:
+        with self._parent(path, create=True) as place:
             yield place
 
     def _require_changeable_folder(self, path: str) -> None:

@@ -76,10 +76,6 @@ def same_content(first: Version | None, second: Version | None) -> bool:
     return (first.size, first.mtime_ns) == (second.size, second.mtime_ns)
 
 
-def is_file(version: Version | None) -> bool:
-    return version is not None and version.kind == "file"
-
-
 def is_unread(version: Version | None) -> bool:
     """Tell whether this is a file that is known only by its size and time, both of which a job can forge."""
     return version is not None and version.kind == "file" and version.content is None
