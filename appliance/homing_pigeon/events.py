@@ -78,7 +78,6 @@ class PageSent(NamedTuple):
 
 
 class ResultDelivered(NamedTuple):
-    transport: str
     seconds_since_arrival: float
 
 

@@ -36,7 +36,7 @@ def scrape(box, health):
     [
         (events.JobFinished("private", "exec", "timed_out", 2), "jobs_total", {"outcome": "timed_out"}),
         (events.JobFinished("private", "exec", "ok", 2), "job_duration_seconds_bucket", {"le": "5.0"}),
-        (events.ResultDelivered("file", 0.2), "job_delivery_seconds_bucket", {"le": "0.25"}),
+        (events.ResultDelivered(0.2), "job_delivery_seconds_bucket", {"le": "0.25"}),
         (events.MessageRefused("bad_signature", "file", False), "messages_refused_total", {"reason": "bad_signature"}),
         (events.JobJudged("private", (), False), "judge_verdicts_total", {"verdict": "pass"}),
         (events.JobJudged("private", ("private",), False), "judge_verdicts_total", {"verdict": "flagged"}),

@@ -37,7 +37,7 @@ class SandboxBuilder:
     """Makes job environments. It generates files in `folder`, and `private` lists the paths that no job may see."""
 
     def __init__(self, settings: Settings, folder: Path, private: Callable[[], Sequence[Path]] = list) -> None:
-        self.folder, self.settings_at_start, self.limits = folder, settings, settings.security.confinement
+        self.folder, self.limits = folder, settings.security.confinement
         self.bwrap = JobWritable(settings).which("bwrap") or ""
         keep_from_jobs(filter(None, [self.bwrap]))
         remove_tree(folder)

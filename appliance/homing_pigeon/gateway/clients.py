@@ -66,7 +66,7 @@ class _MetadataDocument(BaseModel):
 
 class ClientRegistry:
     def __init__(self, db: sqlite3.Connection, redirects: RedirectPolicy, private_hosts: Sequence[str]) -> None:
-        self._db, self._redirects, self._private_hosts = db, redirects, private_hosts
+        self._db, self.redirects, self._private_hosts = db, redirects, private_hosts
         self._arrivals: deque[float] = deque(maxlen=NEW_CLIENTS_PER_HOUR)
         self._fetchers = anyio.CapacityLimiter(8)  # apart from the threads that tool calls run in
 
@@ -76,15 +76,12 @@ class ClientRegistry:
         if row is None:
             return None
         client = OAuthClient.model_validate_json(row["record"])
-        client.redirect_uris = list(filter(self._redirects.allows, client.redirect_uris or ()))
+        client.redirect_uris = list(filter(self.redirects.allows, client.redirect_uris or ()))
         return client
-
-    def allows_redirect(self, url: AnyUrl) -> bool:
-        return self._redirects.allows(url)
 
     def register(self, asked: OAuthClientInformationFull) -> None:
         for url in asked.redirect_uris or ():
-            if not self._redirects.allows(url):
+            if not self.redirects.allows(url):
                 raise ClientRefused(_not_allowed(url, "is not allowed"))
         self._count_arrival()
         self._save(asked.client_id, asked.client_name, asked.redirect_uris or [], asked.client_secret)

@@ -47,7 +47,7 @@ class ConsentPage:
         signed = str(fields.get("request", ""))
         pending = self._verified(signed)
         client = self._clients.find(pending.client_id) if pending else None
-        if pending is None or client is None or not self._clients.allows_redirect(pending.params.redirect_uri):
+        if pending is None or client is None or not self._clients.redirects.allows(pending.params.redirect_uri):
             return error_page("This page has expired. Start again from your assistant.", 400)
         if request.method != "POST":
             return await self._form(signed, pending, client)

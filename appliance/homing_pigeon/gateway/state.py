@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -74,8 +74,6 @@ def open_database(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
         ) from None
 
 
-@contextmanager
-def open_sign_ins(state_dir: Path | None) -> Iterator[sqlite3.Connection]:
+def open_sign_ins(state_dir: Path | None) -> AbstractContextManager[sqlite3.Connection]:
     """Open the database of the pairing code, the clients and their tokens."""
-    with open_database((state_dir or default_state_dir()).expanduser() / "gateway.db", _SIGN_IN_SCHEMA) as db:
-        yield db
+    return open_database((state_dir or default_state_dir()).expanduser() / "gateway.db", _SIGN_IN_SCHEMA)

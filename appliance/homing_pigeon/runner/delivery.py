@@ -73,7 +73,7 @@ class Delivery:
             self._remove_sent()
             log.info("%s sent by %s", what, self._name)
             if reply.arrived_at is not None:
-                self._context.events.publish(ResultDelivered(self._name, max(0, time.time() - reply.arrived_at)))
+                self._context.events.publish(ResultDelivered(max(0, time.time() - reply.arrived_at)))
 
     def _remove_sent(self) -> None:
         if self._sent:

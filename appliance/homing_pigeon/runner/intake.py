@@ -64,7 +64,7 @@ class TransportIntake:
     alive: Callable[[], None]
     wait_for_worker: Callable[[float], bool]
     retry_replies: Callable[[], None]
-    one_commit_for: Callable[[int], AbstractContextManager[None]] = lambda _jobs: nullcontext()
+    one_commit_for: Callable[[int], AbstractContextManager[None]]
 
     def accept(self, message: Incoming) -> Receipt:
         request = self._open(message)

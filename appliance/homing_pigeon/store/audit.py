@@ -20,6 +20,6 @@ def record(db: Database, event: str, ident: str, detail: str, *, keep: int, is_r
         )
 
 
-def latest(db: Database, limit: int, *, owner_only: bool = False) -> list[dict[str, Any]]:
-    sql = "SELECT at, event, ident, detail FROM audit WHERE NOT (? AND is_refusal) ORDER BY id DESC LIMIT ?"
-    return [dict(row) for row in db.rows(sql, (owner_only, limit))]
+def latest(db: Database, limit: int) -> list[dict[str, Any]]:
+    sql = "SELECT at, event, ident, detail FROM audit ORDER BY id DESC LIMIT ?"
+    return [dict(row) for row in db.rows(sql, (limit,))]

@@ -44,7 +44,6 @@ class RecordedJob(NamedTuple):
     number: int
     job_id: str
     key: str
-    note: str | None
     irreversible: str | None  # why it cannot be undone
 
 
@@ -101,7 +100,7 @@ class History:
             self._db.set_fact("open job", None)
 
     def find(self, job_id: str) -> RecordedJob | None:
-        sql = "SELECT number, job_id, key, note, irreversible FROM jobs WHERE job_id = ?"
+        sql = "SELECT number, job_id, key, irreversible FROM jobs WHERE job_id = ?"
         row = self._db.execute(sql, job_id).fetchone()
         return RecordedJob(*row) if row else None
 
