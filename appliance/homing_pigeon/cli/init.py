@@ -23,7 +23,7 @@ from homing_pigeon.cli.mail_setup import (
 )
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
-from homing_pigeon.config.file import default_config_path, write_config
+from homing_pigeon.config.file import config_path, write_config
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.portable import PODMAN_ADVICE
 from homing_pigeon.config.profiles import profile_names, read_profile
@@ -105,7 +105,7 @@ def init(
 
     It asks for whatever the flags leave out.
     """
-    path = (config or default_config_path()).expanduser().absolute()
+    path = config_path(config)
     replacing = _may_replace(path, force=force)
     values: dict[str, Any] = _choose_profile(profile, no_profile=no_profile) | {"transports": [str(transport)]}
     no_sandbox = no_sandbox or _consents_to_no_sandbox()

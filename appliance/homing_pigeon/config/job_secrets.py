@@ -3,9 +3,9 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr
 
-from homing_pigeon.config.sections import Section
+from homing_pigeon.config.sections import Section, Trimmed
 from homing_pigeon.protocol.access import Host
 from homing_pigeon.protocol.fields import EnvName
 from homing_pigeon.protocol.policy import DANGEROUS_ENV, is_listed
@@ -31,7 +31,7 @@ SecretName = Annotated[EnvName, AfterValidator(_is_free)]
 
 
 class JobSecret(Section):
-    value: Annotated[
-        SecretStr, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v), AfterValidator(_fits_a_header)
-    ] = Field(description="What the proxy puts in place of the placeholder. `value_file` names a file that holds it.")
+    value: Annotated[SecretStr, Trimmed, AfterValidator(_fits_a_header)] = Field(
+        description="What the proxy puts in place of the placeholder. `value_file` names a file that holds it."
+    )
     hosts: list[Host] = Field([], description="The hosts that get it, over HTTPS only. They must be allowed as usual.")

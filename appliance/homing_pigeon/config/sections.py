@@ -33,6 +33,7 @@ def _from_and_to(bind: object) -> object:
     return (bind, bind) if isinstance(bind, str) else bind
 
 
+Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 Unset = BeforeValidator(_blank_is_unset)
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111 - never raises
 OptionalPath = Annotated[AbsolutePath | None, Unset]

@@ -35,6 +35,7 @@ from homing_pigeon.config.sections import (
     Security,
     Sensor,
     Strictness,
+    Trimmed,
     Unset,
     defaults_of,
 )
@@ -43,8 +44,6 @@ from homing_pigeon.protocol.fields import Address, Argument, Id, Latitude, Secon
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key, Keyring
 from homing_pigeon.protocol.policy import Approval, KeyPolicy, Pattern
 from homing_pigeon.system import LINUX, WINDOWS
-
-_Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 
 
 def _transport_name(name: object) -> object:
@@ -63,7 +62,7 @@ class IdentitySettings(Section):
     )
     runner_id: OptionalText = Field(None, description="The name that a job's `aud` addresses.")
     shared_secret: Secret = Field(None, description="The key named `default`. Whoever has it can run jobs here.")
-    additional_secrets: dict[str, Annotated[SecretStr, _Trimmed]] = Field({}, description="More keys, by name.")
+    additional_secrets: dict[str, Annotated[SecretStr, Trimmed]] = Field({}, description="More keys, by name.")
     key_policies: dict[str, KeyPolicy] = Field({}, description="What each key may do, by its name.")
     key_policies_default_deny: bool = Field(False, description="A key with no policy may do nothing.")
 

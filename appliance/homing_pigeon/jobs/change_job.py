@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from homing_pigeon.file_tools.access import FileAccess, ToolAnswer
-from homing_pigeon.jobs.file_job import require_text_view, run_operation
-from homing_pigeon.jobs.kinds import Completion, JobKind, StartedJob
+from homing_pigeon.jobs.file_job import TextViewKind, run_operation
+from homing_pigeon.jobs.kinds import Completion, StartedJob
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.file_jobs import FileJob
 from homing_pigeon.workspaces.changes.registry import trackers
@@ -15,7 +15,7 @@ from homing_pigeon.workspaces.files import FileError
 MOST_NOTES = 20
 
 
-class ChangeJobKind(JobKind):
+class ChangeJobKind(TextViewKind):
     makes_workspace = False
 
     def __init__(
@@ -26,10 +26,6 @@ class ChangeJobKind(JobKind):
         changes_workspace: bool,
     ) -> None:
         self.model, self._operation, self.changes_workspace = model, operation, changes_workspace
-
-    def resolve(self, spec: JobSpec) -> JobSpec:
-        require_text_view(spec)
-        return spec
 
     def title(self, spec: JobSpec) -> str:
         return f"{spec.kind} {spec.members.get('target_job_id', '')}"

@@ -37,7 +37,18 @@ class FileJobHalted(Exception):
         self.halt, self.detail = halt, detail
 
 
-class FileJobKind(JobKind, Generic[Request]):
+class TextViewKind(JobKind):
+    """A kind whose answer is text from the box, and which therefore needs a view that shows text."""
+
+    def resolve(self, spec: JobSpec) -> JobSpec:
+        if spec.view not in ("full", "redacted"):
+            by_choice = spec.view != spec.settings.view_ceiling(spec.principal.key)
+            fix = "ask for another in result_policy" if by_choice else "the owner could widen max_result_view"
+            raise Rejection(f"the {spec.view} view forbids {spec.kind}; {fix}", "policy")
+        return spec
+
+
+class FileJobKind(TextViewKind, Generic[Request]):
     """Runs one operation in the worker's own thread. Its text is kept as the job's output, like a script's."""
 
     def __init__(
@@ -51,23 +62,12 @@ class FileJobKind(JobKind, Generic[Request]):
         self.model, self._operation, self.makes_workspace = model, operation, makes_workspace
         self.changes_workspace = changes_workspace
 
-    def resolve(self, spec: JobSpec) -> JobSpec:
-        require_text_view(spec)
-        return spec
-
     def title(self, spec: JobSpec) -> str:
         about = (str(spec.members[name]) for name in ("pattern", "path", "glob") if name in spec.members)
         return " ".join([spec.kind, *about])
 
     def run(self, job: StartedJob) -> Completion:
         return run_operation(job, lambda access: self._operation(access, cast(Request, job.spec.job)))
-
-
-def require_text_view(spec: JobSpec) -> None:
-    if spec.view not in ("full", "redacted"):
-        by_choice = spec.view != spec.settings.view_ceiling(spec.principal.key)
-        fix = "ask for another in result_policy" if by_choice else "the owner could widen max_result_view"
-        raise Rejection(f"the {spec.view} view forbids {spec.kind}; {fix}", "policy")
 
 
 def run_operation(job: StartedJob, operation: Callable[[FileAccess], ToolAnswer]) -> Completion:

@@ -1,6 +1,7 @@
 """`pigeon run --dry-run`: say what would become of each waiting message. Nothing is run, sent or acknowledged."""
 
 import logging
+from contextlib import closing
 from dataclasses import dataclass
 
 from homing_pigeon.context import AppContext
@@ -19,11 +20,8 @@ log = logging.getLogger(__name__)
 def report_waiting(context: AppContext, *, allow_cleartext: bool) -> None:
     open_backend(context.config)
     for name in context.settings.transports:
-        transport = open_box_transport(name, context)
-        try:
+        with closing(open_box_transport(name, context)) as transport:
             transport.drain(_DryRunIntake(context, name, allow_cleartext), consume=False)
-        finally:
-            transport.close()
     log.info("dry run done; nothing was run, sent or changed")
 
 

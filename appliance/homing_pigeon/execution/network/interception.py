@@ -5,7 +5,6 @@ before it sends anything. It follows no redirect. No text of h11's errors reache
 the headers that they are about.
 """
 
-import select
 import socket
 import ssl
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from homing_pigeon.execution.network.authority import JobAuthority
 from homing_pigeon.execution.network.echoes import EchoMask, UnreadableBody, inflated
 from homing_pigeon.execution.network.injection import Headers, SecretInjector
 from homing_pigeon.execution.network.proxy_request import ProxyRequest
+from homing_pigeon.execution.network.relay import readable
 
 _HANDSHAKE_SEC = 30
 _SILENCE_SEC = 900
@@ -60,7 +60,7 @@ class Interceptor:
             return False
         if early.startswith(_TLS_HANDSHAKE):
             raise ConnectionAbortedError
-        if early or client.fileno() not in _readable(client, upstream):
+        if early or client not in readable([client, upstream]):
             return False
         return client.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
 
@@ -209,7 +209,7 @@ class _Conversation:
         if server.http.trailing_data[0]:
             return False
         has_begun = job.http.trailing_data[0] or job.tls.pending()
-        return bool(has_begun) or server.tls.fileno() not in _readable(job.tls, server.tls)
+        return bool(has_begun) or server.tls not in readable([job.tls, server.tls])
 
     def _report(self, failure: RequestFailed) -> None:
         """Answer the job, unless part of a response has gone out. Then the closed connection tells it."""
@@ -229,11 +229,3 @@ def _header_key(name: bytes) -> bytes:
 def _content_codings(response: h11.Response) -> list[bytes]:
     listed = b",".join(text for name, text in response.headers if name == b"content-encoding")
     return [coding for coding in listed.lower().replace(b",", b" ").split() if coding != b"identity"]
-
-
-def _readable(*connections: socket.socket) -> set[int]:
-    """Wait until one of them can be read or has closed, and return the descriptors of those."""
-    poll = select.poll()
-    for connection in connections:
-        poll.register(connection, select.POLLIN)
-    return {descriptor for descriptor, _ in poll.poll()}

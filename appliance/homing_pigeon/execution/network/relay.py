@@ -1,5 +1,6 @@
 """Copy bytes both ways between two connections, and end a set of connections at once."""
 
+import select
 import socket
 import threading
 from collections.abc import Iterator
@@ -45,6 +46,15 @@ def relay(client: socket.socket, upstream: socket.socket) -> None:
     outward = start_thread("relay", partial(_pump, client, upstream))
     _pump(upstream, client)
     outward.join()
+
+
+def readable(sockets: list[socket.socket], timeout_ms: int | None = None) -> list[socket.socket]:
+    """Wait until one of them can be read or has closed, and return those."""
+    poll = select.poll()
+    for each in sockets:
+        poll.register(each, select.POLLIN)
+    ready = dict(poll.poll(timeout_ms))
+    return [each for each in sockets if each.fileno() in ready]
 
 
 def shut(connection: socket.socket, how: int) -> None:

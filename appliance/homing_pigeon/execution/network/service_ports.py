@@ -4,14 +4,13 @@ Each sandbox has a network of its own, and the runner cannot enter it. So launch
 them out over a Unix socket: listening ones from a job's sandbox, and unconnected ones from a service's.
 """
 
-import select
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from homing_pigeon.execution.network.relay import OpenConnections, relay, shut
+from homing_pigeon.execution.network.relay import OpenConnections, readable, relay, shut
 from homing_pigeon.threads import start_thread
 
 MAX_CONNECTIONS = 64  # to one service at a time; each takes two of the runner's threads
@@ -91,7 +90,7 @@ class ServiceDialer:
 
     def _socket_inside(self, family: socket.AddressFamily) -> socket.socket | None:
         with self._asking, suppress(OSError):
-            if not (self._is_up or self._closed) and _readable([self._ours], 0):
+            if not (self._is_up or self._closed) and readable([self._ours], 0):
                 self._is_up = bool(self._ours.recv(1))  # the launcher's greeting
             if self._is_up:
                 self._ours.send(bytes([family]))
@@ -122,7 +121,7 @@ def _forward(
     listeners: list[socket.socket] = []
     with channel:
         while True:
-            ready = _readable([channel, *listeners], None)
+            ready = readable([channel, *listeners])
             if channel in ready:  # a runbook's next step has begun, or the job has ended
                 for listener in listeners:
                     listener.close()
@@ -147,11 +146,3 @@ def _receive_sockets(channel: socket.socket, most: int) -> list[socket.socket]:
         except OSError:  # it is no socket
             socket.close(descriptor)
     return sockets
-
-
-def _readable(sockets: list[socket.socket], timeout_ms: int | None) -> list[socket.socket]:
-    poll = select.poll()
-    for each in sockets:
-        poll.register(each, select.POLLIN)
-    ready = dict(poll.poll(timeout_ms))
-    return [each for each in sockets if each.fileno() in ready]

@@ -2,20 +2,16 @@
 
 from typing import cast
 
-from homing_pigeon.jobs.file_job import require_text_view
-from homing_pigeon.jobs.kinds import Completion, JobKind, StartedJob
+from homing_pigeon.jobs.file_job import TextViewKind
+from homing_pigeon.jobs.kinds import Completion, StartedJob
 from homing_pigeon.jobs.services.answers import find_service, no_such_service, report
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.service_jobs import ServiceLogs
 
 
-class ServiceLogsKind(JobKind):
+class ServiceLogsKind(TextViewKind):
     model = ServiceLogs
     makes_workspace = changes_workspace = False
-
-    def resolve(self, spec: JobSpec) -> JobSpec:
-        require_text_view(spec)
-        return spec
 
     def title(self, spec: JobSpec) -> str:
         return f"service_logs {spec.members['name']}"
