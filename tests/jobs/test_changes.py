@@ -212,6 +212,6 @@ def test_a_restored_backup_can_still_undo_and_apply(make_runner, tmp_path):
     assert runner.owner("backup", tmp_path / "saved").returncode == 0
     runner.stop()
     assert runner.owner("restore", tmp_path / "saved", "--force").returncode == 0
-    assert "1 paths" in runner.owner("workspace", "undo", job.job_id).stdout
+    assert "1 path is" in runner.owner("workspace", "undo", job.job_id).stdout
     assert runner.owner("workspace", "apply", "app", "--yes").returncode == 0
     assert (app / "b").read_text() == "x\n"
