@@ -4,14 +4,17 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
 
 from homing_pigeon.errors import PigeonError
+from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.pause import set_paused
 from homing_pigeon.store.revocations import revoke_fingerprint
+from homing_pigeon.store.rollback import RollbackGuard
 from pigeon_deploy import proof
 from pigeon_deploy.recipes.operations import template
 from tests.promises.freeze import RELEASES
@@ -58,6 +61,20 @@ def test_what_was_decided_under_the_failed_version_stays_decided(ledger):
     states = dict(ask(ledger, "SELECT job_id, state FROM jobs"))
     assert (states["queued"], states["held"]) == ("started", "held")
     assert ask(ledger, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'") == [(40,)]
+
+
+def test_a_job_that_the_failed_version_took_and_never_started_cannot_come_again(ledger):
+    """Its sender was told that it was refused or cancelled, and may have sent it anew. No start notes such a job."""
+    now = time.time() + 1000
+    columns = "job_id, key, key_name, digest, kind, title, origin, state, issued_at, received_at"
+    for job_id, issued_at in (("cancelled", now), ("dated-next-year", now + 3e7)):
+        values = f"'{job_id}', 'k', 'k', '', 'exec', '', '{{}}', 'finished', {issued_at}, {now}"
+        ask(ledger, f"INSERT INTO jobs ({columns}) VALUES ({values})")
+    ask(ledger, f"INSERT INTO cancellations VALUES ('not-yet-here', 'k', {now})")
+    assert "as it was before" in restore(ledger).stdout
+    with closing(Database(ledger.parent)) as db:
+        assert RollbackGuard(db).hides(now) and not RollbackGuard(db).hides(now + 2)
+        assert Answered(db).was_cancelled("not-yet-here", "k")
 
 
 def test_a_revoked_grant_does_not_come_back(ledger):

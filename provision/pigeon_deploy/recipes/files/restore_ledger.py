@@ -12,6 +12,16 @@ from contextlib import closing
 CARRY_OVER = """
 INSERT OR IGNORE INTO revoked_keys (key, name, revoked_at) SELECT key, name, revoked_at FROM newer.revoked_keys;
 INSERT OR IGNORE INTO marks (name, value) SELECT name, value FROM newer.marks WHERE name = 'paused_at';
+INSERT OR IGNORE INTO cancellations SELECT job_id, key, forget_at FROM newer.cancellations;
+
+-- `newest-job` counts only starts. A job that was refused or cancelled must not run either if its message comes again.
+-- One that is dated past MAX_CLOCK_LEAD_SEC is left out, or it would shut out every job until that date.
+REPLACE INTO marks SELECT 'ledger.horizon', max(moment) FROM (
+    SELECT CAST(issued_at AS INTEGER) + 1 AS moment FROM newer.jobs
+    WHERE seq NOT IN (SELECT seq FROM main.jobs) AND issued_at <= received_at + 300
+    UNION ALL SELECT CAST(value AS INTEGER) + 1 FROM main.marks WHERE name = 'ledger.horizon'
+    UNION ALL SELECT 0
+);
 
 -- A job that has stopped waiting may have been cancelled or denied. It is answered as interrupted.
 UPDATE jobs SET state = 'started' WHERE state IN ('received', 'held')
