@@ -1,8 +1,11 @@
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from homing_pigeon.cli import service
+from tests.support.boxes import wait_for
 from tests.support.runners import Runner, pigeon
 
 
@@ -17,7 +20,11 @@ def box(tmp_path):
 
 @pytest.mark.needs("systemd-analyze")
 def test_unit_is_valid_holds_no_secret_and_goes_away_again(box, tmp_path):
-    assert box.owner("service", "install", "--user").returncode == 0
+    box.start()
+    try:
+        assert box.owner("service", "install", "--user").returncode == 0
+    finally:
+        box.stop()
     unit = tmp_path / "systemd/user/homing-pigeon.service"
     verdict = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (verdict.returncode, unit.name in verdict.stderr) == (0, False)
@@ -32,3 +39,35 @@ def test_setting_that_the_service_would_lose_is_refused(box):
     box.env["PIGEON_JUDGE"] = "enforce"
     refused = box.owner("service", "install", "--user")
     assert (refused.returncode, "judge" in refused.stderr) == (78, True)
+
+
+def test_install_returns_only_when_a_job_can_be_sent(box, tmp_path):
+    asked = tmp_path / "asked"
+    with ThreadPoolExecutor() as pool:
+        installing = pool.submit(box.owner, "service", "install", "--user")
+        wait_for(lambda: asked.exists() and "restart" in asked.read_text(), "systemctl restart")
+        box.start(wait=False)
+        try:
+            installed = installing.result()
+            assert (box.state / "runner.lock").exists()
+            assert (installed.returncode, box.owner("send", "-c", "echo hello").stdout) == (0, "hello\n")
+        finally:
+            box.stop()
+
+
+def test_install_says_so_if_the_runner_does_not_come_up(box, monkeypatch, capsys):
+    for name, value in box.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(service, "_START_WAIT_SEC", 0)
+    service.install(box.config_file, system=False)
+    assert "The runner is not ready" in capsys.readouterr().out
+
+
+def test_send_says_that_no_runner_is_running(tmp_path):
+    box = Runner(tmp_path / "box", transport_file={})
+    box.start()
+    try:
+        assert box.owner("send", "-c", "true").stderr == ""
+    finally:
+        box.stop()
+    assert "Start one with `pigeon run`" in box.owner("send", "-c", "true", "--wait", "0.1").stderr

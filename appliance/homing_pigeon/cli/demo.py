@@ -44,7 +44,7 @@ def demo(
     """Mail a sealed job to a real runner, then call a tool through a gateway. Nothing leaves this machine or stays."""
     needed = CONSOLE_MODULES if console else ("aiosmtpd", "pymap", "trustme", "mcp", "jinja2")
     if not all(map(find_spec, needed)):
-        raise Unavailable("The demo's servers are not installed. Run: pip install 'homing-pigeon-appliance[demo]'")
+        raise Unavailable("`pigeon demo` needs the demo extra. In a checkout: pip install '.[demo]'")
     if sys.platform != "linux":
         raise Unavailable("The demo needs Linux. On this system, use the appliance image: see INSTALL.md.")
     if not console and (port or not open_browser):

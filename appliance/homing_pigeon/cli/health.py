@@ -15,7 +15,7 @@ def health(config: ConfigOption = None) -> None:
     A paused box says so, and is healthy: restarting it would mend nothing.
     """
     try:
-        status = _examine(config)
+        status = examine(config)
     except PigeonError as error:
         raise PigeonError(f"unhealthy: {error}") from None  # engines define only 0 and 1
     print(f"healthy: the ledger is writable, and these transports are alive: {', '.join(status.transports)}")
@@ -25,7 +25,8 @@ def health(config: ConfigOption = None) -> None:
         print(one_line(f"An edit of the config is not in force. {reason}"))
 
 
-def _examine(config: ConfigOption) -> box.BoxStatus:
+def examine(config: ConfigOption) -> box.BoxStatus:
+    """The status of a healthy box. Raises PigeonError with what is wrong."""
     client = ControlClient(config)
     status = client.call(box.status)
     faults = [f"the transport {name} {fault}" for name, fault in status.transports.items() if fault]

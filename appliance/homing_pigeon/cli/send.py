@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ from homing_pigeon.cli.sending import (
     sender_settings,
     spinner,
 )
+from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.admission import read_shape
 from homing_pigeon.protocol.errors import Rejection
@@ -30,6 +32,7 @@ from homing_pigeon.protocol.messages import Job
 from homing_pigeon.sender.client import REPLY_WAIT_SEC, Client, NoReply, default_audience, job_members, signer_for
 from homing_pigeon.sender.messages import Signer
 from homing_pigeon.sender.result import Result
+from homing_pigeon.store.lock import runner_is_running
 
 
 def _option(metavar: str, description: str, *names: str) -> Any:
@@ -129,9 +132,18 @@ def send(
         ):
             print_json({"job_id": job_id}) if as_json else print(job_id)
             return
+        _say_if_no_runner(settings, transport)
         result = await_result(client, job_id, wait or (timeout or settings.default_timeout_sec) + REPLY_WAIT_SEC)
     save_outputs(result, output_dir, output or [])
     finish_with(result, as_json=as_json, raw=raw)
+
+
+def _say_if_no_runner(settings: Settings, transport: str | None) -> None:
+    """Warn that a job was left in the state folder's own inbox, which nothing reads until the runner starts."""
+    by_own_inbox = (transport or settings.transports[0]) == "file" and not settings.transport_file.inbox_dir
+    with suppress(OSError):  # the state folder may be another user's
+        if by_own_inbox and not runner_is_running(settings.base_dir):
+            print("pigeon: no runner is running, so the job waits. Start one with `pigeon run`.", file=sys.stderr)
 
 
 def await_result(client: Client, job_id: str, timeout: float) -> Result:

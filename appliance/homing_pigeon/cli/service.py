@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -12,17 +13,19 @@ import typer
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.cli import service_elsewhere
+from homing_pigeon.cli.health import examine
 from homing_pigeon.cli.options import ConfigOption
 from homing_pigeon.config.file import config_path
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.control.locate import refuse_deployed
-from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.errors import ConfigError, PigeonError, Unavailable
 from homing_pigeon.system import LINUX
 
 app = typer.Typer(help="Keep the runner running under systemd.")
 
 UNIT = "homing-pigeon.service"
 _STOP_MARGIN_SEC = 15
+_START_WAIT_SEC = 10
 _SystemOption = Annotated[
     bool | None, typer.Option("--system/--user", help="Default: a system unit for root, else the user's.")
 ]
@@ -56,6 +59,21 @@ def install(
     print(f"Installed and started {path}.\nIts log: journalctl {'' if system else '--user '}-u {UNIT} -f")
     if not system:
         print("To keep it running after you log out: loginctl enable-linger")
+    _wait_until_healthy(config)
+
+
+def _wait_until_healthy(config: Path | None) -> None:
+    """systemctl returns as soon as the process exists, and the owner's next command needs a runner that takes jobs."""
+    deadline = time.monotonic() + _START_WAIT_SEC
+    while True:
+        try:
+            examine(config)
+            return
+        except PigeonError:
+            if time.monotonic() > deadline:
+                print(f"The runner is not ready after {_START_WAIT_SEC} s. Check `pigeon health`, and read its log.")
+                return
+        time.sleep(0.1)
 
 
 @app.command()

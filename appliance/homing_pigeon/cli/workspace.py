@@ -79,7 +79,8 @@ def apply(name: FolderArgument, yes: YesOption = False, config: ConfigOption = N
         advice = f"Drop those changes with `pigeon workspace discard {name} PATH...`, and apply again"
         raise PigeonError(f"Nothing was applied, because of the paths under `Cannot be applied`. {advice}.")
     _require_consent(f"Apply this to {review.path}?", yes=yes)
-    print(f"Applied to {review.path}: {client.call(changes.apply, name, review.digest):,} changed paths.")
+    count = client.call(changes.apply, name, review.digest)
+    print(f"Applied to {review.path}: {count:,} changed path{'s' * (count != 1)}.")
 
 
 @app.command()

@@ -51,7 +51,7 @@ class Replies:
             reason += ": " + "; ".join(objection.text for objection in outcome.findings.objections or ())
 
         def announce() -> None:
-            summary = reason or f"exit code {ending.exit_code} after {ending.duration_sec} s"
+            summary = reason or f"exit code {ending.exit_code} after {ending.duration_sec:.3f} s"
             log.info("job %s %s: %s", record.job_id, status.replace("_", " "), summary)
             size = record.stored_bytes + len(text) + output_bytes
             self._context.events.publish(JobFinished(record.job_id, record.kind, status, ending.duration_sec, size))

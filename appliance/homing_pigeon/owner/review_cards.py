@@ -91,7 +91,8 @@ class ReviewCards(PeriodicTask):
         except PigeonError as error:
             self.note_changes(folder)
             return f"{error} A new card follows if changes still wait."
-        return f"Applied to {folder}: {count:,} changed paths." if count else f"Nothing waits in {folder} any more."
+        applied = f"Applied to {folder}: {count:,} changed path{'s' * (count != 1)}."
+        return applied if count else f"Nothing waits in {folder} any more."
 
     def _queue_due(self, now: float) -> float | None:
         with self._lock:
