@@ -1,13 +1,16 @@
 """A job that gets a sandbox made ahead of time sees exactly what it would see in a new one."""
 
 import shutil
+import signal
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.boxes import wait_for
+from homing_pigeon.execution.backends import selection
+from tests.support.boxes import make_box, wait_for
 from tests.support.runners import SANDBOX
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -165,3 +168,17 @@ def test_only_a_few_setups_are_kept(offering):
         runner.run("true", workspace=f"desk-{number}")
     wait_for(lambda: len(waiting(runner)) == 3)
     assert len(list((runner.state / "sandbox").glob("pool-*"))) == 4
+
+
+def test_sandbox_that_outlived_its_runner_is_ended_before_its_masks_are_lifted(tmp_path, monkeypatch):
+    box = make_box(tmp_path)
+    box.db.close()
+    (folder := box.settings.base_dir.resolve() / "sandbox").mkdir()
+    stray, endings = subprocess.Popen([f"bwrap:{folder}", "60"], executable=shutil.which("sleep")), []
+    monkeypatch.setattr(selection, "remove_noted_mount_points", lambda _folder: endings.append(stray.wait(5)))
+    try:
+        wait_for(lambda: psutil.Process(stray.pid).cmdline())
+        selection.open_backend(box.config)
+    finally:
+        stray.terminate()
+    assert endings == [-signal.SIGKILL]

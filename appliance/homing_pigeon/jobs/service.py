@@ -131,7 +131,7 @@ class Jobs:
 
     def recover(self) -> None:
         """At the runner's start: report the jobs that were running when it died, and queue those that were waiting."""
-        self.backend.end_leftovers()  # also if no job had started, since sandboxes are made ahead of time
+        self.backend.end_leftovers()
         for record in self._ledger.in_state("started"):
             self.results.give_up(record, "the runner died while it ran; it is not run again", Findings())
             remove_working_files(self._ledger.folder(record))

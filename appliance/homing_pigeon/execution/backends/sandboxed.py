@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-from homing_pigeon.execution.backends.bubblewrap import kill_strays, start_sandbox
+from homing_pigeon.execution.backends.bubblewrap import start_sandbox
 from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.backends.mount_points import mount_points
@@ -21,9 +21,6 @@ class SandboxedBackend(SandboxBuilder, Backend):
     description = "sandboxed"
     cgroups: CgroupTree | None = None  # only the runner's own backend has them
     _pool: SandboxPool | None = None
-
-    def end_leftovers(self) -> None:
-        kill_strays(self.folder)
 
     def start(self, jobs_waiting: Callable[[], int], stopping: threading.Event) -> None:
         self._pool = SandboxPool(self, self.cgroups)

@@ -9,6 +9,7 @@ from homing_pigeon.config.live import LiveConfig
 from homing_pigeon.config.portable import missing_consent, portable_faults
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.execution.backends.bubblewrap import kill_strays
 from homing_pigeon.execution.backends.cgroups import take_delegated_cgroup
 from homing_pigeon.execution.backends.interface import Backend
 from homing_pigeon.execution.backends.mount_points import remove_noted_mount_points
@@ -26,6 +27,7 @@ def open_backend(config: LiveConfig) -> Backend:
     """
     settings = config.current()
     if (folder := settings.base_dir.resolve() / "sandbox").exists():
+        kill_strays(folder)  # first, since removing a mount point lifts its mask
         remove_noted_mount_points(folder)
     if settings.portable:
         return _portable_backend(settings)
