@@ -1,15 +1,19 @@
 """`pigeon agent init`, `chat` and `run`, as an owner types them."""
 
+import asyncio
 import json
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
+from homing_pigeon.agent import service
 from homing_pigeon.agent.history import finished_turns
 from homing_pigeon.agent.home import AgentHome
 from homing_pigeon.agent.scratch import box_rights
@@ -219,3 +223,30 @@ def test_without_the_extra_it_says_what_to_install(tmp_path):
 def test_every_command_checks_for_the_extra_first(command, tmp_path, monkeypatch):
     monkeypatch.setattr(agent_home, "find_spec", lambda _name: None)
     assert "needs the agent extra" in str(in_process("agent", *command.split(), "--home", tmp_path).exception)
+
+
+def test_init_changes_nothing_in_the_box_where_no_link_can_be_made(made, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(22, "A required privilege is not held by the client")  # Windows without Developer Mode
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    before = made.runner.config_file.read_bytes()
+    said = init(made.runner, "--home", tmp_path, "--name", "other", "--model", "m", "--base-url", made.provider.url)
+    assert "Developer Mode" in said and made.runner.config_file.read_bytes() == before
+
+
+def test_the_agent_runs_on_a_loop_that_takes_no_signal_handler(monkeypatch):
+    served = []
+
+    class Service(list):
+        async def serve(self):
+            served.append(True)
+
+    class LoopOfWindows(asyncio.SelectorEventLoop):
+        add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
+
+    monkeypatch.setattr(service, "open_assistant", nullcontext)
+    monkeypatch.setattr(service, "AgentService", Service)
+    with asyncio.Runner(loop_factory=LoopOfWindows) as loop:
+        loop.run(service.serve_until_stopped(()))
+    assert served

@@ -152,3 +152,10 @@ def test_a_backup_is_not_written_where_jobs_can_read_it(owner, tmp_path):
     with pytest.raises(owner.Refused, match="Jobs can read"):
         owner(tmp_path / "config.json", "backup", tmp_path / "project/backup")
     assert list((tmp_path / "project").iterdir()) == []
+
+
+def test_a_restore_says_if_it_leaves_the_box_without_the_sandbox(saved, owner, tmp_path):
+    owner(saved, "config", "set", "security.modes.confinement", "enforce")
+    owner(saved, "backup", tmp_path / "sandboxed")
+    assert "WITHOUT the sandbox" not in owner(saved, "restore", tmp_path / "sandboxed", "--force")
+    assert "WITHOUT the sandbox" in owner(saved, "restore", tmp_path / "backup", "--force")

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import shutil
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -16,11 +17,13 @@ from homing_pigeon.config.loading import InvalidSettings, parse_settings
 from homing_pigeon.sender.pull import pull_tree
 from homing_pigeon.system import fs
 from homing_pigeon.system.windows.security import our_user
+from homing_pigeon.transports.folder.channel import _publish
 from homing_pigeon.workspaces.files import FileError, WorkspaceFiles
 from homing_pigeon.workspaces.trees import remove_tree, walk
 from homing_pigeon.workspaces.workdir import Workdir
 from tests.support.boxes import base_config
 from tests.support.portable import PORTABLE
+from tests.support.runners import pigeon
 
 ODD_PATHS = [r"..\outside", r"a\..\..\outside", "C:/outside", "C:outside", "a.txt:stream", "NUL", "d/con.txt", "a.txt."]
 UNDER_WINE = "WINEPREFIX" in os.environ
@@ -146,6 +149,31 @@ def test_the_control_pipe_the_config_and_the_state_are_the_owners_alone(box):
         assert _admitted(win32security.GetFileSecurity(str(path), dacl)) <= {our_user(), "S-1-5-18"}
     runner = psutil.Process(box.process.pid)
     assert [each for process in (runner, *runner.children()) for each in process.net_connections()] == []
+
+
+def test_a_backup_is_the_owners_alone(box, tmp_path):
+    assert box.owner("backup", tmp_path / "backup").returncode == 0
+    access = win32security.GetFileSecurity(str(tmp_path / "backup"), win32security.DACL_SECURITY_INFORMATION)
+    assert _admitted(access) <= {our_user(), "S-1-5-18"}
+
+
+def test_a_request_can_be_read_by_a_runner_that_is_another_user(tmp_path):
+    _publish(tmp_path / "request", b"signed")
+    (tmp_path / "plain").touch()
+    dacl = win32security.DACL_SECURITY_INFORMATION
+    request, plain = (win32security.GetFileSecurity(str(tmp_path / name), dacl) for name in ("request", "plain"))
+    assert _admitted(request) == _admitted(plain)
+
+
+def test_config_edit_takes_an_editor_by_its_path_and_keeps_the_draft_private(box, tmp_path):
+    (tmp_path / "editor.py").write_text(
+        "import sys, win32security as s; from tests.portable.test_windows import _admitted;"
+        "print(*_admitted(s.GetFileSecurity(sys.argv[1], s.DACL_SECURITY_INFORMATION)), file=sys.stderr)"
+    )
+    editor = {"VISUAL": f"{sys.executable} {tmp_path / 'editor.py'}", "PYTHONPATH": os.pathsep.join(sys.path)}
+    edited = pigeon("config", "edit", "--config", box.config_file, env=editor)
+    assert edited.returncode == 0, edited.stderr
+    assert {our_user()} <= set(edited.stderr.split()) <= {our_user(), "S-1-5-18"}
 
 
 def test_service_install_says_what_to_do(box):

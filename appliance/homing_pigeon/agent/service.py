@@ -133,7 +133,8 @@ class AgentService:
 async def serve_until_stopped(home: AgentHome) -> None:
     async with open_assistant(home) as assistant:
         serving = asyncio.create_task(AgentService(assistant).serve())
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
+        with suppress(NotImplementedError):  # Windows sends no SIGTERM
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
         with suppress(asyncio.CancelledError):
             await serving
 

@@ -1,6 +1,7 @@
 """`pigeon agent init`: give the resident assistant a home, a model, a key of the running box, and ways to talk."""
 
 import shlex
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,7 +29,8 @@ from homing_pigeon.config.file import read_config, write_config, write_private_f
 from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.control.client import ControlClient
 from homing_pigeon.control.editing import checked_edit
-from homing_pigeon.errors import UsageError
+from homing_pigeon.errors import Unavailable, UsageError
+from homing_pigeon.system.disk import keep_private
 
 SOUL = "You look after this machine for its owner. Be brief and plain, and ask before you delete anything.\n"
 
@@ -142,11 +144,26 @@ def _make_home(home: AgentHome, loaded: Loaded) -> None:
     """Make the folder, and have the box hide it from all jobs."""
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     home.path.chmod(0o700)
+    keep_private(home.path)
+    _require_links(home.path)
     if home.path not in loaded.settings.private_paths:
         with checked_edit(loaded.path) as config:
             config["private_paths"] = [*map(str, loaded.settings.private_paths), str(home.path)]
     if not home.soul_file.exists():
         write_private_file(home.soul_file, SOUL.encode())
+
+
+def _require_links(folder: Path) -> None:
+    """The agent's key is reached by a link. Try one before the box gets that key."""
+    trial = folder / ".link"
+    with suppress(OSError):
+        trial.symlink_to("sender.json")
+    if not trial.is_symlink():
+        raise Unavailable(
+            f"The agent needs a symbolic link in {folder}, and none can be made there. On Windows, turn on Developer"
+            " Mode. Elsewhere, pass a --home on another disk."
+        )
+    trial.unlink()
 
 
 def _say_what_follows(home: AgentHome, settings: AgentSettings, given_home: Path | None, *, sandboxed: bool) -> None:

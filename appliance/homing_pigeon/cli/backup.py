@@ -19,6 +19,7 @@ from homing_pigeon.control.backup.writing import write_backup
 from homing_pigeon.control.locate import locate_box
 from homing_pigeon.errors import ConfigError, UsageError
 from homing_pigeon.protocol.fields import format_time
+from homing_pigeon.system.disk import keep_private, sync
 from homing_pigeon.text import one_line
 from homing_pigeon.workspaces.exposure import shown_to_jobs
 
@@ -76,6 +77,8 @@ def restore(
         print(one_line(f"Kept from since the backup: {', '.join(report.kept)}."))
     for path in report.set_aside:
         print(one_line(f"What was there before is in {path}"))
+    if not report.sandboxed:
+        print("The restored config runs jobs WITHOUT the sandbox, with all your rights. See `pigeon posture`.")
     print("Check `pigeon key list`, then start the runner.")
 
 
@@ -95,9 +98,10 @@ def _new_file(path: Path, *, force: bool) -> Iterator[IO[bytes]]:
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
     try:
         with os.fdopen(descriptor, "wb") as file:
+            keep_private(Path(name))
             yield file
             file.flush()
-            os.fsync(descriptor)
+            sync(descriptor)
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)

@@ -23,6 +23,8 @@ from homing_pigeon.config.logins import plain_text_warnings
 from homing_pigeon.config.paging import missing_half, paging_faults
 from homing_pigeon.control import editing
 from homing_pigeon.errors import ConfigError, PigeonError
+from homing_pigeon.system import WINDOWS
+from homing_pigeon.system.disk import keep_private
 from homing_pigeon.text import one_line, printable
 
 app = typer.Typer(help="Read and change the settings. A running runner takes most changes at once.")
@@ -74,6 +76,7 @@ def edit(config: ConfigOption = None) -> None:
     handle, name = tempfile.mkstemp(dir=path.resolve().parent, prefix=f".{path.stem}-", suffix=".json")
     draft = Path(name)
     with os.fdopen(handle, "wb") as file:
+        keep_private(draft)
         file.write(original)
     try:
         _edit_until_valid(draft, path)
@@ -110,10 +113,13 @@ def check(config: ConfigOption = None, as_data: JsonOption = False) -> None:
 
 
 def _edit_until_valid(draft: Path, path: Path) -> None:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if WINDOWS else "vi")
     while True:
         try:
-            failed = subprocess.run([*shlex.split(editor), draft], check=False).returncode
+            words = shlex.split(
+                editor.replace("\\", "\\\\") if WINDOWS else editor
+            )  # there, a backslash escapes nothing
+            failed = subprocess.run([*words, draft], check=False).returncode
         except (OSError, ValueError):
             raise PigeonError(f"Cannot start the editor `{editor}`. Set EDITOR, or use `pigeon config set`.") from None
         if failed:

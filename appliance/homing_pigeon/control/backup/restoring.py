@@ -31,6 +31,7 @@ from homing_pigeon.workspaces.trees import remove_tree
 class RestoreReport:
     base_dir: Path
     made_at: float
+    sandboxed: bool
     refused_until: float = 0  # jobs issued up to then will not run
     set_aside: list[Path] = field(default_factory=list)  # what was there before, which is never deleted
     kept: list[str] = field(default_factory=list)  # the owner's decisions since the backup that still hold
@@ -45,7 +46,7 @@ def restore_backup(backup: BackupReader, config: Path | None, base_dir: Path | N
     if (wanted := base_dir or (here and here.base_dir)) and check_edit(values, path).base_dir != wanted:
         values["base_dir"] = str(wanted)
     settings = check_edit(values, path)
-    report = RestoreReport(folder := settings.base_dir, backup.manifest["made_at"])
+    report = RestoreReport(folder := settings.base_dir, backup.manifest["made_at"], settings.sandboxed)
     if runner_is_running(folder):
         raise UsageError(f"A runner is running in {folder}. Stop it first. Nothing was changed.")
     if not force and (taken := next((file for file in (folder / FILE_NAME, path) if file.exists()), None)):

@@ -53,7 +53,7 @@ def _publish(path: Path, content: bytes) -> None:
     A power cut before this returns can leave part of it, which does not verify and so is never run.
     """
     if os.name != "posix":  # Windows cannot rename a file that is open
-        write_atomically(path, content)
+        write_atomically(path, content, 0o644)
         return
     staged = path.with_name(f".{path.name}.part")
     with os.fdopen(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
