@@ -2,7 +2,7 @@
 ARG BASE_IMAGE=debian:bookworm-slim
 
 # What the runner and its jobs share. Jobs see /usr, so they can use any tool that is installed here.
-# Folders under review need bubblewrap 0.11, which Debian 12 has in its security suite.
+# The sandbox needs a recent bubblewrap, which Debian 12 has in its security suite.
 FROM ${BASE_IMAGE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
