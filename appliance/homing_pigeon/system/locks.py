@@ -7,10 +7,11 @@ from pathlib import Path
 if sys.platform == "win32":
     from homing_pigeon.system.windows.locks import lock, open_for_locking
 else:
-    import fcntl
 
     def lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> None:
         """Lock an open file. Without `wait`, raises BlockingIOError if it is taken."""
+        import fcntl  # here, since a sender that takes no lock must load without it
+
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
 
     def open_for_locking(folder: Path) -> int:
