@@ -1,5 +1,6 @@
 """Going back after a failed upgrade, when the failed version has already migrated the ledger."""
 
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -18,6 +19,8 @@ from homing_pigeon.store.rollback import RollbackGuard
 from pigeon_deploy import proof
 from pigeon_deploy.recipes.operations import template
 from tests.promises.freeze import RELEASES
+from tests.support import wire
+from tests.support.boxes import wait_for
 from tests.support.hosts import PROGRAMS, break_release, running_version
 
 RELEASED_LEDGER = RELEASES / "1.0.0/state/pigeon.db"
@@ -75,6 +78,23 @@ def test_a_job_that_the_failed_version_took_and_never_started_cannot_come_again(
     with closing(Database(ledger.parent)) as db:
         assert RollbackGuard(db).hides(now) and not RollbackGuard(db).hides(now + 2)
         assert Answered(db).was_cancelled("not-yet-here", "k")
+
+
+def test_a_job_that_the_failed_version_ran_does_not_run_again(make_runner, tmp_path):
+    runner = make_runner()
+    runner.stop()
+    ledger = runner.state / "pigeon.db"
+    with closing(sqlite3.connect(ledger)) as db:
+        db.execute("VACUUM INTO ?", [str(ledger.with_name("copy.db"))])
+    runner.start().run(f"echo ran >>{tmp_path}/runs", job_id="during")
+    request = json.loads(runner.owner("show", "during", "--json").stdout)["request"]
+    runner.stop()
+    ask(ledger, "PRAGMA user_version = 9999")
+    assert "as it was before" in restore(ledger).stdout
+
+    wire.post(runner.start(), request)
+    wait_for(lambda: "job during rejected: this box no longer knows" in runner.log, "the refusal")
+    assert (tmp_path / "runs").read_text() == "ran\n"
 
 
 def test_a_revoked_grant_does_not_come_back(ledger):

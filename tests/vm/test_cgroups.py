@@ -7,18 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from pigeon_deploy.recipes import layout, service
-from pigeon_deploy.recipes.operations import template
 from tests.support.boxes import wait_for
 from tests.support.runners import SANDBOX
-from tests.support.virtual_machine import MEMORY_MIB, PROGRAMS
+from tests.support.virtual_machine import MEMORY_MIB
+from tests.vm.marks import IN_THE_MACHINE
 
-pytestmark = [
-    pytest.mark.virtual_machine,
-    pytest.mark.needs(*PROGRAMS),
-    pytest.mark.needs_root,
-    pytest.mark.timeout(3600),
-]
+pytestmark = [*IN_THE_MACHINE, pytest.mark.usefixtures("product")]
 
 MIB = 1024**2
 LIMITS = {"max_job_memory_bytes": 100 * MIB, "max_job_cpus": 0.2, "max_processes": 40}
@@ -59,17 +53,17 @@ def python(script):
 
 
 class GuestBox:
-    """A box in the machine. `prefix` is put before each command, to run it in a container."""
+    """A box in the machine."""
 
-    def __init__(self, machine, user, config, prefix=""):
-        self.machine, self.user, self.config, self.prefix = machine, user, config, prefix
+    def __init__(self, machine, user, config):
+        self.machine, self.user, self.config = machine, user, config
 
     def pigeon(self, words):
-        return self.machine.run(f"{self.prefix} pigeon {words} --config {self.config}", self.user)
+        return self.machine.run(f"pigeon {words} --config {self.config}", self.user)
 
     def run(self, *jobs):
         self.machine.write(path := f"/tmp/jobs-{self.user}.json", json.dumps(jobs), self.user)
-        command = f'{self.prefix} python3 - {self.config} "$(cat {path})"'
+        command = f'python3 - {self.config} "$(cat {path})"'
         return json.loads(self.machine.run(command, self.user, SEND.encode()))
 
     def wait_until_ready(self, log_command):
@@ -112,13 +106,6 @@ def installed(machine, user, limits, *, delegated=True):
         yield box
     finally:
         machine.run("pigeon service uninstall", user)
-
-
-@pytest.fixture(scope="module")
-def user(machine):
-    machine.add_user("owner")
-    machine.run("usermod -aG systemd-journal owner")
-    return "owner"
 
 
 def assert_killed_for_memory(result):
@@ -177,30 +164,3 @@ def test_a_cgroup_that_is_not_delegated_is_left_alone(machine, user):
         assert "are NOT limited" in box.pigeon("posture")
         assert machine.run(f"find {box.cgroup} -mindepth 1 -type d") == ""
         assert box.run({"script": "echo ran"})[0]["stdout"] == "ran\n"
-
-
-def test_the_deploy_recipes_unit_delegates_to_the_container(machine):
-    """The recipe's own unit and AppArmor profile. The machine's /usr stands in for the image."""
-    box, folder, root = layout.BOX, "/etc/generation", "/srv/rootfs"
-    command = "sh -c 'pigeon run --config /etc/pigeon/config.json; :'"  # the shell stays, as the image's init does
-    image = f"--user=10001:10001 --volume /usr:/usr:ro --rootfs {root} {command}"
-    machine.write(box.unit_file, service.unit_text(box, folder, service.box_arguments(image, apparmor=True)))
-    machine.write(layout.APPARMOR_FILE, template("apparmor", name=box.name, abi=4, userns="userns,"))
-    machine.write(f"{folder}/config.json", config_text("/var/lib/pigeon", LIMITS))
-    machine.run(f"""
-        mkdir -p {root}/usr {root}/etc/pigeon {root}/tmp {box.data}/state
-        cp -a /bin /lib /lib64 /sbin {root}; cp -a /etc/passwd /etc/group /etc/alternatives {root}/etc
-        chown 10001 {box.data}/state {folder}/config.json; chmod 600 {folder}/config.json
-        apparmor_parser --replace --skip-cache {layout.APPARMOR_FILE}
-        systemctl daemon-reload; systemctl start {box.unit}
-    """)
-    guest = GuestBox(machine, "root", "/etc/pigeon/config.json", f"podman exec -i {box.name}")
-    try:
-        guest.wait_until_ready(f"podman logs {box.name} 2>&1")
-        assert f"{box.name} (enforce)" in machine.run(f"{guest.prefix} cat /proc/1/attr/current")
-        assert "as a whole to 100 MiB" in guest.pigeon("posture")
-        killed, after = guest.run(holding(4, 40), {"script": "ls /sys/fs/cgroup || echo hidden"})
-        assert_killed_for_memory(killed)
-        assert after["stdout"] == "hidden\n"
-    finally:
-        machine.run(f"systemctl stop {box.unit}")

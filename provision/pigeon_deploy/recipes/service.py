@@ -112,7 +112,10 @@ def _allow_sandbox(abi: int) -> None:
 
 def _load(layout: Layout, image: Image) -> None:
     tag = f"{layout.repository}:{image.id}"
-    if holds(f"podman image exists {tag}") or not image.archive:
+    if holds(f"podman image exists {image.id}"):  # perhaps as the box's, on a host that also gets a gateway
+        unless("Use the image that is there", f"podman image exists {tag}", f"podman tag {image.id} {tag}")
+        return
+    if not image.archive:
         return
     upload = f"{layout.data}/image.tar"
     # Not through /tmp, which may be in the memory of a 512 MB machine.

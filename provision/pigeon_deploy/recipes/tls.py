@@ -32,5 +32,7 @@ def remove() -> None:
         "Stop and remove the TLS proxy",
         f"[ ! -e {TLS_UNIT_FILE} -a ! -e {CADDYFILE} ]",
         f"{{ [ ! -e {TLS_UNIT_FILE} ] || systemctl disable --now {TLS_NAME}; }} "
-        f"&& rm -rf {TLS_UNIT_FILE} {CADDYFILE} {' '.join(STATE)} && systemctl daemon-reload",
+        f"&& rm -rf {TLS_UNIT_FILE} {CADDYFILE} {' '.join(STATE)} && systemctl daemon-reload "
+        # Caddy waits for open connections until systemd kills it, which leaves the unit listed as failed.
+        f"&& {{ systemctl reset-failed {TLS_NAME} 2>/dev/null || true; }}",
     )
