@@ -268,7 +268,7 @@ class Settings(
         # Without `allow_no_sandbox`, a config on Windows is a sender's, and its box is elsewhere.
         return self.default_interpreter or ["powershell" if WINDOWS and self.allow_no_sandbox else "sh"]
 
-    @property
+    @cached_property
     def extensions_folder(self) -> Path:
         return self.extensions_dir or self.base_dir / "extensions"
 

@@ -32,7 +32,7 @@ class Program:
     def argv(self, script_folder: str) -> list[str]:
         return [*self.interpreter, f"{script_folder}/{self.file_name}", *self.args]
 
-    @property
+    @cached_property
     def file_name(self) -> str:
         name = os.path.basename(self.interpreter[0]).lower()  # noqa: PTH119 - quicker
         if WINDOWS and name in ("cmd", "cmd.exe"):
@@ -95,7 +95,11 @@ class JobEnvironment:
 
     def status(self, path: str) -> os.stat_result | None:
         """The status of the host's file that the job would find there."""
-        found = self._find(self.resolve(path))
+        folder, _, name = path.rpartition("/")
+        known = self.known_folders.get(folder) if name not in ("", ".", "..") and len(path) <= _MOST_PATH else None
+        # Most paths that are asked about are names on PATH, which are absent or no link.
+        if not known or ((found := self._find(f"{known}/{name}")) and found.link):
+            found = self._find(self.resolve(path))
         return found.status if found else None
 
     def exists(self, path: str) -> bool:

@@ -62,12 +62,15 @@ class PeriodicCheck:
 
 def wait_for_exit(
     tree: ProcessTree,
-    pipes: Mapping[int, StreamWriter],
+    pipes: dict[int, StreamWriter],
     deadline: float,
     cancel_token: CancelToken,
     periodic_check: PeriodicCheck,
 ) -> bool:
-    """Copy output until the main process has ended. Returns whether the runner ended it."""
+    """Copy output until the main process has ended. Returns whether the runner ended it.
+
+    A pipe that reaches its end is taken out of `pipes`.
+    """
     waiter = poll()
     for descriptor in (*pipes, tree.fileno(), cancel_token.fileno()):
         waiter.register(descriptor, POLLIN)
@@ -78,6 +81,7 @@ def wait_for_exit(
         for descriptor in ready.keys() & pipes.keys():
             if not _copy(descriptor, pipes[descriptor], cancel_token):
                 waiter.unregister(descriptor)
+                del pipes[descriptor]
         if tree.fileno() in ready:
             return stopping
         now = time.monotonic()

@@ -30,7 +30,7 @@ class StreamWriter:
 
     def __init__(self, folder: Path, name: StreamName, cap: int) -> None:
         self.size = 0
-        self._stem = folder / name
+        self._folder, self._name = folder, name
         self._head_bytes = cap // 2
         self._tail_file_bytes = max(1, cap // 2 // _TAIL_FILES)
         self._tail: deque[Path] = deque()
@@ -54,7 +54,7 @@ class StreamWriter:
 
     def _next_file(self) -> int:
         self.close()
-        path = self._stem.with_suffix(f".{self.size}")
+        path = self._folder / f"{self._name}.{self.size}"
         if self.size:
             self._tail.append(path)
         if len(self._tail) > _TAIL_FILES:
@@ -128,6 +128,6 @@ class Output:
             stream, _, offset = entry.name.partition(".")
             if stream in ("stdout", "stderr") and offset.isdecimal():
                 try:
-                    yield stream, Span(int(offset), int(offset) + fs.stat(entry).st_size), Path(entry.path)
+                    yield stream, Span(int(offset), int(offset) + fs.stat(entry).st_size), self.folder / entry.name
                 except FileNotFoundError:
                     continue

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def handle(request: VerifiedRequest, services: Services) -> Receipt:
     context, opened = services.context, request.opened
-    settings = context.settings
+    settings = context.config.last_read  # intake has just looked at the file
     if opened.payload.get("kind") == "sensor_alert":
         return _file_alert(request, services)
     if request.claim and admission.audience(opened) not in (None, settings.runner_id):

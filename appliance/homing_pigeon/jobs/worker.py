@@ -59,7 +59,8 @@ class Worker:
     def _resolve_again(self, record: JobRecord, on_arrival: JobSpec | None) -> JobSpec:
         """The job under the rules of this moment, since the owner may have tightened one while it waited."""
         principal = self._check_authority(record)
-        settings, granted = self._context.settings, HostGrants(self._context.db).hosts_of(principal.id)
+        settings = self._context.config.last_read  # finding the principal looked at the file
+        granted = HostGrants(self._context.db).hosts_of(principal.id)
         if on_arrival and on_arrival.was_resolved_from(principal, settings, granted):
             return on_arrival
         return resolve(self._ledger.request(record) or {}, principal, settings, record.origin, granted)
@@ -78,15 +79,19 @@ class Worker:
         if not self._is_cleared(job, review):
             return
         inputs = list(fetcher.files(self._ledger.folder(record) / "downloads"))
-        if self._is_called_off(record, cancel_token):
+        if inputs or job.workdir.lasting:  # the next lines leave traces, before `_start` checks again
+            self._check_authority(record)
+        if self._is_called_off(cancel_token):
             return
         check_before_start(job.spec, job.workdir, inputs)
         created = is_new_workspace(job.workdir)
         prepare_workdir(job.workdir)
         kind = kind_named(spec.kind)
         with track_job(self._context, record, job.workdir, spec.settings, kind.changes_workspace) as tracking:
-            if inputs and self._is_called_off(record, cancel_token):  # the first look at a large folder takes a while
-                return
+            if inputs:  # the first look at a large folder takes a while
+                self._check_authority(record)
+                if self._is_called_off(cancel_token):
+                    return
             place_inputs(inputs, job.workdir, tracking.lasting_bytes)
             if not self._start(job, review):
                 return
@@ -119,9 +124,8 @@ class Worker:
             raise Rejection(KEY_GONE)
         return principal
 
-    def _is_called_off(self, record: JobRecord, cancel_token: CancelToken) -> bool:
-        """Whether the job was cancelled or the runner is stopping. Raises Rejection as `_check_authority` does."""
-        self._check_authority(record)
+    def _is_called_off(self, cancel_token: CancelToken) -> bool:
+        """Whether the job was cancelled or the runner is stopping."""
         return cancel_token.halt is not None or self._context.stopping.is_set()
 
     def _is_cleared(self, job: PreparedJob, review: Review) -> bool:

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,7 +65,7 @@ class Ledger:
 
     def folder(self, record: JobRecord) -> Path:
         """Where its output is kept. Named by number, so that no sender's text is in a path."""
-        return self._folders / str(record.seq)
+        return _numbered(self._folders, record.seq)
 
     def check(self) -> None:
         """At each start, verify the ledger and move its numbering past every job folder on disk.
@@ -199,3 +200,8 @@ class Ledger:
 def _record(row: sqlite3.Row) -> JobRecord:
     columns: dict[str, Any] = dict(row) | {"origin": Origin.load(row["origin"]), "swept": bool(row["swept"])}
     return JobRecord(**columns)
+
+
+@lru_cache(maxsize=16)  # each step of a job asks for it
+def _numbered(folders: Path, seq: int) -> Path:
+    return folders / str(seq)

@@ -35,6 +35,7 @@ _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--disable-userns"),
     *("--uid", str(JOB_UID), "--gid", str(JOB_UID), "--cap-drop", "ALL", "--new-session", "--die-with-parent"),
 )
+_NEVER_RELINKED = frozenset(("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc"))
 _TEARDOWN_MS = 10_000
 # RLIMIT_DATA counts memory that is only reserved, and AddressSanitizer reserves terabytes. So it is set only for a
 # limit so small that a job could pass it many times over between two measurements.
@@ -305,10 +306,18 @@ def _mount_options(mount: Mount, limits: Confinement, pass_in: Callable[[int], s
         if stat.S_ISLNK(os.fstat(descriptor).st_mode):
             raise LaunchError("a folder that it is shown was replaced by a link")
         return f"{bind}-fd", number, mount.target
+    target = (_system_link_target if mount.target in _NEVER_RELINKED else _link_target)(mount.source)
+    return ("--symlink", target, mount.target) if target else (bind, str(mount.source), mount.target)
+
+
+def _link_target(path: Path) -> str | None:
     try:
-        return "--symlink", os.readlink(mount.source), mount.target  # noqa: PTH115
-    except OSError:  # it is no link
-        return bind, str(mount.source), mount.target
+        return os.readlink(path)  # noqa: PTH115
+    except OSError:
+        return None
+
+
+_system_link_target = cache(_link_target)
 
 
 def _signal(pipe: int) -> None:

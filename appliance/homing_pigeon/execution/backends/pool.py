@@ -17,7 +17,7 @@ from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
 from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.ready import ReadySandbox, SandboxSetup
 from homing_pigeon.execution.builder import SCRIPT_DIR, WORKDIR, SandboxBuilder
-from homing_pigeon.execution.environment import JobEnvironment
+from homing_pigeon.execution.environment import JobEnvironment, Mount
 from homing_pigeon.execution.process import LaunchError, PipedProcess
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -75,7 +75,7 @@ class SandboxPool:
     ) -> Iterator[PipedProcess[SandboxedProcess] | None]:
         """Give a ready sandbox, if one equals what this job would get. Its folder becomes the script's folder."""
         setup = _setup(argv, environment, SCRIPT_DIR if workdir.lasting else WORKDIR)
-        taken = self._take(setup, workdir) if _can_be_shared(setup, workdir) else None
+        taken = self._take(setup, workdir)
         try:
             yield taken.process if taken else None
         finally:
@@ -88,6 +88,8 @@ class SandboxPool:
         wanted = 1 if workdir.lasting else min(_MOST_OF_ONE, 1 + self._jobs_waiting())
         with self._lock:
             if (stock := next((each for each in self._stocks if each.setup == setup), None)) is None:
+                if not _can_be_shared(setup, workdir):
+                    return None
                 self._stocks.append(stock := _Stock(setup))
             stock.wanted, stock.asked_at = wanted, time.monotonic()
             taken = self._take_oldest(stock, workdir.script_folder)
@@ -142,7 +144,7 @@ class SandboxPool:
 
 
 def _setup(argv: Sequence[str], environment: JobEnvironment, script_target: str) -> SandboxSetup:
-    mounts = tuple(replace(m, source=None) if m.target == script_target else m for m in environment.mounts)
+    mounts = tuple(Mount(m.target, None, m.writable) if m.target == script_target else m for m in environment.mounts)
     return SandboxSetup(tuple(argv), replace(environment, mounts=mounts, staged={}), script_target)
 
 

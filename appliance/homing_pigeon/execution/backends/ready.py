@@ -29,11 +29,9 @@ class SandboxSetup:
     script_target: str
 
     def environment_with(self, script_folder: Path) -> JobEnvironment:
-        mounts = self.environment.mounts
-        return replace(
-            self.environment,
-            mounts=tuple(replace(m, source=script_folder) if m.target == self.script_target else m for m in mounts),
-        )
+        at = self.script_target
+        mounts = (Mount(at, script_folder, m.writable) if m.target == at else m for m in self.environment.mounts)
+        return replace(self.environment, mounts=tuple(mounts))
 
 
 class ReadySandbox:

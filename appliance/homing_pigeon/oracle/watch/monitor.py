@@ -96,7 +96,7 @@ class JobMonitor:
         self._written_files = written_files
         self._watch, self._record, self._plan = watch, record, plan
         self._cancel_token, self._running_job = cancel_token, running_job
-        self._settings = settings = watch.context.settings
+        self._settings = settings = watch.context.config.last_read  # the job's start has just looked at the file
         self._trip: Trip | None = None
         self._commands: list[str] = []
         self._suspects: list[Find] = []
