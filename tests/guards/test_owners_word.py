@@ -133,6 +133,6 @@ def test_job_that_is_stopped_while_its_folder_is_indexed_leaves_no_file(make_gua
     with closing(sqlite3.connect(records)) as index:
         index.execute("BEGIN IMMEDIATE")  # stands in for a folder so large that indexing it takes a while
         job_id = box.helper.submit("true", workspace="app", files=[inline_file("late.txt", "x")])
-        wait_for(lambda: list(box.runner.state.glob("jobs/2/*")), "the job's folder")
+        wait_for((box.runner.state / "jobs" / "2").exists, "the job's folder")
         assert box.helper.cancel(job_id)["status"] == "will_refuse"
     assert box.helper.run("ls", workspace="app").stdout == ""

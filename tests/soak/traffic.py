@@ -58,7 +58,8 @@ class Traffic:
 
     def job(self, script="", via=None, **members):
         job_id = f"job-{len(self.sent)}"
-        self.noting.add(job_id)
+        if members.get("kind") != "ping":
+            self.noting.add(job_id)
         noted = f"echo {job_id} >> {'/runs/ids' if self.settings.sandboxed else self.runs_file}\n{script}"
         job = {"job_id": job_id, "kind": "exec", "script": noted}
         if "steps" in members:
