@@ -132,7 +132,8 @@ def test_a_users_service_limits_each_whole_job(machine, user):
         assert 0.05 < float(spun["stdout"]) < 0.25
         ended = f"pigeon show {started['service']['job_id']} --config {box.config}"
         wait_for(lambda: "max_job_memory_bytes" in machine.run(ended, user), timeout=300)
-        assert len(machine.run(f"ls -d {box.cgroup}/job-*").split()) == 1  # only the pool's is left
+        # Only those of waiting sandboxes are left, and the plain one alone once the others' time is up.
+        wait_for(lambda: time.sleep(5) or len(machine.run(f"ls -d {box.cgroup}/job-*").split()) == 1, timeout=300)
 
 
 def test_the_kernel_counts_roots_processes_too(machine):

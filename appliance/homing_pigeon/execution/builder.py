@@ -11,6 +11,7 @@ from homing_pigeon.execution.environment import JobEnvironment, Mount, Network
 from homing_pigeon.execution.etc import JOB_USER, build_etc, network_files
 from homing_pigeon.execution.mounts import installation_mounts, is_shown, moved_out_of_scratch, protected, system_mounts
 from homing_pigeon.execution.network.variables import with_proxy_variables
+from homing_pigeon.execution.package_files import PackageFiles
 from homing_pigeon.workspaces.exposure import JobWritable, is_within, keep_from_jobs, protect, route
 from homing_pigeon.workspaces.trees import remove_tree
 from homing_pigeon.workspaces.workdir import JOB_HOME, Workdir
@@ -48,6 +49,8 @@ class SandboxBuilder:
         self._private_at_start = self.private_paths()
         binds = [*self.limits.extra_ro_binds, *self.limits.extra_rw_binds]
         self._etc = build_etc(folder / "etc", [Mount(str(target), source) for source, target in binds])
+        self._package_files = PackageFiles(Path("/etc"), folder / "etc")
+        self._package_files.refresh()
         own_python = installation_mounts(PYTHON, system_mounts())
         self._python_path = [str(PYTHON.parent)] if own_python else []
         self._system = [*system_mounts(), *own_python]
@@ -86,6 +89,7 @@ class SandboxBuilder:
         *,
         with_proxy: bool = False,
     ) -> JobEnvironment:
+        self._package_files.refresh()
         confinement = settings.security.confinement
         network = _network(confinement.network, has_proxy=with_proxy or bool(hosts))
         binds = [group for group in self._binds(settings, workdir) if not Path(group[0].target).is_relative_to(WORKDIR)]

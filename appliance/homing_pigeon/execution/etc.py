@@ -27,8 +27,6 @@ _COPIED = (
     *("java", "java-*", "maven/m2.conf", "maven/logging", "maven/toolchains.xml", "groovy", "ant.conf", "ant.d"),
     *("texmf", "groff", "xml", "sgml", "ghostscript", "ImageMagick-*", "matplotlibrc", "libreoffice", "chromium.d"),
 )
-# These change when a package is installed, so they are mounted rather than copied.
-_LIVE = ("alternatives", "ld.so.cache")
 _CERTIFICATES = ("ssl/certs", "ssl/cert.pem", "ca-certificates", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust")
 
 
@@ -50,14 +48,14 @@ def build_etc(folder: Path, binds: Sequence[Mount]) -> list[Mount]:
             _copy_if_public(file, folder / file.relative_to(_ETC))
     (folder / "mtab").symlink_to("/proc/self/mounts")
     in_etc = [bind for bind in binds if _ETC in Path(bind.target).parents and ".." not in Path(bind.target).parts]
-    for mount in (*_host_files(*_LIVE), *network_files("open"), *in_etc):
+    for mount in (*network_files("open"), *in_etc):
         point = folder / Path(mount.target).relative_to(_ETC)
         point.parent.mkdir(parents=True, exist_ok=True)
         if mount.source and mount.source.is_dir():
             point.mkdir(exist_ok=True)
         else:
             point.touch()
-    return [Mount("/etc", folder), *_host_files(*_LIVE)]
+    return [Mount("/etc", folder)]
 
 
 def network_files(network: Network) -> list[Mount]:
