@@ -1,7 +1,7 @@
 """Keep the sandbox's copies of the two parts of /etc that change whenever a package is installed.
 
-They are the linker's cache, and the links that say which program is `awk`, `cc` or `java`. Mounting the host's own would
-keep them current too, but each mount adds a fortieth to the cost of a short job.
+They are the linker's cache, and the links that say which program is `awk`, `cc` or `java`. Mounting the host's own
+would keep them current too, but each mount adds a fortieth to the cost of a short job.
 """
 
 import os
