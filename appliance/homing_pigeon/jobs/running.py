@@ -52,8 +52,8 @@ class ProgramRunner:
         )
         workdir = replace(workdir, several_processes=bool(spec.steps))
         update_private_copy(workdir, settings)
-        if not spec.programs:
-            return PreparedJob(record, spec, workdir, backend.environment(workdir, settings))
+        if not spec.programs:  # it starts no process, and so has no environment to work out
+            return PreparedJob(record, spec, workdir, JobEnvironment({}, "/", (), settings.sandboxed, "none"))
         first, env = spec.programs[0], with_secret_variables(spec.env, spec.secrets)
         staged = {file.name: file.content for file in spec.files}
         if not workdir.lasting:

@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -146,7 +146,7 @@ def protect(
 
     `hidden` are the owner's choice and `private` the runner's own files. `what` names the folder in a refusal.
     """
-    route = partial(_route, targets={})
+    route = cache(partial(_route, targets={}))
     secret = [route(path) for path in (*hidden, *private)]
     concealed = [way.real for way in secret if is_within(way.real, [root])]
     # Saving a file anew lifts the mask on it, so the runner's files go together with their folders.
@@ -180,13 +180,18 @@ def protect(
             f"the runner reaches its config, state or code through a link in {what}, which a job could replace; the"
             " owner must give the runner the real path"
         )
-    pinned = [step for way in (*secret, *code) for step in way.steps]
+    pinned = [step for way in (*secret, *code) if _may_enter(way, root) for step in way.steps]
     pinned += [step for path in shown_to_jobs(settings) for step in route(path).steps if os.path.lexists(step)]
     return Protection(
         hidden=(*hidden, *concealed),
         read_only=tuple(read_only),
         pinned=tuple(step for step in set(pinned) if _is_loose(step, root, fixed)),
     )
+
+
+def _may_enter(way: Route, root: Path) -> bool:
+    """False for a route that goes straight, with no link or `..`, to somewhere outside `root`."""
+    return bool(way.links) or len(way.steps) != len(way.real.parts) or is_within(way.real, [root])
 
 
 def _is_loose(path: Path, root: Path, fixed: Sequence[Path]) -> bool:
