@@ -22,6 +22,7 @@ from homing_pigeon.execution.process import LaunchError, PipedProcess
 from homing_pigeon.workspaces.workdir import Workdir
 
 _LULL_SEC = 0.02
+_HURRY_WITHIN_SEC = 0.06  # jobs this close together leave no time for a lull
 _MOST_SETUPS = 3  # besides the plain one
 _MOST_OF_ONE = 4
 _SURPLUS_KEPT_SEC = 1
@@ -50,6 +51,7 @@ class SandboxPool:
         self._numbers = itertools.count()
         self._jobs_waiting: Callable[[], int] = int
         self._asked = threading.Event()
+        self._in_a_hurry = False
 
     def keep_ready(self, jobs_waiting: Callable[[], int]) -> None:
         """Make the sandboxes that are wanted, and end those that no longer are. It never returns.
@@ -65,7 +67,7 @@ class SandboxPool:
                 while len(stock.ready) < stock.wanted:
                     self._make(stock)
             if self._asked.wait(wait_sec):
-                if not jobs_waiting():
+                if not (self._in_a_hurry or jobs_waiting()):
                     time.sleep(_LULL_SEC)  # let the job that took one, and its reply, have the processor
                 self._asked.clear()
 
@@ -91,6 +93,7 @@ class SandboxPool:
                 if not _can_be_shared(setup, workdir):
                     return None
                 self._stocks.append(stock := _Stock(setup))
+            self._in_a_hurry = time.monotonic() < stock.asked_at + _HURRY_WITHIN_SEC
             stock.wanted, stock.asked_at = wanted, time.monotonic()
             taken = self._take_oldest(stock, workdir.script_folder)
         self._asked.set()
