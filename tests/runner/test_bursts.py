@@ -1,5 +1,6 @@
 """Many messages at once, which share commits and pooled sandboxes, get what each would have got alone."""
 
+import os
 import signal
 from collections import Counter
 from contextlib import contextmanager
@@ -116,3 +117,13 @@ def test_each_job_has_a_new_sandbox_and_one_pooled_is_left_at_rest(make_runner):
     wait_for(lambda: len(sandboxes(runner)) > 2, "more pooled sandboxes")
     wait_for(lambda: len(sandboxes(runner)) == 2, "the running job's sandbox and one pooled")
     runner.kill()
+
+
+def test_runner_asks_for_throughput_only_while_many_jobs_wait(make_runner):
+    runner = make_runner(workers=1)
+    first = runner.client.submit("sleep 60")
+    waiting = [runner.client.submit("true") for _ in range(17)]
+    wait_for(lambda: os.sched_getscheduler(runner.process.pid) == os.SCHED_BATCH)
+    runner.client.cancel(first)
+    runner.client.wait(waiting[-1], 60)
+    assert os.sched_getscheduler(runner.process.pid) == os.SCHED_OTHER

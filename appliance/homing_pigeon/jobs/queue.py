@@ -17,9 +17,11 @@ from homing_pigeon.execution.run import Halt
 from homing_pigeon.jobs.spec import JobSpec
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.store.jobs import JobRecord
+from homing_pigeon.system.scheduling import favour_throughput
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.catalog import concurrency_key
 
+_BURST_JOBS = 16
 _SMALL_BYTES = 2048  # a larger request waits on disk alone
 
 
@@ -51,6 +53,7 @@ class JobQueue:
         self._active: dict[int, tuple[CancelToken, str | None]] = {}
         self._turns = count(1)
         self._threads = 0
+        self._in_burst = False
         self.queued = 0
 
     def queued_for(self, principal_id: str) -> int:
@@ -63,6 +66,7 @@ class JobQueue:
         with self._changed:
             queue = self._queues.setdefault(record.key, KeyQueue())
             self.queued += record.seq not in queue.waiting
+            self._note_backlog()
             queue.key = key
             needs = concurrency_key(record.key, record.workspace, settings)
             queue.waiting[record.seq] = QueuedJob(record, needs, spec if record.stored_bytes <= _SMALL_BYTES else None)
@@ -127,6 +131,13 @@ class JobQueue:
     def _remove(self, record: JobRecord) -> None:
         if (queue := self._queues.get(record.key)) and queue.waiting.pop(record.seq, None):
             self.queued -= 1
+            self._note_backlog()
+
+    def _note_backlog(self) -> None:
+        """A burst begins when many jobs wait, and ends when none does."""
+        if (in_burst := self.queued >= (1 if self._in_burst else _BURST_JOBS)) != self._in_burst:
+            self._in_burst = in_burst
+            favour_throughput(in_burst)
 
     def _has_spare_worker(self) -> bool:
         settings = self._context.settings
