@@ -15,6 +15,8 @@ from tests.support.runners import Runner
 
 RELEASES = Path(__file__).with_name("releases")
 FOR_EVER = 10**9
+# Databases are copied apart from the rest. The others belong to one run, or to the transport.
+NOT_STORED = ("*.db", "*.db-*", "doorbell", "runner.lock", "control.sock", "config-path", "*inbox", "outbox")
 CONFIG = {
     "_comment": "Nothing here expires, so that a test in any year finds it all.",
     **dict.fromkeys(("max_job_age_sec", "approval_timeout_sec", "result_stash_retention_sec"), FOR_EVER),
@@ -58,10 +60,10 @@ def freeze(target):
         (target / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(surface(Path(scratch)))))
         (target / "config.json").write_text(json.dumps(CONFIG, indent=2) + "\n")
         live_a_little(runner := runner_for(Path(scratch, "box"), CONFIG).start())
-        passing = shutil.ignore_patterns("pigeon.db*", "doorbell", "runner.lock", "inbox", "outbox", "local-inbox")
-        shutil.copytree(runner.state, target / "state", ignore=passing)
-        with closing(sqlite3.connect(runner.state / "pigeon.db")) as db:
-            db.execute("VACUUM INTO ?", [str(target / "state" / "pigeon.db")])
+        shutil.copytree(runner.state, target / "state", ignore=shutil.ignore_patterns(*NOT_STORED))
+        for database in runner.state.rglob("*.db"):
+            with closing(sqlite3.connect(database)) as db:
+                db.execute("VACUUM INTO ?", [str(target / "state" / database.relative_to(runner.state))])
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import typer
 
 from docs.generate import leaf_commands, setting_rows
 from homing_pigeon import sender
+from homing_pigeon.agent.settings import AgentSettings
 from homing_pigeon.cli.main import COMMANDS, load_command
 from homing_pigeon.config.profiles import profile_names
 from homing_pigeon.config.settings import Settings
@@ -25,6 +26,7 @@ def surface(folder):
     }
     return {
         *(f"setting {key}" for key, _ in setting_rows(Settings)),
+        *(f"agent setting {key}" for key, _ in setting_rows(AgentSettings)),
         *(f"profile {name}" for name in profile_names()),
         *(line for name in COMMANDS for line in _flags(f"pigeon {name}", load_command(name))),
         *_flags("pigeon-deploy", typer.main.get_command(deploy)),

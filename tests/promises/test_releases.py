@@ -13,7 +13,11 @@ from tests.promises.surface import surface
 from tests.support import wire
 
 FROZEN = sorted(RELEASES.iterdir())
-pytestmark = pytest.mark.parametrize("release", FROZEN, ids=[release.name for release in FROZEN])
+
+
+@pytest.fixture(params=FROZEN, ids=lambda release: release.name)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
@@ -59,3 +63,11 @@ def test_result_that_the_release_stored_is_narrowed_like_a_new_one(upgraded):
     upgraded.reconfigure(max_result_view="summary")
     again = wire.reply(upgraded.start(), wire.post(upgraded, request))
     assert (again["view"], again["stdout_bytes"], "kept" in json.dumps(again)) == ("summary", 5, False)
+
+
+@pytest.mark.parametrize("release", FROZEN[1:], ids=lambda release: release.name)  # 1.0.0 recorded no changes
+def test_change_that_the_release_recorded_can_be_undone(upgraded):
+    client = upgraded.start().client
+    assert "+kept" in client.run(kind="show_changes", workspace="desk", target_job_id="finished").stdout
+    assert client.run(kind="undo", workspace="desk", target_job_id="finished").ok
+    assert client.run("ls", workspace="desk").stdout == ""
