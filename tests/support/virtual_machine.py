@@ -105,7 +105,7 @@ class VirtualMachine:
     def __exit__(self, *_):
         if self._qemu:
             self.cut_power()
-        shutil.rmtree(self._scratch)
+        shutil.rmtree(self._scratch, ignore_errors=True)  # ssh removes its own sockets meanwhile
 
     def power_on(self):
         ports = f"hostfwd=tcp:127.0.0.1:{self.port}-:22,hostfwd=tcp:127.0.0.1:{self.https_port}-:443"
