@@ -175,10 +175,11 @@ def _without(mapping: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 
 def _stamp(paths: tuple[Path, ...]) -> list[tuple[int, ...] | None]:
-    return [_file_stamp(path) for path in paths]
+    return [file_stamp(path) for path in paths]
 
 
-def _file_stamp(path: Path) -> tuple[int, ...] | None:
+def file_stamp(path: Path) -> tuple[int, ...] | None:
+    """A value that differs once the file has changed. None if it is not there."""
     try:
         status = path.stat()
     except OSError:

@@ -4,11 +4,12 @@ They are the linker's cache, and the links that say which program is `awk`, `cc`
 would keep them current too, but each mount adds a fortieth to the cost of a short job.
 """
 
-import os
 import shutil
 import threading
 from contextlib import suppress
 from pathlib import Path
+
+from homing_pigeon.config.live import file_stamp
 
 _CACHE, _ALTERNATIVES = "ld.so.cache", "alternatives"
 
@@ -16,13 +17,13 @@ _CACHE, _ALTERNATIVES = "ld.so.cache", "alternatives"
 class PackageFiles:
     def __init__(self, host: Path, copy: Path) -> None:
         self._host, self._copy = host, copy
-        self._watched = [str(host / name) for name in (_CACHE, _ALTERNATIVES)]
-        self._copied_at: list[int | None] | None = None
+        self._watched = [host / name for name in (_CACHE, _ALTERNATIVES)]
+        self._copied_stamps: list[tuple[int, ...] | None] | None = None
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
         """Bring the copies up to date. Each is replaced in one step, since jobs may be using it."""
-        if (changed_at := list(map(_changed_at, self._watched))) == self._copied_at:
+        if (stamps := list(map(file_stamp, self._watched))) == self._copied_stamps:
             return
         with self._lock, suppress(OSError):  # on a full disk, the old copies serve until the next job
             staged = self._copy.with_name("staged")
@@ -31,7 +32,7 @@ class PackageFiles:
             with suppress(FileNotFoundError):
                 shutil.copyfile(self._host / _CACHE, staged)
                 staged.replace(self._copy / _CACHE)
-            self._copied_at = changed_at
+            self._copied_stamps = stamps
 
     def _copy_links(self, staged: Path) -> None:
         (folder := self._copy / _ALTERNATIVES).mkdir(exist_ok=True)
@@ -41,13 +42,6 @@ class PackageFiles:
         for name, target in wanted.items() - present.items():
             staged.symlink_to(target)
             staged.replace(folder / name)
-
-
-def _changed_at(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ctime_ns  # noqa: PTH116 - quicker
-    except OSError:
-        return None
 
 
 def _links(folder: Path) -> dict[str, Path]:

@@ -29,11 +29,11 @@ def search_files(access: FileAccess, request: SearchFiles) -> ToolAnswer:
     matches: list[dict[str, Any]] = []
     binary: list[str] = []
     unreadable: list[str] = []
-    searched = 0
+    searched, may_join = 0, not _SEES_FILE_ENDS.search(request.pattern)
     with access.files.opener() as open_listed:
         texts = _Texts(access, open_listed)
         for group in _groups(selection):
-            if not _SEES_FILE_ENDS.search(request.pattern) and texts.surely_lack(group, regex):
+            if may_join and texts.surely_lack(group, regex):
                 searched += len(group)
                 continue
             for entry in takewhile(lambda _entry: not budget.full, group):

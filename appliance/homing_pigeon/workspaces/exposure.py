@@ -48,7 +48,7 @@ def _route(path: Path, targets: dict[str, str | None]) -> Route:
         parts, pending = pending, ()
         for taken, (entry, name) in enumerate(_entries(real, parts), 1):
             if name not in targets:
-                targets[name] = _link_target(name)
+                targets[name] = read_link(name)
             if (target := targets[name]) is not None:
                 links.append(entry)
                 pending = (*_path(target).parts, *parts[taken:])
@@ -57,7 +57,8 @@ def _route(path: Path, targets: dict[str, str | None]) -> Route:
     return Route(real, steps, links)
 
 
-def _link_target(name: str) -> str | None:
+def read_link(name: str | Path) -> str | None:
+    """The target of a link, or None if there is no link of that name."""
     try:
         return plain_path(os.readlink(name))  # noqa: PTH115
     except (OSError, ValueError):  # the second is for Windows' other reparse points, such as OneDrive's

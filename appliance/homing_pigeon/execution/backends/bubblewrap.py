@@ -27,6 +27,7 @@ from homing_pigeon.execution.network.addresses import HostList
 from homing_pigeon.execution.network.variables import PROXY_PORT
 from homing_pigeon.execution.process import Exit, LaunchError, PipedProcess, ProcessTree, with_pipes
 from homing_pigeon.system.linux import memfd_create, pidfd_kill, pidfd_open
+from homing_pigeon.workspaces.exposure import read_link
 
 if sys.platform != "win32":  # where this module is loaded too, but never used
     import resource
@@ -306,18 +307,11 @@ def _mount_options(mount: Mount, limits: Confinement, pass_in: Callable[[int], s
         if stat.S_ISLNK(os.fstat(descriptor).st_mode):
             raise LaunchError("a folder that it is shown was replaced by a link")
         return f"{bind}-fd", number, mount.target
-    target = (_system_link_target if mount.target in _NEVER_RELINKED else _link_target)(mount.source)
+    target = (_read_system_link if mount.target in _NEVER_RELINKED else read_link)(mount.source)
     return ("--symlink", target, mount.target) if target else (bind, str(mount.source), mount.target)
 
 
-def _link_target(path: Path) -> str | None:
-    try:
-        return os.readlink(path)  # noqa: PTH115
-    except OSError:
-        return None
-
-
-_system_link_target = cache(_link_target)
+_read_system_link = cache(read_link)
 
 
 def _signal(pipe: int) -> None:

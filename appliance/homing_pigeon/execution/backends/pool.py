@@ -10,14 +10,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from homing_pigeon.execution.backends.bubblewrap import SandboxedProcess
 from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.ready import ReadySandbox, SandboxSetup
 from homing_pigeon.execution.builder import SCRIPT_DIR, WORKDIR, SandboxBuilder
-from homing_pigeon.execution.environment import JobEnvironment, Mount
+from homing_pigeon.execution.environment import JobEnvironment
 from homing_pigeon.execution.process import LaunchError, PipedProcess
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -43,7 +43,8 @@ class SandboxPool:
     def __init__(self, builder: SandboxBuilder, cgroups: CgroupTree | None) -> None:
         self._builder, self._cgroups = builder, cgroups
         workdir = Workdir(builder.folder, builder.folder / "work")
-        self._plain = _Stock(_setup(("sh", f"{WORKDIR}/script"), builder.system_environment(workdir), WORKDIR))
+        plain = SandboxSetup.of(("sh", f"{WORKDIR}/script"), builder.system_environment(workdir), WORKDIR)
+        self._plain = _Stock(plain)
         self._plain.wanted = int(builder.shows_only_the_system)
         self._lock = threading.Lock()
         self._stocks = [self._plain]
@@ -76,7 +77,7 @@ class SandboxPool:
         self, argv: Sequence[str], environment: JobEnvironment, workdir: Workdir
     ) -> Iterator[PipedProcess[SandboxedProcess] | None]:
         """Give a ready sandbox, if one equals what this job would get. Its folder becomes the script's folder."""
-        setup = _setup(argv, environment, SCRIPT_DIR if workdir.lasting else WORKDIR)
+        setup = SandboxSetup.of(argv, environment, SCRIPT_DIR if workdir.lasting else WORKDIR)
         taken = self._take(setup, workdir)
         try:
             yield taken.process if taken else None
@@ -105,9 +106,9 @@ class SandboxPool:
         oldest = stock.ready[0]
         if not oldest.is_set_up():
             if oldest.process.tree.has_ended():
-                _discard(stock.ready.popleft())
+                stock.ready.popleft().discard()
         elif not oldest.is_current():
-            _discard(stock.ready.popleft())
+            stock.ready.popleft().discard()
         else:
             with suppress(OSError):  # the script's folder is not empty: the job was sent files
                 oldest.folder.rename(script_folder)
@@ -142,13 +143,8 @@ class SandboxPool:
             due = [stock.asked_at + _SETUP_KEPT_SEC for stock in kept[1:]]
             due += [stock.asked_at + _SURPLUS_KEPT_SEC for stock in kept if max(stock.wanted, len(stock.ready)) > 1]
         for each in unwanted:
-            _discard(each)
+            each.discard()
         return min(due) - now if due else None
-
-
-def _setup(argv: Sequence[str], environment: JobEnvironment, script_target: str) -> SandboxSetup:
-    mounts = tuple(Mount(m.target, None, m.writable) if m.target == script_target else m for m in environment.mounts)
-    return SandboxSetup(tuple(argv), replace(environment, mounts=mounts, staged={}), script_target)
 
 
 def _can_be_shared(setup: SandboxSetup, workdir: Workdir) -> bool:
@@ -156,9 +152,3 @@ def _can_be_shared(setup: SandboxSetup, workdir: Workdir) -> bool:
     own = f"{workdir.job_folder}/"
     environment = setup.environment
     return not environment.services and not any(str(mount.source).startswith(own) for mount in environment.mounts)
-
-
-def _discard(unused: ReadySandbox) -> None:
-    unused.discard()
-    with suppress(OSError):
-        unused.folder.rmdir()

@@ -7,9 +7,11 @@ the mask on it. So a job gets it only if every mount is still in place and still
 import os
 import re
 import select
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from homing_pigeon.execution.backends.bubblewrap import start_sandbox
 from homing_pigeon.execution.backends.cgroups import CgroupTree
@@ -28,10 +30,18 @@ class SandboxSetup:
     environment: JobEnvironment  # in which the script's mount has no source
     script_target: str
 
+    @classmethod
+    def of(cls, argv: Sequence[str], environment: JobEnvironment, script_target: str) -> Self:
+        mounts = _with_source(environment.mounts, script_target, None)
+        return cls(tuple(argv), replace(environment, mounts=mounts, staged={}), script_target)
+
     def environment_with(self, script_folder: Path) -> JobEnvironment:
-        at = self.script_target
-        mounts = (Mount(at, script_folder, m.writable) if m.target == at else m for m in self.environment.mounts)
-        return replace(self.environment, mounts=tuple(mounts))
+        mounts = _with_source(self.environment.mounts, self.script_target, script_folder)
+        return replace(self.environment, mounts=mounts)
+
+
+def _with_source(mounts: Sequence[Mount], target: str, source: Path | None) -> tuple[Mount, ...]:
+    return tuple(Mount(target, source, mount.writable) if mount.target == target else mount for mount in mounts)
 
 
 class ReadySandbox:
@@ -88,10 +98,12 @@ class ReadySandbox:
             self._held.callback(os.close, os.open(f"/proc/{self.process.tree.root_pid}/ns/mnt", os.O_RDONLY))
 
     def discard(self) -> None:
-        """End it unused."""
+        """End it unused, and remove its folder."""
         with self._held:
             self.process.tree.kill()
             self.process.tree.wait()
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def close(self) -> None:
         """Release what it holds, after its job has ended."""

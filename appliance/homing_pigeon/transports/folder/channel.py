@@ -10,6 +10,7 @@ from homing_pigeon.atomic import sync_folder, write_atomically
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
 from homing_pigeon.system import fs
+from homing_pigeon.system.disk import sync
 from homing_pigeon.transports.folder.arrivals import Arrivals
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import Channel, TransportError
@@ -65,5 +66,5 @@ def _publish(path: Path, content: bytes) -> None:
         except BaseException:
             staged.unlink()
             raise
-        os.fsync(file.fileno())
+        sync(file.fileno())
     sync_folder(path.parent)
