@@ -46,7 +46,8 @@ def test_model_off_loopback_stops_the_start(make_runner):
 
 
 def test_miss_teaches_the_next_opinion_and_the_owner_sees_both(make_runner):
-    runner = make_runner()
+    # A lesson lapses when a folder on PATH changes, and pyenv rewrites its own whenever any shell starts.
+    runner = make_runner(env={"PATH": "/usr/bin:/bin"})
     first, second = (runner.run("echo a | cksum | awk '{exit 3}'") for _ in range(2))
     assert first["oracle_opinion"]["verdict"] != "likely_failure"
     assert first["job_id"] in second["oracle_opinion"]["note"]

@@ -1,3 +1,4 @@
+import os
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -5,6 +6,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from homing_pigeon.config.secrets import new_secret
+from homing_pigeon.folder_watch import QUIET_SEC
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.senses import listeners
 from homing_pigeon.senses.kit import Sense
@@ -15,8 +17,10 @@ from tests.support.senses import SECRETS, signed_alert
 
 
 def drop(watch, content, name="alert.json"):
-    (watch.inbox.parent / "staged").write_bytes(content)
-    (watch.inbox.parent / "staged").rename(watch.inbox / name)
+    (staged := watch.inbox.parent / "staged").write_bytes(content)
+    # A new, unsigned file that lands before the listener has started counts as still being written.
+    os.utime(staged, (time.time() - 2 * QUIET_SEC,) * 2)
+    staged.rename(watch.inbox / name)
 
 
 def tell(port, content):
