@@ -99,3 +99,20 @@ def test_file_names():
     for name in ("", ".", "/etc/passwd", "a/../b", "a\nb", "a\0", "\x9b", "\udcff", "é" * 128):
         with pytest.raises(ValueError, match="path"):
             file_name(name)
+
+
+@pytest.mark.parametrize("change", ["grown", "removed", "linked", "piped"])
+def test_quick_reader_gives_nothing_of_a_file_that_changed_since_it_was_listed(root, change):
+    files, path = offered(root), root / "src" / "a.py"
+    [listed] = files.children("src")
+    with files.reader() as read_listed:
+        assert read_listed(listed) == b"code"
+        if change == "grown":
+            path.write_text("more code")
+        else:
+            path.unlink()
+        if change == "linked":
+            path.symlink_to(root / ".env")
+        if change == "piped":
+            os.mkfifo(path)
+        assert read_listed(listed) is None

@@ -7,9 +7,9 @@ most of what a search costs.
 import os
 import threading
 import time
-from operator import attrgetter
 
 from homing_pigeon.threads import start_thread
+from homing_pigeon.workspaces.files import version_of
 
 MOST_FILE_BYTES = 256 * 1024
 _MOST_BYTES = 32 * 1024 * 1024
@@ -17,8 +17,6 @@ _ENTRY_BYTES = 400  # what Python needs to hold an empty one
 _KEPT_SEC = 120
 # A disk's clock can be this coarse, so a file that is any newer could change again and keep its times.
 _SETTLED_NS = 2_000_000_000
-
-version_of = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class RecentTexts:

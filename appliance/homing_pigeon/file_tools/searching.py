@@ -1,22 +1,20 @@
 """`search_files`: the lines that match a pattern. It sees only redacted text, and takes linear time."""
 
 import codecs
-import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, takewhile
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
+from typing import Any
 
 from homing_pigeon.file_tools.access import MAX_ITEMS, FileAccess, ShownEntry, TextBudget, ToolAnswer
 from homing_pigeon.file_tools.recent_texts import MOST_FILE_BYTES, recent_texts
 from homing_pigeon.file_tools.selection import Selection, left_out
 from homing_pigeon.protocol.file_jobs import SearchFiles
-from homing_pigeon.workspaces.files import FileEntry, FileError
-from homing_pigeon.workspaces.plain_text import BinaryContent
+from homing_pigeon.workspaces.files import FileEntry, FileError, ReadListed
+from homing_pigeon.workspaces.plain_text import BinaryContent, is_text
 
 _SHOWN_BYTES = 400  # of a long line, around its match
-_MOST_BLOCKS = 4
 _GROUP_FILES = 24
 _SEES_FILE_ENDS = re.compile(r"\\[Az]|\(\?\w*-")  # such a pattern cannot be tried on several files at once
 _LONGEST_LINE = 4 * 1024 * 1024  # a longer one is searched in parts
@@ -30,15 +28,21 @@ def search_files(access: FileAccess, request: SearchFiles) -> ToolAnswer:
     binary: list[str] = []
     unreadable: list[str] = []
     searched, may_join = 0, not _SEES_FILE_ENDS.search(request.pattern)
-    with access.files.opener() as open_listed:
-        texts = _Texts(access, open_listed)
+    with access.files.reader() as read_listed:
+        texts = _Texts(access, read_listed)
         for group in _groups(selection):
-            if may_join and texts.surely_lack(group, regex):
+            access.check_stop()
+            whole = [texts.whole(entry.real) for entry in group]
+            # Most files have no match, and one call for several of them saves half the time.
+            none_matches = may_join and not regex.search(b"\n".join(filter(None, whole)))
+            if none_matches and None not in whole:
                 searched += len(group)
                 continue
-            for entry in takewhile(lambda _entry: not budget.full, group):
+            for entry, small in takewhile(lambda _file: not budget.full, zip(group, whole, strict=True)):
+                access.check_stop()
+                blocks = texts.blocks(entry) if small is None else [small] if small and not none_matches else []
                 try:
-                    for number, text in _matching_lines(texts.blocks(entry), regex):
+                    for number, text in _matching_lines(blocks, regex):
                         if not budget.add(f"{entry.path}:{number}:{text}\n"):
                             break
                         matches.append({"path": entry.path, "line": number, "text": text})
@@ -75,45 +79,35 @@ def _groups(selection: Selection) -> Iterator[list[ShownEntry]]:
 
 
 class _Texts:
-    """Reads files as the view shows them, in blocks of whole lines."""
+    """Reads files as the view shows them, with LF ends and no byte-order mark."""
 
-    def __init__(self, access: FileAccess, open_listed: Callable[[FileEntry], tuple[BinaryIO, os.stat_result]]) -> None:
-        self._access, self._open = access, open_listed
+    def __init__(self, access: FileAccess, read_listed: ReadListed) -> None:
+        self._access, self._read = access, read_listed
         self._stamp = access.redactor.stamp if access.redactor else ""
+        self._began_ns = time.time_ns()
 
-    def surely_lack(self, group: list[ShownEntry], regex: Any) -> bool:
-        """Whether all these files were read lately and none has a match. One call for all saves half the time."""
-        texts = []
-        for entry in group:
-            try:
-                self._access.check_read(entry.real.path)
-            except FileError:
-                return False
-            if (text := recent_texts.get(self._stamp, entry.real.status)) is None:
-                return False
-            texts.append(text)
-        self._access.check_stop()
-        return not regex.search(b"\n".join(texts))
+    def whole(self, file: FileEntry) -> bytes | None:
+        """The text of a small file. None for any other, for which `blocks` gives the text or the cause."""
+        access = self._access
+        try:
+            access.check_read(file.path)
+        except FileError:
+            return None
+        if (text := recent_texts.get(self._stamp, file.status)) is not None:
+            return text
+        if file.status.st_size > MOST_FILE_BYTES or (text := self._read(file)) is None or not is_text(text):
+            return None
+        if access.redactor:
+            access.check_stop()
+            text = b"".join(access.redactor.stream([text], set(), keep_lines=True))
+        text = _with_lf(text.removeprefix(codecs.BOM_UTF8))
+        recent_texts.add(self._stamp, file.status, text, self._began_ns)
+        return text
 
-    def blocks(self, entry: ShownEntry) -> Iterable[bytes]:
-        self._access.check_stop()
-        self._access.check_read(entry.real.path)
-        if (text := recent_texts.get(self._stamp, entry.real.status)) is not None:
-            return [text] if text else []
-        now = time.time_ns()
-        file, status = self._open(entry.real)
-        streamed = self._stream(file, entry.path)
-        if status.st_size > MOST_FILE_BYTES:
-            return streamed
-        # A file can grow while it is read, so only so many blocks are held.
-        if len(blocks := tuple(islice(streamed, _MOST_BLOCKS))) == _MOST_BLOCKS:
-            return chain(blocks, streamed)
-        recent_texts.add(self._stamp, status, text := b"".join(blocks), now)
-        return [text] if text else []
-
-    def _stream(self, file: BinaryIO, path: str) -> Iterator[bytes]:
-        with file:
-            yield from _blocks(self._access.shown_text(file, path))
+    def blocks(self, entry: ShownEntry) -> Iterator[bytes]:
+        """A text of any size, in runs of whole lines."""
+        with self._access.open(entry.real.path) as file:
+            yield from _blocks(self._access.shown_text(file, entry.path))
 
 
 def _matching_lines(blocks: Iterable[bytes], regex: Any) -> Iterator[tuple[int, str]]:
@@ -138,11 +132,14 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
         held, mark = held + chunk.removeprefix(mark), b""
         cut = held.rfind(b"\n") + 1 or (len(held) if len(held) > _LONGEST_LINE else 0)
         if cut:
-            block = held[:cut]
-            yield block.replace(b"\r\n", b"\n") if b"\r" in block else block  # looking for one byte is far quicker
+            yield _with_lf(held[:cut])
             held = held[cut:]
     if held:
         yield held
+
+
+def _with_lf(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n") if b"\r" in text else text  # looking for one byte is far quicker
 
 
 def _around(line: bytes, position: int) -> str:

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
 from typing import BinaryIO, Literal, NamedTuple
 
 from homing_pigeon.protocol.fields import MAX_PATH_BYTES
@@ -60,6 +61,12 @@ class FileEntry(NamedTuple):
     def disk_bytes(self) -> int:
         """Less than its size if it is sparse."""
         return self.status.st_blocks * 512
+
+
+# Gives a file's whole content, or None if it cannot be read or is no longer as it was listed. `open` can then say why.
+ReadListed = Callable[[FileEntry], bytes | None]
+
+version_of = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class WorkspaceFiles:
@@ -131,12 +138,12 @@ class WorkspaceFiles:
             return os.fdopen(_open_file(folder, leaf, path)[0], "rb")
 
     @contextmanager
-    def opener(self) -> Iterator[Callable[[FileEntry], tuple[BinaryIO, os.stat_result]]]:
-        """Give a quicker `open` for many files that `children` has just listed. It keeps their folder open."""
+    def reader(self) -> Iterator[ReadListed]:
+        """Give a quick way to read many small files that `children` has just listed. It keeps their folder open."""
         with ExitStack() as held:
             opened: dict[str, int] = {}
 
-            def open_listed(entry: FileEntry) -> tuple[BinaryIO, os.stat_result]:
+            def read_listed(entry: FileEntry) -> bytes | None:
                 above, _, leaf = entry.path.rpartition("/")
                 try:
                     if above not in opened:
@@ -144,11 +151,17 @@ class WorkspaceFiles:
                         held.close()
                         opened[above] = held.enter_context(self._folder(_parts(above)))
                     descriptor, status = _open_file(opened[above], leaf, entry.path)
-                except OSError as error:
-                    raise _file_error(entry.path, error) from None
-                return os.fdopen(descriptor, "rb", buffering=0), status
+                    try:
+                        if version_of(status) != version_of(entry.status):
+                            return None
+                        content = os.read(descriptor, status.st_size + 1)
+                    finally:
+                        os.close(descriptor)
+                except (OSError, FileError):
+                    return None
+                return content if len(content) == status.st_size else None
 
-            yield open_listed
+            yield read_listed
 
     def write(self, path: str, content: BinaryIO, mode: int | None = None, mtime_ns: int | None = None) -> None:
         """Replace the file or link of that name in one step, making folders as needed. By default the mode stays."""
@@ -256,10 +269,8 @@ def _file_error(path: str, error: OSError) -> FileError:
 
 
 def _require_file(path: str, status: os.stat_result) -> None:
-    if stat.S_ISDIR(status.st_mode):
-        raise FileError(path, _CAUSES[errno.EISDIR])
     if not stat.S_ISREG(status.st_mode):
-        raise FileError(path, "it is not a regular file")
+        raise FileError(path, _CAUSES[errno.EISDIR] if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
     _require_access(status, os.R_OK)
 
 

@@ -37,6 +37,8 @@ def refuse_utf16(start: bytes, path: str) -> None:
 
 
 def is_text(content: bytes) -> bool:
+    if content.isascii():  # as most files are, and far quicker to tell
+        return b"\0" not in content
     try:
         next(text_chunks(iter([content]), ""))
     except BinaryContent:
