@@ -20,7 +20,7 @@ test: $(VENV)/.dev
 test-peers: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -m npm_peers tests/gateway $(TEST_FLAGS)
 
-# `make test` builds the image without the compiler, node and the other tools for jobs.
+# Building the image takes minutes, so `make test` leaves out the tests that run it.
 test-image: $(VENV)/.dev
 	$(WITH_TOOLS) pytest -m slow_image tests/system $(TEST_FLAGS)
 

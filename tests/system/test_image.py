@@ -24,7 +24,7 @@ from tests.support.mail import NEEDS_DOVECOT, PASSWORD
 from tests.support.metrics import total
 from tests.support.runners import free_port
 
-pytestmark = [pytest.mark.needs(*PROGRAMS), *NEEDS_DOVECOT, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow_image, pytest.mark.needs(*PROGRAMS), *NEEDS_DOVECOT, pytest.mark.timeout(900)]
 
 MANUAL = (CHECKOUT / "docs/appliance.md").read_text()
 RUN_LINE = re.search(r"^podman run --detach (.*?) homing-pigeon$", MANUAL, re.M | re.S)[1].replace("\\\n", "")
@@ -173,7 +173,6 @@ def test_a_key_can_be_added_and_a_bad_config_stops_the_runner_until_it_is_mended
     assert "wrokers: not a setting" in box.log and box.log.count("stopped until") == 1
 
 
-@pytest.mark.slow_image
 def test_the_full_image_gives_jobs_the_everyday_tools(box):
     box.start(image=appliance_image(tools=True))
     script = """
@@ -188,7 +187,6 @@ def test_the_full_image_gives_jobs_the_everyday_tools(box):
     assert not podman(*ONCE, appliance_image(tools=True), "find", "/usr", "-perm", "/6000", "-type", "f").stdout
 
 
-@pytest.mark.slow_image
 @pytest.mark.timeout(2400)
 def test_it_works_on_a_debian_13_base(box, tmp_path):
     (fly := tmp_path / "fly").mkdir()
@@ -302,7 +300,6 @@ def rootless_podman():
     shutil.rmtree(home)
 
 
-@pytest.mark.slow_image
 @pytest.mark.needs("newuidmap")
 def test_the_same_line_works_rootless(rootless_podman, mail, tmp_path):
     with ExitStack() as cleanup:
