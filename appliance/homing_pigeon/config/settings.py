@@ -269,6 +269,11 @@ class Settings(
         return self.default_interpreter or ["powershell" if WINDOWS and self.allow_no_sandbox else "sh"]
 
     @cached_property
+    def real_base_dir(self) -> Path:
+        """The state folder, with no link in its path."""
+        return self.base_dir.resolve()
+
+    @cached_property
     def extensions_folder(self) -> Path:
         return self.extensions_dir or self.base_dir / "extensions"
 

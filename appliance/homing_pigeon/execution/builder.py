@@ -9,7 +9,14 @@ from pathlib import Path
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.environment import JobEnvironment, Mount, Network
 from homing_pigeon.execution.etc import JOB_USER, build_etc, network_files
-from homing_pigeon.execution.mounts import installation_mounts, is_shown, moved_out_of_scratch, protected, system_mounts
+from homing_pigeon.execution.mounts import (
+    installation_mounts,
+    is_shown,
+    moved_out_of_scratch,
+    overlaps,
+    protected,
+    system_mounts,
+)
 from homing_pigeon.execution.network.variables import with_proxy_variables
 from homing_pigeon.execution.package_files import PackageFiles
 from homing_pigeon.workspaces.exposure import JobWritable, is_within, keep_from_jobs, protect, route
@@ -22,6 +29,7 @@ PYTHON = Path(sys.executable).resolve()
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
 _RESERVED = tuple(map(Path, ("/proc", "/dev", "/etc", "/read-only", JOB_HOME, WORKDIR, SCRIPT_DIR)))
+_TMP = Path("/tmp")
 _SCRATCH = (Mount("/proc", None), *(Mount(at, None, writable=True) for at in ("/dev", "/dev/shm", "/tmp", JOB_HOME)))
 _VARIABLES = {
     "HOME": JOB_HOME,
@@ -113,7 +121,7 @@ class SandboxBuilder:
             sandboxed=True,
             network=network,
             allowed_hosts=tuple(hosts),
-            known_folders={} if owners else self._known_folders,
+            known_folders={} if overlaps(owners, self._system) else self._known_folders,
             guard_sockets=shows_read_only_folder and not confinement.allow_sockets,
         )
         return replace(environment, cwd=environment.resolve(WORKDIR)) if workdir.offered else environment
@@ -198,6 +206,5 @@ def _network(setting: str, *, has_proxy: bool) -> Network:
 
 def _is_free(place: Path) -> bool:
     """Whether a folder can be mounted there without covering, or lying in, one that the sandbox needs."""
-    return not is_within(place, _RESERVED) and not any(
-        path.is_relative_to(place) for path in (*_RESERVED, Path("/tmp"))
-    )
+    covers_one = any(is_within(path, [place]) for path in (*_RESERVED, _TMP))
+    return not (covers_one or is_within(place, _RESERVED))

@@ -28,6 +28,12 @@ def is_shown(path: Path, mounts: Iterable[Mount]) -> bool:
     return any(str(mount.source) == mount.target and path.is_relative_to(mount.target) for mount in mounts)
 
 
+def overlaps(mounts: Iterable[Mount], others: Iterable[Mount]) -> bool:
+    """Whether one of `mounts` is at, above or below one of `others`."""
+    ours, theirs = (tuple(f"{mount.target.rstrip('/')}/" for mount in each) for each in (mounts, others))
+    return any(place.startswith(theirs) for place in ours) or any(place.startswith(ours) for place in theirs)
+
+
 def installation_mounts(program: Path, shown: Sequence[Mount], *, links_only: bool = False) -> list[Mount]:
     """What `program` needs that is not yet shown: each link on the way to it, and the installations they are in."""
     added: list[Mount] = []

@@ -50,7 +50,8 @@ class ProgramRunner:
         workdir = choose_workdir(
             folder, record.key, spec.workspace, settings, backend.private_paths(), keep_home=spec.keeps_home
         )
-        workdir = replace(workdir, several_processes=bool(spec.steps))
+        if spec.steps:
+            workdir = replace(workdir, several_processes=True)
         update_private_copy(workdir, settings)
         if not spec.programs:  # it starts no process, and so has no environment to work out
             return PreparedJob(record, spec, workdir, JobEnvironment({}, "/", (), settings.sandboxed, "none"))

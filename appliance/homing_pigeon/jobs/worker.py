@@ -107,8 +107,9 @@ class Worker:
                 start_service=partial(self._start_service, job, review, inputs),
             )
             completion = kind.run(started)
-        changes = partial(tracking.members, with_paths=job.spec.may_list_workspace)
-        completion = replace(completion, extras=(*completion.extras, changes))
+        if job.workdir.lasting:
+            changes = partial(tracking.members, with_paths=job.spec.may_list_workspace)
+            completion = replace(completion, extras=(*completion.extras, changes))
         if created:
             completion = replace(completion, extras=(*completion.extras, lambda _view: {"workspace_created": True}))
         if disk_is_full(spec.settings.base_dir):

@@ -168,4 +168,4 @@ def _lasting_folders(workdir: Workdir) -> list[Path]:
 
 
 def _root(settings: Settings) -> Path:
-    return settings.base_dir.resolve() / "workspaces"
+    return settings.real_base_dir / "workspaces"

@@ -160,13 +160,15 @@ def protect(
             f"the box's config or a secret file is at the top of {what}, where it cannot be hidden from a job that"
             " writes; the owner must move it"
         )
-    code = [route(path) for path in _runner_code(settings)]
-    loaded_from = [route(path).real for path in (*_import_path(), *_extensions(settings), settings.extensions_folder)]
+    extensions = _extensions(settings)
+    code = [route(path) for path in (*_runner_code(), *extensions)]
+    loaded_from = [route(path).real for path in (*_import_path(), *extensions, settings.extensions_folder)]
     if is_within(root, loaded_from) or any(way.real == root for way in code):
         raise Rejection(
             f"the runner loads its own code from {what}, so jobs may not write there; the owner must make it"
             " read-only, or install the runner elsewhere"
         )
+    code = [way for way in code if _may_enter(way, root)]
     inside = [way.real for way in code if is_within(way.real, [root])]
     read_only = [path for path in inside if os.path.lexists(path)]
     concealed += [path for path in inside if not is_within(path, read_only)]  # or a job could make it
@@ -200,11 +202,11 @@ def _is_loose(path: Path, root: Path, fixed: Sequence[Path]) -> bool:
     return _prefix(path).startswith(_prefix(root)) and path != root and not is_within(path, fixed)
 
 
-def _runner_code(settings: Settings) -> list[Path]:
-    """All that the runner runs or loads with its own rights."""
+def _runner_code() -> list[Path]:
+    """All that the runner runs or loads with its own rights, apart from extensions."""
     python = map(_path, (sys.executable, sys.prefix, sys.base_prefix))
     named = [_path(entry) for name in _LOADED_FROM for entry in os.environ.get(name, "").split(os.pathsep) if entry]
-    return [*python, *_import_path(), *named, *_extensions(settings), *_in_use]
+    return [*python, *_import_path(), *named, *_in_use]
 
 
 def _import_path() -> list[Path]:

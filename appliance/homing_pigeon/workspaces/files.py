@@ -121,11 +121,13 @@ class WorkspaceFiles:
         entries = []
         with self._checked(path), self._folder(_parts(path)) as folder:
             _require_access(fs.fstat(folder), os.R_OK)
+            above = f"{path}/" if path else ""
+            place = folded(f"/{above}")
+            may_hide = any(hidden.startswith(place) or place.startswith(hidden) for hidden in self._hidden)
             for name in sorted(fs.listdir(folder)):
-                child = f"{path}/{name}" if path else name
-                if not (self._hidden and self.is_hidden(child)):
+                if not (may_hide and self.is_hidden(above + name)):
                     try:
-                        entries.append(_entry(folder, name, child))
+                        entries.append(_entry(folder, name, above + name))
                     except OSError:
                         continue  # removed since the listing
         return entries

@@ -18,6 +18,7 @@ from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.mount_points import mount_points
 from homing_pigeon.execution.builder import SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Mount
+from homing_pigeon.execution.mounts import overlaps
 
 _ESCAPED = re.compile(rb"\\([0-7]{3})")  # how mountinfo writes a space, tab, line break or backslash
 
@@ -128,9 +129,8 @@ def _is_inert(setup: SandboxSetup, plain: SandboxSetup) -> bool:
     if setup is plain:
         return True
     ours, its = plain.environment, setup.environment
-    system = tuple(f"{mount.target}/" for mount in ours.mounts if mount.source)
-    others = (f"{mount.target}/" for mount in its.mounts if mount not in ours.mounts)
-    if any(target.startswith(system) or any(place.startswith(target) for place in system) for target in others):
+    system = [mount for mount in ours.mounts if mount.source]
+    if overlaps([mount for mount in its.mounts if mount not in ours.mounts], system):
         return False  # a bind of the owner's could hold another `sh`, or a library that it loads
     is_plain_sh = setup.argv[:-1] == ("sh",) and f"{its.env['PATH']}:".startswith(f"{ours.env['PATH']}:")
     return is_plain_sh and {**its.env, "PATH": ""} == {**ours.env, "PATH": ""}

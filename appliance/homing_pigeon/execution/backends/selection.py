@@ -26,7 +26,7 @@ def open_backend(config: LiveConfig) -> Backend:
     Raises Unavailable if the sandbox is asked for and cannot run a trial job.
     """
     settings = config.current()
-    if (folder := settings.base_dir.resolve() / "sandbox").exists():
+    if (folder := settings.real_base_dir / "sandbox").exists():
         kill_strays(folder)  # first, since removing a mount point lifts its mask
         remove_noted_mount_points(folder)
     if settings.portable:

@@ -18,6 +18,7 @@ from homing_pigeon.workspaces.changes.history import History
 from homing_pigeon.workspaces.changes.index import is_large_tree
 from homing_pigeon.workspaces.changes.tracker import TrackedTree, Tracker
 from homing_pigeon.workspaces.changes.versions import ChangesError
+from homing_pigeon.workspaces.exposure import is_within
 from homing_pigeon.workspaces.trees import remove_tree, tree_bytes
 from homing_pigeon.workspaces.workdir import Workdir
 
@@ -101,7 +102,7 @@ def _tracked_tree(workdir: Workdir, settings: Settings) -> TrackedTree:
     assert workdir.records
     root = workdir.path
     # Without the sandbox the state folder is not among the hidden paths, and its records must not track themselves.
-    hidden = (path for path in (*workdir.hidden, settings.base_dir.resolve()) if root in path.parents)
+    hidden = (path for path in (*workdir.hidden, settings.real_base_dir) if path != root and is_within(path, [root]))
     return TrackedTree(
         root,
         workdir.records,
@@ -137,4 +138,4 @@ def _sweep_store(store: Path, settings: Settings, now: float) -> None:
     if is_empty and is_unused:
         log.info("the records in %s have expired", store)
         # Renamed first, since half of a private copy would look as if a job had removed the rest.
-        remove_tree(store.rename(settings.base_dir.resolve() / "workspaces" / f".removed-{store.name}"))
+        remove_tree(store.rename(settings.real_base_dir / "workspaces" / f".removed-{store.name}"))
