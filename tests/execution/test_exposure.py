@@ -303,6 +303,15 @@ def test_a_running_box_starts_nothing_that_a_job_planted(make_runner, tmp_path, 
     assert not (tmp_path / "escaped").exists()
 
 
+def test_a_bind_over_a_folder_on_the_path_is_seen_as_the_job_sees_it(tmp_path, app):
+    (tmp_path / "local" / "tools").mkdir(parents=True)
+    (tmp_path / "local" / "bin").symlink_to("tools")
+    shutil.copy("/bin/echo", tmp_path / "local" / "tools" / "greet")
+    sandbox = Sandbox(tmp_path, confinement={"extra_ro_binds": [[str(tmp_path / "local"), "/usr/local"]]})
+    assert sandbox.run("greet hello") == "hello\n"
+    assert sandbox.plan("").environment.resolve("/usr/local/bin/greet") == "/usr/local/tools/greet"
+
+
 def test_the_box_starts_with_an_unsafe_bind_and_doctor_names_it(make_runner, tmp_path, app):
     (app / "link").symlink_to(tmp_path / "private")
     binds = {"extra_ro_binds": [[str(app / "link"), "/data"]]}
