@@ -92,9 +92,30 @@ def test_each_button_decides_its_own_card_once(box, console, page):
     one.get_by_role("button", name="Deny").click()
     assert "denied" in box.careful.wait(first, 30).members["stderr"]
     assert console.post("/approvals/approve", token=token).status_code == 409
+    expect(one).to_have_count(0)  # the page drops a click that is made while the cards move
     two.get_by_role("button", name="Approve").click()
     assert box.careful.wait(second, 30).members["stdout"] == "two\n"
     expect(page.locator("main")).to_contain_text("No job waits for you")
+
+
+def test_buttons_are_held_anew_each_time_the_cards_move(box, console, browser):
+    for word in ("one", "two", "three"):
+        box.careful.submit(f"echo {word}")
+    with browser.new_page() as page:
+        page.clock.install(time=0)
+        page.goto(console.address)
+        go_to(page, "Approvals")
+        cards = page.locator("article")
+        expect(cards).to_have_count(3)
+        expect(cards.first.get_by_role("button", name="Deny")).to_be_enabled()
+        page.clock.pause_at(3600)
+        for left in (2, 1):
+            console.post("/approvals/deny", token=cards.first.locator("[name=token]").first.input_value())
+            wait_for(lambda left=left: page.evaluate("document.onvisibilitychange()") or cards.count() == left)
+            page.clock.run_for(500)
+            assert cards.first.get_by_role("button", name="Approve").is_disabled()
+        page.clock.run_for(500)
+        assert cards.first.get_by_role("button", name="Approve").is_enabled()
 
 
 def test_search_then_see_what_was_printed_beside_what_was_told(box, page):

@@ -13,7 +13,7 @@ const byId = (id) => document.getElementById(id);
 let version = null; // the ETag of what is on the page
 let latest = 0; // counts requests, so that a slow answer never replaces a newer one
 let acting = false;
-let noticeTimer, typingTimer;
+let noticeTimer, settleTimer, typingTimer;
 
 async function load(address, options) {
   const response = await fetch(address, options);
@@ -56,10 +56,10 @@ function decisions() {
 
 // When cards have moved, a click that was meant for one must not land on another.
 function holdButtons() {
-  for (const button of document.querySelectorAll("[data-decision] button")) {
-    button.disabled = true;
-    setTimeout(() => (button.disabled = false), SETTLE_MS);
-  }
+  const buttons = document.querySelectorAll("[data-decision] button");
+  for (const button of buttons) button.disabled = true;
+  clearTimeout(settleTimer);
+  settleTimer = setTimeout(() => buttons.forEach((button) => (button.disabled = false)), SETTLE_MS);
 }
 
 function tell(text, failed) {
