@@ -61,7 +61,10 @@ class FileAccess:
 
     def shown_text(self, file: BinaryIO, path: str) -> Iterator[bytes]:
         """A whole text file as the view shows it, with its lines in place. Raises BinaryContent on the way."""
-        chunks = text_chunks(self.chunks(file), path)
+        return self.redacted(text_chunks(self.chunks(file), path))
+
+    def redacted(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Text as the view shows it, with its lines in place. The caller must have checked that it is text."""
         return self.redactor.stream(chunks, set(), keep_lines=True) if self.redactor else chunks
 
     def chunks(self, file: BinaryIO) -> Iterator[bytes]:

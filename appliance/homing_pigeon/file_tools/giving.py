@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from homing_pigeon.file_tools.access import NEEDS_FULL, FileAccess, ShownEntry, ToolAnswer
 from homing_pigeon.protocol.file_jobs import GetFiles, ListTree, Piece
 from homing_pigeon.system import fs
-from homing_pigeon.workspaces.files import FileError
+from homing_pigeon.workspaces.files import FileError, version_of
 from homing_pigeon.workspaces.plain_text import BinaryContent, text_chunks
 
 _PAGE_BYTES = 512 * 1024  # of JSON, which every transport carries
@@ -118,6 +118,5 @@ def _require_showable(access: FileAccess, file: BinaryIO, path: str) -> None:
         _clean[key] = None
 
 
-def _identity(file: BinaryIO) -> tuple[int, int, int, int]:
-    status = fs.fstat(file.fileno())
-    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+def _identity(file: BinaryIO) -> tuple[int, ...]:
+    return version_of(fs.fstat(file.fileno()))

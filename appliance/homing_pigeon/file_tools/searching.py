@@ -40,7 +40,10 @@ def search_files(access: FileAccess, request: SearchFiles) -> ToolAnswer:
                 continue
             for entry, small in takewhile(lambda _file: not budget.full, zip(group, whole, strict=True)):
                 access.check_stop()
-                blocks = texts.blocks(entry) if small is None else [small] if small and not none_matches else []
+                if small is None:
+                    blocks: Iterable[bytes] = texts.blocks(entry)
+                else:
+                    blocks = [small] if small and not none_matches else []
                 try:
                     for number, text in _matching_lines(blocks, regex):
                         if not budget.add(f"{entry.path}:{number}:{text}\n"):
@@ -99,7 +102,7 @@ class _Texts:
             return None
         if access.redactor:
             access.check_stop()
-            text = b"".join(access.redactor.stream([text], set(), keep_lines=True))
+            text = b"".join(access.redacted(iter([text])))
         text = _with_lf(text.removeprefix(codecs.BOM_UTF8))
         recent_texts.add(self._stamp, file.status, text, self._began_ns)
         return text

@@ -169,6 +169,7 @@ def protect(
             " read-only, or install the runner elsewhere"
         )
     code = [way for way in code if _may_enter(way, root)]
+    entering = [*(way for way in secret if _may_enter(way, root)), *code]
     inside = [way.real for way in code if is_within(way.real, [root])]
     read_only = [path for path in inside if os.path.lexists(path)]
     concealed += [path for path in inside if not is_within(path, read_only)]  # or a job could make it
@@ -178,12 +179,12 @@ def protect(
             f"a hidden path in {what} goes through a link, which a job could replace; the owner must hide its target"
             " instead, or the folder that holds the link"
         )
-    if any(_is_loose(link, root, fixed) for way in (*secret, *code) for link in way.links):
+    if any(_is_loose(link, root, fixed) for way in entering for link in way.links):
         raise Rejection(
             f"the runner reaches its config, state or code through a link in {what}, which a job could replace; the"
             " owner must give the runner the real path"
         )
-    pinned = [step for way in (*secret, *code) if _may_enter(way, root) for step in way.steps]
+    pinned = [step for way in entering for step in way.steps]
     pinned += [step for path in shown_to_jobs(settings) for step in route(path).steps if os.path.lexists(step)]
     return Protection(
         hidden=(*hidden, *concealed),
