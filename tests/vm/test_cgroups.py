@@ -63,7 +63,7 @@ class GuestBox:
 
     def run(self, *jobs):
         self.machine.write(path := f"/tmp/jobs-{self.user}.json", json.dumps(jobs), self.user)
-        command = f'python3 - {self.config} "$(cat {path})"'
+        command = f'python3 - {self.config} "$(cat {path} && rm {path})"'
         return json.loads(self.machine.run(command, self.user, SEND.encode()))
 
     def wait_until_ready(self, log_command):
