@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 
 from homing_pigeon.file_tools import recent_texts, searching
-from homing_pigeon.workspaces.files import FileError
 from tests.support.file_tools import TOKEN, plant
 
 
@@ -26,7 +25,7 @@ def test_second_search_agrees_with_the_first(root, full, texts):
     for pattern in ["^$", "ca$", "^bb", r"\Acc", r"cb\z", "(?-m)^ab", r"a\sb", "cab", "x*", "none"]:
         texts.__init__()
         first = full.search(pattern)
-        assert texts.get("", (root / "d0/f3").stat()) == re.sub("\r", "", files["d0/f3"]).encode()
+        assert texts.get("", [(root / "d0/f3").stat()]) == [re.sub("\r", "", files["d0/f3"]).encode()]
         assert full.search(pattern) == first
 
 
@@ -44,17 +43,14 @@ def test_file_that_has_just_changed_is_not_kept(root, full, texts, monkeypatch):
     monkeypatch.setattr(recent_texts, "_SETTLED_NS", 3600 * 10**9)
     plant(root, {"f": "text"})
     full.search("text")
-    assert texts.get("", (root / "f").stat()) is None
+    assert texts.get("", [(root / "f").stat()]) == [None]
 
 
 def test_text_read_under_a_wider_view_or_policy_is_not_used(root, full, redacted):
-    def refuse(path):
-        raise FileError(path, "not allowed")
-
     plant(root, {"f": TOKEN})
     assert TOKEN in full.search(TOKEN[:10]).text
     assert redacted.search(TOKEN[:10]).text == ""
-    full.access = replace(full.access, check_read=refuse)
+    full.access = replace(full.access, may_read=lambda _path: False)
     assert full.search(TOKEN[:10]) == full.search("absent")
 
 
@@ -62,4 +58,4 @@ def test_memory_is_bounded(root, full, texts, monkeypatch):
     monkeypatch.setattr(recent_texts, "_MOST_BYTES", 5000)
     plant(root, {f"f{n}": "x" * 2000 + "y" for n in range(5)})
     assert len(full.search("y").members["matches"]) == 5
-    assert sum(texts.get("", path.stat()) is not None for path in root.iterdir()) == 2
+    assert texts.get("", map(os.stat, root.iterdir())).count(None) == 3

@@ -29,7 +29,7 @@ class Tools:
     def __init__(self, root, redacted):
         files = WorkspaceFiles(Workdir(root.parent, root, lasting=True, hidden=(root / "private",)))
         limits = (100_000, 20_000, 1_000_000)
-        self.access = FileAccess(files, REDACTOR if redacted else None, *limits, lambda: None, *[lambda *_: None] * 2)
+        self.access = FileAccess(files, REDACTOR if redacted else None, *limits, lambda: None, None, lambda *_: None)
         self.partial = PartialFiles(root.parent / "partial")
         self.calls = []
 

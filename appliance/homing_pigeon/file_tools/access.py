@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.text import one_line
-from homing_pigeon.workspaces.files import FileEntry, WorkspaceFiles
+from homing_pigeon.workspaces.files import FileEntry, FileError, WorkspaceFiles
 from homing_pigeon.workspaces.plain_text import text_chunks
 
 CHUNK_BYTES = 256 * 1024
@@ -38,8 +38,13 @@ class FileAccess:
     max_content_bytes: int  # of the file content in one answer
     max_answer_bytes: int  # of all its members, as JSON
     check_stop: Callable[[], None]  # raises once the job is cancelled or out of time
-    check_read: Callable[[str], None]  # raises FileError unless that file's content may leave the box
-    check_change: Callable[[str, int | None], None]  # likewise, unless it may get that size, or with None be a folder
+    may_read: Callable[[str], bool] | None  # whether that file's content may leave the box. None: that of any may
+    # Raises FileError unless that file may get that size, or with None be a folder.
+    check_change: Callable[[str, int | None], None]
+
+    def check_read(self, path: str) -> None:
+        if self.may_read and not self.may_read(path):
+            raise FileError(path, "this key may not bring it home (allowed_outputs)")
 
     def open(self, path: str) -> BinaryIO:
         self.check_read(path)
@@ -49,15 +54,20 @@ class FileAccess:
         name = one_line(name, len(name)) if not name.isprintable() else name
         return _redacted_name(self.redactor, name) if self.redactor else name
 
+    def shown(self, entry: FileEntry) -> ShownEntry:
+        return ShownEntry(self.shown_name(entry.path), entry)
+
     def children(self, path: str) -> list[ShownEntry]:
+        return list(map(self.shown, self.in_shown_order(path)))
+
+    def in_shown_order(self, path: str) -> list[FileEntry]:
         """A folder's entries by shown name. The order of the real names would tell a secret one letter by letter."""
         self.check_stop()
-        real = self.files.children(path)
-        paths = [entry.path for entry in real]
-        is_plain = not self.redactor and "".join(paths).isprintable()
-        shown = paths if is_plain else list(map(self.shown_name, paths))
-        entries = list(map(ShownEntry._make, zip(shown, real, strict=True)))
-        return entries if shown == paths else sorted(entries, key=lambda entry: (entry.path, hash(entry.real.path)))
+        entries = self.files.children(path)
+        paths = [entry.path for entry in entries]
+        if (not self.redactor and "".join(paths).isprintable()) or list(map(self.shown_name, paths)) == paths:
+            return entries
+        return sorted(entries, key=lambda entry: (self.shown_name(entry.path), hash(entry.path)))
 
     def shown_text(self, file: BinaryIO, path: str) -> Iterator[bytes]:
         """A whole text file as the view shows it, with its lines in place. Raises BinaryContent on the way."""

@@ -7,6 +7,7 @@ most of what a search costs.
 import os
 import threading
 import time
+from collections.abc import Iterable
 
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.files import version_of
@@ -24,11 +25,11 @@ class RecentTexts:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._texts: dict[tuple[str, object], bytes] = {}
+        self._texts: dict[str, dict[object, bytes]] = {}  # by stamp, and then by the file's version
         self._bytes = 0
 
-    def get(self, stamp: str, status: os.stat_result) -> bytes | None:
-        return self._texts.get((stamp, version_of(status)))
+    def get(self, stamp: str, files: Iterable[os.stat_result]) -> list[bytes | None]:
+        return list(map(self._texts.get(stamp, {}).get, map(version_of, files)))
 
     def add(self, stamp: str, status: os.stat_result, text: bytes, opened_ns: int) -> None:
         """Keep the text of a file that was opened at that time, if there is room."""
@@ -39,7 +40,7 @@ class RecentTexts:
             if self._bytes + size <= _MOST_BYTES:
                 if not self._bytes:
                     start_thread("recent texts", self._forget_later)
-                self._texts[stamp, version_of(status)] = text
+                self._texts.setdefault(stamp, {})[version_of(status)] = text
                 self._bytes += size
 
     def _forget_later(self) -> None:

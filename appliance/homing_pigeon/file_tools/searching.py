@@ -4,7 +4,7 @@ import codecs
 import re
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from homing_pigeon.file_tools.access import MAX_ITEMS, FileAccess, ShownEntry, TextBudget, ToolAnswer
@@ -32,13 +32,14 @@ def search_files(access: FileAccess, request: SearchFiles) -> ToolAnswer:
         texts = _Texts(access, read_listed)
         for group in _groups(selection):
             access.check_stop()
-            whole = [texts.whole(entry.real) for entry in group]
+            whole = texts.wholes(group)
             # Most files have no match, and one call for several of them saves half the time.
             none_matches = may_join and not regex.search(b"\n".join(filter(None, whole)))
             if none_matches and None not in whole:
                 searched += len(group)
                 continue
-            for entry, small in takewhile(lambda _file: not budget.full, zip(group, whole, strict=True)):
+            files = zip(map(access.shown, group), whole, strict=True)
+            for entry, small in takewhile(lambda _file: not budget.full, files):
                 access.check_stop()
                 if small is None:
                     blocks: Iterable[bytes] = texts.blocks(entry)
@@ -75,8 +76,8 @@ def _compile(pattern: str) -> Any:
         raise FileError("pattern", f"{cause}; {advice}") from None
 
 
-def _groups(selection: Selection) -> Iterator[list[ShownEntry]]:
-    files = (entry for entry in selection if entry.real.type == "file")
+def _groups(selection: Selection) -> Iterator[list[FileEntry]]:
+    files = chain.from_iterable([each for each in entries if each.type == "file"] for entries in selection.by_folder())
     while group := list(islice(files, _GROUP_FILES)):
         yield group
 
@@ -89,15 +90,18 @@ class _Texts:
         self._stamp = access.redactor.stamp if access.redactor else ""
         self._began_ns = time.time_ns()
 
-    def whole(self, file: FileEntry) -> bytes | None:
-        """The text of a small file. None for any other, for which `blocks` gives the text or the cause."""
+    def wholes(self, files: list[FileEntry]) -> list[bytes | None]:
+        """The text of each small file. None for any other, for which `blocks` gives the text or the cause."""
+        kept, may_read = recent_texts.get(self._stamp, [file.status for file in files]), self._access.may_read
+        if may_read is None and None not in kept:
+            return kept
+        return [
+            None if may_read and not may_read(file.path) else self._read_whole(file) if text is None else text
+            for file, text in zip(files, kept, strict=True)
+        ]
+
+    def _read_whole(self, file: FileEntry) -> bytes | None:
         access = self._access
-        try:
-            access.check_read(file.path)
-        except FileError:
-            return None
-        if (text := recent_texts.get(self._stamp, file.status)) is not None:
-            return text
         if file.status.st_size > MOST_FILE_BYTES or (text := self._read(file)) is None or not is_text(text):
             return None
         if access.redactor:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar, cast
@@ -113,7 +113,7 @@ class _FileLimits:
     growth: int = 0
 
     def access(self) -> FileAccess:
-        settings = self.job.spec.settings
+        settings, allowed = self.job.spec.settings, self.job.spec.policy.allowed_outputs
         answer_bytes = max(0, settings.max_result_bytes * 3 // 4 - _OTHER_MEMBERS_BYTES)
         return FileAccess(
             files=self._files,
@@ -122,7 +122,7 @@ class _FileLimits:
             max_content_bytes=min(settings.max_output_file_bytes, answer_bytes * 3 // 4),
             max_answer_bytes=answer_bytes,
             check_stop=self._check_stop,
-            check_read=self._check_read,
+            may_read=None if allowed is None else partial(is_listed, patterns=allowed),
             check_change=self._check_change,
         )
 
@@ -130,10 +130,6 @@ class _FileLimits:
         token = self.job.cancel_token
         if token.halt is not None or time.monotonic() > self.deadline:
             raise FileJobHalted(token.halt or "timed_out", token.detail)
-
-    def _check_read(self, path: str) -> None:
-        if not is_listed(path, self.job.spec.policy.allowed_outputs):
-            raise FileError(path, "this key may not bring it home (allowed_outputs)")
 
     def _check_change(self, path: str, size: int | None) -> None:
         settings = self.job.spec.settings

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -62,6 +63,9 @@ class FileEntry(NamedTuple):
         """Less than its size if it is sparse."""
         return self.status.st_blocks * 512
 
+
+# A search makes one for each file, and the class's own constructor would double the time of listing them.
+_file_entry = partial(tuple.__new__, FileEntry)
 
 # Gives a file's whole content, or None if it cannot be read or is no longer as it was listed. `open` can then say why.
 ReadListed = Callable[[FileEntry], bytes | None]
@@ -118,18 +122,22 @@ class WorkspaceFiles:
 
     def children(self, path: str = "") -> list[FileEntry]:
         """What a folder holds, by name, less what is hidden."""
-        entries = []
         with self._checked(path), self._folder(_parts(path)) as folder:
             _require_access(fs.fstat(folder), os.R_OK)
             above = f"{path}/" if path else ""
-            place = folded(f"/{above}")
-            may_hide = any(hidden.startswith(place) or place.startswith(hidden) for hidden in self._hidden)
-            for name in sorted(fs.listdir(folder)):
-                if not (may_hide and self.is_hidden(above + name)):
-                    try:
+            place, names = folded(f"/{above}"), sorted(fs.listdir(folder))
+            if any(hidden.startswith(place) or place.startswith(hidden) for hidden in self._hidden):
+                names = [name for name in names if not self.is_hidden(above + name)]
+            entries = []
+            for name in names:
+                try:
+                    status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
+                    if stat.S_ISREG(status.st_mode):
+                        entries.append(_file_entry((above + name, "file", status, None)))
+                    else:
                         entries.append(_entry(folder, name, above + name))
-                    except OSError:
-                        continue  # removed since the listing
+                except OSError:
+                    continue  # removed since the listing
         return entries
 
     def open(self, path: str) -> BinaryIO:
