@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from homing_pigeon.system import fs
-from homing_pigeon.system.disk import keep_private, sync
+from homing_pigeon.system.disk import keep_private, sync, write_all
 
 _STAGED = ".pigeon.part"
 _NAME_CHARS = 40  # of the final name, in the temporary one
@@ -13,36 +13,43 @@ _NAME_CHARS = 40  # of the final name, in the temporary one
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, replace: bool = True) -> None:
     """Write a file through a synced temporary one. Without `replace`, raise FileExistsError if the name is taken."""
-    import tempfile  # slow to import, and commands that only read load this module too
-
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:_NAME_CHARS]}.", suffix=_STAGED)
-    staged = Path(name)
+    staged = staged_path(path)
+    descriptor = fs.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        try:
             if not mode & 0o077:
                 keep_private(staged)
-            file.write(content)
-            file.flush()
+            write_all(descriptor, content)
+            fs.fchmod(descriptor, mode)
             sync(descriptor)
-        staged.chmod(mode)
+        finally:
+            os.close(descriptor)
         if replace:
             fs.rename(staged, path)
         else:
             path.hardlink_to(staged)
-    finally:
+            staged.unlink()
+    except BaseException:
         staged.unlink(missing_ok=True)
+        raise
     sync_folder(path.parent)
 
 
-def remove_unfinished(folder: Path, name: str = "") -> None:
+def staged_path(path: Path) -> Path:
+    """A new temporary name beside `path`, which `remove_unfinished` knows."""
+    return path.with_name(f".{path.name[:_NAME_CHARS]}.{os.urandom(6).hex()}{_STAGED}")
+
+
+def remove_unfinished(folder: Path, name: str = "", *, before: float | None = None) -> None:
     """Remove the temporary files that killed writers left in a folder: those for the file `name`, or all.
 
-    A write that is under way would fail, so call it only where nothing else is writing.
+    A write that is under way would fail. So where others may be writing, give a time that they were written `before`.
     """
     prefix = f".{name[:_NAME_CHARS]}." if name else "."
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.endswith(_STAGED) and entry.name.startswith(prefix):
+            is_staged = entry.name.endswith(_STAGED) and entry.name.startswith(prefix)
+            if is_staged and (before is None or entry.stat(follow_symlinks=False).st_mtime < before):
                 Path(entry).unlink()
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import stat
 import time
 from collections import deque
 from contextlib import suppress
@@ -145,9 +146,9 @@ class FolderWatch:
         for name, quiet_sec in list(self._pending.items()):
             path = self._folder / name
             try:
-                if path.is_symlink() or not path.is_file():
+                if not stat.S_ISREG((status := fs.lstat(path)).st_mode):
                     raise FileNotFoundError(name)
-                if quiet_sec and abs(time.time() - path.stat().st_mtime) < quiet_sec and not _ends_signed(path):
+                if quiet_sec and abs(time.time() - status.st_mtime) < quiet_sec and not _ends_signed(path):
                     continue
                 finished.append(path)
             except OSError:

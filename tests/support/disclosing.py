@@ -40,11 +40,12 @@ class DisclosingBox:
 
     def resend(self):
         """The latest job's result, rendered from what is stored."""
-        return self.disclosure.result(self.record.key, JobOutcome.load(self.ledger.result(self.record)))
+        principal = self.box.principals.find(self.record.key)
+        return self.disclosure.result(principal, JobOutcome.load(self.ledger.result(self.record)))
 
     def rejection(self, reason, findings=None, view="full"):
         outcome = JobOutcome("id", "exec", "0" * 96, Ending(-2, 0, detail=reason), view, findings or Findings())
-        return self.disclosure.result(self.box.principals.all()[0].id, outcome)
+        return self.disclosure.result(self.box.principals.find(self.box.principals.all()[0].id), outcome)
 
     def answer(self, query, stdout=b"", stderr=b"", **options):
         return self.result(stdout, stderr, queries=[query], **options)["answers"][0]

@@ -20,6 +20,7 @@ from homing_pigeon.protocol.messages import Query, ResultPolicy
 from homing_pigeon.protocol.replies import Answer, JobResult, QueryReply
 from homing_pigeon.store.disclosures import DisclosureRecord, DisclosureRecords
 from homing_pigeon.store.jobs import JobRecord, Ledger
+from homing_pigeon.store.principals import Principal
 
 if TYPE_CHECKING:
     from homing_pigeon.disclosure.queries import AlertSearch
@@ -38,7 +39,10 @@ class Disclosure:
 
     def filter_for(self, principal_id: str, wanted: View = "full") -> ViewFilter:
         """The filter under today's settings."""
-        principal = self._context.principals.find(principal_id)  # which looks at the config file
+        return self.filter_of(self._context.principals.find(principal_id), wanted)
+
+    def filter_of(self, principal: Principal | None, wanted: View = "full") -> ViewFilter:
+        """The filter for a principal that was found just now, which looked at the config file."""
         settings = self._context.config.last_read
         return ViewFilter(wanted, settings.view_ceiling(principal.key) if principal else "attested", settings)
 
@@ -91,9 +95,9 @@ class Disclosure:
             members |= extra(view_filter)
         return replace(outcome, content=members, view_stamp=view_filter.stamp)
 
-    def result(self, principal_id: str, outcome: JobOutcome) -> JobResult:
+    def result(self, principal: Principal | None, outcome: JobOutcome) -> JobResult:
         """Render a result for sending, under the narrower of the job's own view and today's."""
-        view_filter = self.filter_for(principal_id, outcome.view)
+        view_filter = self.filter_of(principal, outcome.view)
         if outcome.view_stamp is None or view_filter.still_allows(outcome.view_stamp):
             return render_unchanged(outcome, view_filter)
         result = rendering.summary(outcome, view_filter)

@@ -61,7 +61,8 @@ class JobQueue:
         return len(queue.waiting) if queue else 0
 
     def add(self, record: JobRecord, spec: JobSpec | None = None) -> None:
-        key = next((each.key for each in self._context.principals.all() if each.id == record.key), None)
+        principals = [spec.principal] if spec else self._context.principals.all()
+        key = next((each.key for each in principals if each.id == record.key), None)
         settings = self._context.config.last_read
         with self._changed:
             queue = self._queues.setdefault(record.key, KeyQueue())

@@ -24,6 +24,7 @@ from homing_pigeon.protocol.sealing import open_message, seal
 from homing_pigeon.protocol.signing import compact, sign
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
 from homing_pigeon.store.outbox import Outbox, QueuedReply
+from homing_pigeon.store.principals import Principal
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +91,7 @@ class Replies:
         if (principal := self._context.principals.find(queued.origin.key)) is None:
             return None
         key, settings = principal.key, self._context.config.last_read
-        payload, most = self._payload(queued, key), settings.max_result_bytes
+        payload, most = self._payload(queued, principal), settings.max_result_bytes
         if queued.shortened and "undeliverable" not in payload:
             payload = _shortened(payload, f"its transport refused it ({queued.last_error})")
         body = _signed(payload, queued, key, settings)
@@ -103,14 +104,14 @@ class Replies:
             self._outbox.add(subject, text, origin, arrived_at, view_stamp)
             self._context.db.after_commit(self.waiting[origin.transport].set)
 
-    def _payload(self, queued: QueuedReply, key: Key) -> Mapping[str, Any]:
+    def _payload(self, queued: QueuedReply, principal: Principal) -> Mapping[str, Any]:
         if queued.view_stamp is None:  # sealed by 1.0.0
-            content = open_message(queued.body, queued.subject.ident, Keyring([key])).payload
+            content = open_message(queued.body, queued.subject.ident, Keyring([principal.key])).payload
         else:
             content = json.loads(queued.body)
         if queued.subject.verb == "result":
-            return self._disclosure.result(queued.origin.key, JobOutcome.load(content))
-        if queued.view_stamp and not self._disclosure.filter_for(queued.origin.key).still_allows(queued.view_stamp):
+            return self._disclosure.result(principal, JobOutcome.load(content))
+        if queued.view_stamp and not self._disclosure.filter_of(principal).still_allows(queued.view_stamp):
             return _shortened(content, NARROWED)
         return content
 

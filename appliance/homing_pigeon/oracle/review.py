@@ -167,15 +167,18 @@ class Reviewer:
 
         A job that someone else ended proves nothing about its prediction, and is left unscored.
         """
-        db, settings, features, reasoned = self._context.db, self._context.settings, review.features, review.reasoned
-        if reasoned is None or not settings.oracle_learning or ending.halt not in (None, "timed_out"):
+        db, features, reasoned = self._context.db, review.features, review.reasoned
+        if reasoned is None or ending.halt not in (None, "timed_out"):
+            return
+        if not (settings := self._context.settings).oracle_learning:
             return
         verdict, failed = reasoned.prediction.verdict, ending.exit_code != 0
         correct = None if verdict == "no_opinion" else (verdict == "likely_failure") == failed
         with _as_advice(features.record):
-            with db.transaction(synced=False):
-                learning.score(db, features.record.seq, correct)
-                experience.update_lessons(db, features, reasoned.opinion, reasoned.applied, ending, settings)
+            learning.score(db, features.record.seq, correct)
+            if failed or reasoned.applied:
+                with db.transaction(synced=False):
+                    experience.update_lessons(db, features, reasoned.opinion, reasoned.applied, ending, settings)
             self._context.events.publish(OpinionScored(verdict, correct, reasoned.prediction.repaired))
             if failed and not correct and settings.oracle_learning_model and features.is_all_written:
                 self._model_advice.propose(features, ending.exit_code)

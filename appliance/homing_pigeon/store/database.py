@@ -38,6 +38,7 @@ class Database:
         self.path = base_dir.resolve() / FILE_NAME
         self._lock = threading.RLock()
         self._after_commit: list[Callable[[], object]] = []
+        self._synced = True  # as the connection is set now
         try:
             base_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.path.exists():  # closing any descriptor of an open database would drop SQLite's locks
@@ -65,6 +66,8 @@ class Database:
     def rows(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
         try:
             with self._lock:
+                if not sql.startswith("SELECT"):
+                    self._set_synced(True)
                 return self._connection.execute(sql, parameters).fetchall()
         except sqlite3.DatabaseError as error:
             self._explain(error)
@@ -77,25 +80,14 @@ class Database:
         row = self.row(sql, parameters)
         return None if row is None else row[0]
 
-    def execute(self, sql: str, parameters: Parameters = ()) -> int:
-        """Run a statement, and return the number of rows that it changed."""
+    def execute(self, sql: str, parameters: Parameters = (), *, synced: bool = True) -> int:
+        """Run a statement, and return the number of rows that it changed. `synced` is as for `transaction`."""
         try:
             with self._lock:
+                self._set_synced(synced)
                 return self._connection.execute(sql, parameters).rowcount
         except sqlite3.DatabaseError as error:
             self._explain(error)
-
-    def execute_unsynced(self, sql: str, parameters: Parameters = ()) -> None:
-        """Run one statement as `transaction(synced=False)` would, with fewer round trips."""
-        with self._lock:
-            if self._connection.in_transaction:
-                self.execute(sql, parameters)
-                return
-            self.execute("PRAGMA synchronous = NORMAL")
-            try:
-                self.execute(sql, parameters)
-            finally:
-                self.execute("PRAGMA synchronous = FULL")
 
     @contextmanager
     def transaction(self, *, synced: bool = True) -> Iterator[None]:
@@ -107,17 +99,13 @@ class Database:
             if self._connection.in_transaction:
                 yield
                 return
-            if not synced:
-                self.execute("PRAGMA synchronous = NORMAL")
             try:
-                self.execute("BEGIN IMMEDIATE")
+                self.execute("BEGIN IMMEDIATE", synced=synced)
                 yield
                 self.execute("COMMIT")
             finally:
                 committed, self._after_commit = self._after_commit, []
                 self._connection.rollback()
-                if not synced:
-                    self.execute("PRAGMA synchronous = FULL")
         with ExitStack() as actions:  # all run, in order, even if one fails
             for action in reversed(committed):
                 actions.callback(action)
@@ -128,6 +116,12 @@ class Database:
         After a rollback it never runs.
         """
         self._after_commit.append(action)
+
+    def _set_synced(self, synced: bool) -> None:
+        """Choose how the next commit is made. Within a transaction, the choice of its start holds."""
+        if synced != self._synced and not self._connection.in_transaction:
+            self._connection.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            self._synced = synced
 
     def _version(self, newest: int) -> int:
         if (version := int(self.value("PRAGMA user_version"))) > newest:

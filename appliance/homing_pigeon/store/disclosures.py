@@ -27,7 +27,7 @@ class DisclosureRecords:
 
     def open(self, disclosed: DisclosureRecord) -> None:
         # The commit that finishes the job syncs this too.
-        self._db.execute_unsynced("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", disclosed)
+        self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", disclosed, synced=False)
 
     def find(self, seq: int) -> DisclosureRecord | None:
         row = self._db.row("SELECT * FROM disclosures WHERE seq = ?", (seq,))

@@ -40,7 +40,8 @@ def add_model_note(db: Database, seq: int, note: str) -> None:
 
 
 def score(db: Database, seq: int, correct: bool | None) -> None:
-    db.execute("UPDATE opinions SET scored_at = ?, correct = ? WHERE seq = ?", (time.time(), correct, seq))
+    sql = "UPDATE opinions SET scored_at = ?, correct = ? WHERE seq = ?"
+    db.execute(sql, (time.time(), correct, seq), synced=False)
 
 
 def tally(db: Database) -> dict[str, int]:

@@ -50,7 +50,7 @@ class Outbox:
 
     def remove(self, reply: QueuedReply) -> None:
         # Losing this only sends the reply again.
-        self._db.execute_unsynced("DELETE FROM outbox WHERE id = ?", (reply.id,))
+        self._db.execute("DELETE FROM outbox WHERE id = ?", (reply.id,), synced=False)
 
     def postpone(self, reply: QueuedReply, error: str, due_at: float | None) -> None:
         """Record a failed attempt, and when to try again. With no `due_at` it is given up, and waits for the owner."""

@@ -11,6 +11,13 @@ from homing_pigeon.system.names import plain_path
 KEEPS_MODES = sys.platform != "win32"  # Windows has only a read-only flag
 
 
+def write_all(descriptor: int, content: bytes) -> None:
+    """Write with no file object, which would cost three more system calls."""
+    rest = memoryview(content)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
 def sync(descriptor: int) -> None:
     """Return once the file would survive a power cut. On macOS, `fsync` leaves it in the drive's cache."""
     if sys.platform == "darwin":

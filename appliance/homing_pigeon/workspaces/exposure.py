@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,22 @@ class Route(NamedTuple):
 
 def route(path: Path) -> Route:
     return _route(path, {})
+
+
+def _routes(paths: Iterable[Path]) -> list[Route]:
+    """The routes to several paths. Each job asks for the same ones, so they are kept while no entry on them changes."""
+    key = tuple(path.absolute() for path in paths)
+    targets, routes = _kept_routes(key)
+    if list(map(read_link, targets)) != list(targets.values()):
+        _kept_routes.cache_clear()
+        return list(map(route, key))
+    return routes
+
+
+@lru_cache(maxsize=64)
+def _kept_routes(paths: tuple[Path, ...]) -> tuple[dict[str, str | None], list[Route]]:
+    targets: dict[str, str | None] = {}
+    return targets, [_route(path, targets) for path in paths]
 
 
 def _route(path: Path, targets: dict[str, str | None]) -> Route:
@@ -147,8 +163,7 @@ def protect(
 
     `hidden` are the owner's choice and `private` the runner's own files. `what` names the folder in a refusal.
     """
-    route = cache(partial(_route, targets={}))
-    secret = [route(path) for path in (*hidden, *private)]
+    secret = _routes((*hidden, *private))
     concealed = [way.real for way in secret if is_within(way.real, [root])]
     # Saving a file anew lifts the mask on it, so the runner's files go together with their folders.
     holders = [way.real.parent for way in secret[len(hidden) :] if os.path.isfile(way.real)]  # noqa: PTH113
@@ -161,8 +176,9 @@ def protect(
             " writes; the owner must move it"
         )
     extensions = _extensions(settings)
-    code = [route(path) for path in (*_runner_code(), *extensions)]
-    loaded_from = [route(path).real for path in (*_import_path(), *extensions, settings.extensions_folder)]
+    imported = [*_import_path(), *extensions]
+    installed, *code = _routes((settings.extensions_folder, *imported, *_other_code()))
+    loaded_from = [way.real for way in (installed, *code[: len(imported)])]
     if is_within(root, loaded_from) or any(way.real == root for way in code):
         raise Rejection(
             f"the runner loads its own code from {what}, so jobs may not write there; the owner must make it"
@@ -185,7 +201,8 @@ def protect(
             " owner must give the runner the real path"
         )
     pinned = [step for way in entering for step in way.steps]
-    pinned += [step for path in shown_to_jobs(settings) for step in route(path).steps if os.path.lexists(step)]
+    shown = (step for way in _routes(shown_to_jobs(settings)) for step in way.steps)
+    pinned += [step for step in shown if _is_loose(step, root, fixed) and os.path.lexists(step)]
     return Protection(
         hidden=(*hidden, *concealed),
         read_only=tuple(read_only),
@@ -203,11 +220,11 @@ def _is_loose(path: Path, root: Path, fixed: Sequence[Path]) -> bool:
     return _prefix(path).startswith(_prefix(root)) and path != root and not is_within(path, fixed)
 
 
-def _runner_code() -> list[Path]:
-    """All that the runner runs or loads with its own rights, apart from extensions."""
+def _other_code() -> list[Path]:
+    """All that the runner runs or loads with its own rights, apart from what it imports."""
     python = map(_path, (sys.executable, sys.prefix, sys.base_prefix))
     named = [_path(entry) for name in _LOADED_FROM for entry in os.environ.get(name, "").split(os.pathsep) if entry]
-    return [*python, *_import_path(), *named, *_in_use]
+    return [*python, *named, *_in_use]
 
 
 def _import_path() -> list[Path]:

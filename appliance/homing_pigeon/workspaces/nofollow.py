@@ -4,7 +4,6 @@ import errno
 import os
 import re
 import secrets
-import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from homing_pigeon.system import fs
+from homing_pigeon.system.disk import write_all
 
+_CHUNK_BYTES = 64 * 1024
 _FOLDER = os.O_RDONLY | fs.O_DIRECTORY | fs.O_NOFOLLOW
 _STAGED = re.compile(r"\.pigeon-[0-9a-f]{16}")
 
@@ -56,15 +57,17 @@ def replace_file(
         mode = old.st_mode if old else 0o644
     with _staged(folder, leaf) as staged:
         descriptor = fs.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        with os.fdopen(descriptor, "wb") as file:
-            shutil.copyfileobj(content, file)
+        try:
+            while chunk := content.read(_CHUNK_BYTES):
+                write_all(descriptor, chunk)
             if mtime_ns is not None:
-                file.flush()
                 fs.utime(descriptor, ns=(mtime_ns, mtime_ns))
             if old:
                 with suppress(OSError):
                     fs.fchown(descriptor, old.st_uid, old.st_gid)
             fs.fchmod(descriptor, mode & 0o777)
+        finally:
+            os.close(descriptor)
 
 
 def replace_link(folder: int, leaf: str, target: str) -> None:

@@ -34,9 +34,26 @@ def tree_bytes(root: Path) -> int:
 
 def remove_tree(root: Path) -> None:
     """Remove as much of `root` as this user may. It need not exist."""
+    with suppress(OSError):
+        _remove_flat(root)
+        return
     for folder, name, status in _every_entry(root, stat.S_IRWXU):
         with suppress(OSError):
             (fs.rmdir if stat.S_ISDIR(status.st_mode) else fs.unlink)(name, dir_fd=folder)
+
+
+def _remove_flat(root: Path) -> None:
+    """Remove a folder that holds only files, as most jobs leave theirs. It takes a third of a walk's calls."""
+    folder = fs.open(root, _FOLDER)
+    try:
+        with fs.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    raise IsADirectoryError
+                fs.unlink(entry.name, dir_fd=folder)
+    finally:
+        os.close(folder)
+    fs.rmdir(root)
 
 
 def make_readable(root: Path) -> None:

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from homing_pigeon.atomic import sync_folder, write_atomically
+from homing_pigeon.atomic import staged_path, sync_folder, write_atomically
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.protocol.framing import Subject, join_text, parse_subject, split_text
 from homing_pigeon.system import fs
-from homing_pigeon.system.disk import sync
+from homing_pigeon.system.disk import sync, write_all
 from homing_pigeon.transports.folder.arrivals import Arrivals
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import Channel, TransportError
@@ -56,15 +56,15 @@ def _publish(path: Path, content: bytes) -> None:
     if os.name != "posix":  # Windows cannot rename a file that is open
         write_atomically(path, content, 0o644)
         return
-    staged = path.with_name(f".{path.name}.part")
-    with os.fdopen(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        try:
-            file.write(content)
-            file.flush()
-            os.fchmod(file.fileno(), 0o644)
-            staged.rename(path)
-        except BaseException:
-            staged.unlink()
-            raise
-        sync(file.fileno())
+    descriptor = os.open(staged := staged_path(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        write_all(descriptor, content)
+        os.fchmod(descriptor, 0o644)
+        staged.rename(path)
+        sync(descriptor)
+    except BaseException:
+        staged.unlink(missing_ok=True)
+        raise
+    finally:
+        os.close(descriptor)
     sync_folder(path.parent)

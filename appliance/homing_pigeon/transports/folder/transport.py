@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from homing_pigeon.atomic import write_atomically
+from homing_pigeon.atomic import remove_unfinished, write_atomically
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.folder_watch import FolderWatch
 from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, join_text
@@ -160,6 +160,7 @@ class FolderTransport(Transport):
             return
         self._prune_at, self._taken_files, self._taken_bytes = time.monotonic() + _PRUNE_EVERY_SEC, 0, 0
         self._prepare()
+        remove_unfinished(self._inbox, before=time.time() - _PRUNE_EVERY_SEC)  # a sender was killed while it wrote
         cutoff = time.time() - max(self._settings.output_retention_days, 1) * 86_400
         with suppress(FileNotFoundError, IsADirectoryError):  # someone else is tidying too
             done = [(entry.stat(follow_symlinks=False), entry.path) for entry in os.scandir(self._done)]

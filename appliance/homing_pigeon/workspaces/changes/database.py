@@ -51,6 +51,7 @@ class TrackingDatabase:
         self.path = path
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._connect()
+        self._synced = False  # as the connection is set now
 
     def execute(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
@@ -68,7 +69,9 @@ class TrackingDatabase:
 
     @contextmanager
     def transaction(self, *, synced: bool = False) -> Iterator[None]:
-        self.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+        if synced != self._synced:
+            self.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            self._synced = synced
         self.execute("BEGIN IMMEDIATE")
         with self._connection:
             yield

@@ -117,6 +117,9 @@ class TreeIndex:
     def _scan(self, report: Report, final: bool, thorough: bool) -> None:
         try:
             touched = self._touched()
+            if touched == {} and not thorough and not self._needs_rechecks():  # as after most commands
+                self.totals = self._stored_totals()
+                return
             with self._db.transaction():
                 scan = _Scan(self._db, self._name, self.root, self.hidden, self._stored_totals(), report)
                 scan.notifications, scan.keeps_copies, scan.final = self._notifications, self._keeps_copies, final
@@ -131,6 +134,9 @@ class TreeIndex:
         self.totals = scan.totals
         if self._notifications and self._notifications.failure:
             self._do_without_notifications(self._notifications.failure)
+
+    def _needs_rechecks(self) -> bool:
+        return self._db.value("SELECT 1 FROM entries WHERE tree = ? AND recheck > 0", self._name) is not None
 
     def _stored_totals(self) -> _Totals:
         return _Totals(*self._db.fact(f"{self._name}.totals", []))
