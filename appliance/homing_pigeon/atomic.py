@@ -13,6 +13,12 @@ _NAME_CHARS = 40  # of the final name, in the temporary one
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, replace: bool = True) -> None:
     """Write a file through a synced temporary one. Without `replace`, raise FileExistsError if the name is taken."""
+    put_in_place(path, content, mode, replace=replace)
+    sync_folder(path.parent)
+
+
+def put_in_place(path: Path, content: bytes, mode: int, *, replace: bool = True) -> None:
+    """The first half of `write_atomically`. Until `sync_folder`, a power cut may take the whole file back."""
     staged = staged_path(path)
     descriptor = fs.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
@@ -32,7 +38,6 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, replace: 
     except BaseException:
         staged.unlink(missing_ok=True)
         raise
-    sync_folder(path.parent)
 
 
 def staged_path(path: Path) -> Path:

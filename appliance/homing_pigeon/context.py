@@ -1,4 +1,4 @@
-"""The settings, database, event bus and stop signal that the parts of a box share."""
+"""The settings, database, event bus and signals that the parts of a box share."""
 
 import threading
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ class AppContext:
     db: Database
     events: Events = field(default_factory=Events)
     stopping: threading.Event = field(default_factory=threading.Event)
+    # Set while many jobs wait. Work is then done in batches, which gets through more and makes each job a little later.
+    in_burst: threading.Event = field(default_factory=threading.Event)
 
     @property
     def settings(self) -> "Settings":

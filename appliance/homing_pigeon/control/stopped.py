@@ -19,7 +19,8 @@ class StoppedContext(AppContext):
 
     def __init__(self, location: BoxLocation, db: Database) -> None:
         self._location = location
-        vars(self).update(db=db, events=Events(), stopping=threading.Event())  # the base class is frozen
+        # The base class is frozen.
+        vars(self).update(db=db, events=Events(), stopping=threading.Event(), in_burst=threading.Event())
 
     @cached_property
     def config(self) -> "LiveConfig":

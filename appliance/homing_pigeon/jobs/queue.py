@@ -21,7 +21,7 @@ from homing_pigeon.system.scheduling import favour_throughput
 from homing_pigeon.threads import start_thread
 from homing_pigeon.workspaces.catalog import concurrency_key
 
-_BURST_JOBS = 16
+_BURST_BEGINS_AT, _BURST_LASTS_TO = 16, 6  # waiting jobs
 _SMALL_BYTES = 2048  # a larger request waits on disk alone
 
 
@@ -53,7 +53,6 @@ class JobQueue:
         self._active: dict[int, tuple[CancelToken, str | None]] = {}
         self._turns = count(1)
         self._threads = 0
-        self._in_burst = False
         self.queued = 0
 
     def queued_for(self, principal_id: str) -> int:
@@ -135,10 +134,14 @@ class JobQueue:
             self._note_backlog()
 
     def _note_backlog(self) -> None:
-        """A burst begins when many jobs wait, and ends when none does."""
-        if (in_burst := self.queued >= (1 if self._in_burst else _BURST_JOBS)) != self._in_burst:
-            self._in_burst = in_burst
-            favour_throughput(in_burst)
+        """A burst ends a little before the queue does, so that the last replies do not wait for a batch."""
+        in_burst = self._context.in_burst
+        if self.queued >= _BURST_BEGINS_AT and not in_burst.is_set():
+            in_burst.set()
+            favour_throughput(True)
+        elif self.queued < _BURST_LASTS_TO and in_burst.is_set():
+            in_burst.clear()
+            favour_throughput(False)
 
     def _has_spare_worker(self) -> bool:
         settings = self._context.settings

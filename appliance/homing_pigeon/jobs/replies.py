@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +24,7 @@ from homing_pigeon.protocol.replies import Reply
 from homing_pigeon.protocol.sealing import open_message, seal
 from homing_pigeon.protocol.signing import compact, sign
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
+from homing_pigeon.store.kv import KeyValueStore
 from homing_pigeon.store.outbox import Outbox, QueuedReply
 from homing_pigeon.store.principals import Principal
 
@@ -44,6 +46,7 @@ class Replies:
         self._context, self._disclosure = context, disclosure
         self._ledger, self._outbox = Ledger(context.db), Outbox(context.db)
         self.waiting: defaultdict[str, threading.Event] = defaultdict(threading.Event)  # by transport; set on queueing
+        self._unsynced_finishes, self._synced_up_to = 1, 0  # a runner that was killed may have left one
 
     def finish(self, record: JobRecord, status: Outcome, outcome: JobOutcome, output_bytes: int = 0) -> bool:
         """Record a job's outcome and queue its result, in one transaction. False if the job had already finished."""
@@ -57,12 +60,20 @@ class Replies:
             size = record.stored_bytes + len(text) + output_bytes
             self._context.events.publish(JobFinished(record.job_id, record.kind, status, ending.duration_sec, size))
 
-        with self._context.db.transaction():
+        synced = not self._context.in_burst.is_set()  # otherwise `sync` does it for several at once
+        with self._context.db.transaction(synced=synced):
             if not self._ledger.finish(record, status, reason, ending.exit_code, text, output_bytes):
                 return False
+            self._unsynced_finishes += not synced
             self._context.db.after_commit(announce)
             self._queue(Subject("result", record.job_id), text, record.origin, "", record.received_at)
         return True
+
+    def sync(self) -> None:
+        """Make every outcome so far outlast a power cut. Call it between reading the outbox and sending from it."""
+        if (unsynced := self._unsynced_finishes) != self._synced_up_to:
+            KeyValueStore(self._context.db).set("synced_at", time.time())  # a synced write syncs all before it too
+            self._synced_up_to = unsynced
 
     def reject(
         self,

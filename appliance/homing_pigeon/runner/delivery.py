@@ -9,13 +9,15 @@ from homing_pigeon.context import AppContext
 from homing_pigeon.events import OwnerNeeded, ResultDelivered
 from homing_pigeon.jobs.replies import Replies
 from homing_pigeon.store.outbox import Outbox, QueuedReply
-from homing_pigeon.transports.interface import Outgoing, Transport, TransportError, Undeliverable
+from homing_pigeon.transports.interface import BulkTransport, Outgoing, Transport, TransportError, Undeliverable
 
 log = logging.getLogger(__name__)
 
 LONGEST_BACKOFF_SEC = 3600
 # A clock that jumps a day ahead must not end the tries by itself.
 _LEAST_ATTEMPTS = 3
+_BATCH_REPLIES = 16
+_BATCH_PAUSE_SEC = 0.06  # in a burst, for the next batch to gather
 
 
 class Delivery:
@@ -23,7 +25,7 @@ class Delivery:
         self._context, self._name, self._transport, self._replies = context, name, transport, replies
         self._outbox = Outbox(context.db)
         self._waiting = replies.waiting[name]
-        self._sent: QueuedReply | None = None  # but still in the outbox, as on a full disk
+        self._sent: list[QueuedReply] = []  # but still in the outbox, as on a full disk
 
     def work(self, stop: threading.Event) -> None:
         """Send replies as they fall due. Once `stop` is set and `wake` is called, send what is due one last time."""
@@ -35,7 +37,11 @@ class Delivery:
             offset, offset_before = time.time() - time.monotonic(), offset
             if offset < offset_before - 1:  # at the start, and when the clock is set back: due times mean nothing then
                 self._outbox.hasten(self._name)
+            if self._context.in_burst.is_set() and not last_round and self._deliver_batch():
+                stop.wait(_BATCH_PAUSE_SEC)
+                continue
             while reply := self._outbox.next_due(self._name, time.time()):
+                self._replies.sync()
                 self._deliver(reply)
             if last_round:
                 return
@@ -50,14 +56,37 @@ class Delivery:
         self._outbox.hasten(self._name)
         self.wake()
 
+    def _deliver_batch(self) -> bool:
+        """Send the next small replies together. If it returns False, whatever is due must go one at a time."""
+        if not isinstance(self._transport, BulkTransport):
+            return False
+        while replies := self._outbox.small_due(self._name, time.time(), _BATCH_REPLIES):
+            self._replies.sync()
+            try:
+                messages = list(filter(None, map(self._outgoing, replies)))
+                if len(messages) < len(replies):
+                    return False
+                self._transport.send_all(messages)
+            except Exception:  # noqa: BLE001 - sent alone, the reply that caused it fails again, and is dealt with
+                return False
+            self._note_sent(replies)
+            if len(replies) < _BATCH_REPLIES:
+                return True
+        return False
+
+    def _outgoing(self, reply: QueuedReply) -> Outgoing | None:
+        """The message to send now. None if its key has been removed or revoked."""
+        body = self._replies.body(reply)
+        return None if body is None else Outgoing(reply.subject, body, reply.origin.route, reply.origin.reply_to)
+
     def _deliver(self, reply: QueuedReply) -> None:
         what = f"{reply.subject.verb} {reply.subject.ident}"
         try:
-            if (body := self._replies.body(reply)) is None:
+            if (message := self._outgoing(reply)) is None:
                 log.warning("%s is not sent: its key was removed or revoked", what)
                 self._outbox.remove(reply)
                 return
-            self._transport.send(Outgoing(reply.subject, body, reply.origin.route, reply.origin.reply_to))
+            self._transport.send(message)
         except Undeliverable as error:
             if not reply.shortened:
                 log.warning("%s was refused for good (%s); sending a short one in its place", what, error)
@@ -69,16 +98,20 @@ class Delivery:
                 log.exception("%s: unexpected fault while sending", what)
             self._try_later(reply, what, str(error))
         else:
-            self._sent = reply
-            self._remove_sent()
-            log.info("%s sent by %s", what, self._name)
+            self._note_sent([reply])
+
+    def _note_sent(self, replies: list[QueuedReply]) -> None:
+        self._sent = replies
+        self._remove_sent()
+        for reply in replies:
+            log.info("%s %s sent by %s", reply.subject.verb, reply.subject.ident, self._name)
             if reply.arrived_at is not None:
                 self._context.events.publish(ResultDelivered(max(0, time.time() - reply.arrived_at)))
 
     def _remove_sent(self) -> None:
         if self._sent:
-            self._outbox.remove(self._sent)
-            self._sent = None
+            self._outbox.remove(*self._sent)
+            self._sent = []
 
     def _try_later(self, reply: QueuedReply, what: str, error: str) -> None:
         settings, now = self._context.settings, time.time()

@@ -1,12 +1,18 @@
 """Replies that are waiting to be sent."""
 
+import sqlite3
 import time
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.jobs import Origin
+
+_COLUMNS = "id, verb, ident, origin, arrived_at, queued_at, attempts, shortened, last_error, view_stamp"
+_DUE = "FROM outbox WHERE transport = ? AND due_at <= ? ORDER BY due_at, id LIMIT ?"
+_SMALL_CHARS = 16_384
 
 
 @dataclass(frozen=True)
@@ -37,20 +43,23 @@ class Outbox:
         )
 
     def next_due(self, transport: str, now: float) -> QueuedReply | None:
-        sql = "SELECT * FROM outbox WHERE transport = ? AND due_at <= ? ORDER BY due_at, id LIMIT 1"
-        if (row := self._db.row(sql, (transport, now))) is None:
-            return None
-        subject, origin = Subject(row["verb"], row["ident"]), Origin.load(row["origin"])
-        history = (row["arrived_at"], row["queued_at"], row["attempts"], bool(row["shortened"]))
-        return QueuedReply(row["id"], subject, row["body"], origin, *history, row["last_error"], row["view_stamp"])
+        row = self._db.row(f"SELECT {_COLUMNS}, body {_DUE}", (transport, now, 1))
+        return None if row is None else _queued(row)
+
+    def small_due(self, transport: str, now: float, most: int) -> list[QueuedReply]:
+        """The next replies in order, as far as the first large one."""
+        sql = f"SELECT {_COLUMNS}, iif(length(body) <= {_SMALL_CHARS}, body, NULL) AS body {_DUE}"
+        rows = self._db.rows(sql, (transport, now, most))
+        return list(map(_queued, takewhile(lambda row: row["body"] is not None, rows)))
 
     def next_due_at(self, transport: str) -> float | None:
         due_at: float | None = self._db.value("SELECT min(due_at) FROM outbox WHERE transport = ?", (transport,))
         return due_at
 
-    def remove(self, reply: QueuedReply) -> None:
-        # Losing this only sends the reply again.
-        self._db.execute("DELETE FROM outbox WHERE id = ?", (reply.id,), synced=False)
+    def remove(self, *replies: QueuedReply) -> None:
+        # Losing this only sends them again.
+        sql = f"DELETE FROM outbox WHERE id IN ({', '.join('?' * len(replies))})"
+        self._db.execute(sql, [reply.id for reply in replies], synced=False)
 
     def postpone(self, reply: QueuedReply, error: str, due_at: float | None) -> None:
         """Record a failed attempt, and when to try again. With no `due_at` it is given up, and waits for the owner."""
@@ -79,3 +88,9 @@ class Outbox:
             " attempts, last_error FROM outbox ORDER BY outbox.id"
         )
         return [dict(row) for row in rows]
+
+
+def _queued(row: sqlite3.Row) -> QueuedReply:
+    subject, origin = Subject(row["verb"], row["ident"]), Origin.load(row["origin"])
+    history = (row["arrived_at"], row["queued_at"], row["attempts"], bool(row["shortened"]))
+    return QueuedReply(row["id"], subject, row["body"], origin, *history, row["last_error"], row["view_stamp"])

@@ -144,6 +144,14 @@ class Transport(ABC):
         """Release connections. It is called after the last `send`."""
 
 
+class BulkTransport(Transport):
+    """A transport that can send several small replies in a moment, with less work than one at a time."""
+
+    @abstractmethod
+    def send_all(self, messages: Sequence[Outgoing]) -> None:
+        """Like `send`. If this raises, any of them may have been sent, and all are sent again one at a time."""
+
+
 class Channel(ABC):
     """A sender's end of a transport. It imports nothing that only Linux has."""
 

@@ -6,9 +6,10 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
-from homing_pigeon.atomic import remove_unfinished, write_atomically
+from homing_pigeon.atomic import put_in_place, remove_unfinished, sync_folder
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.folder_watch import FolderWatch
 from homing_pigeon.protocol.framing import MAX_SUBJECT_CHARS, join_text
@@ -16,6 +17,7 @@ from homing_pigeon.system import fs
 from homing_pigeon.transports.folder.layout import folders, reply_paths
 from homing_pigeon.transports.interface import (
     BulkIntake,
+    BulkTransport,
     Incoming,
     Intake,
     Outgoing,
@@ -40,7 +42,7 @@ def open_transport(_name: str, context: TransportContext) -> Transport:
     return FolderTransport(inbox, outbox, context)
 
 
-class FolderTransport(Transport):
+class FolderTransport(BulkTransport):
     def __init__(self, inbox: Path, outbox: Path, context: TransportContext) -> None:
         self._inbox, self._outbox, self._done = inbox, outbox, inbox / "done"
         self._settings = context.settings
@@ -83,14 +85,16 @@ class FolderTransport(Transport):
             watch.close()
 
     def send(self, message: Outgoing) -> None:
-        content = join_text(message.subject, message.body).encode()
+        self.send_all([message])
+
+    def send_all(self, messages: Sequence[Outgoing]) -> None:
         try:
             if not self._outbox.is_dir():
                 self._outbox.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for path in reply_paths(self._outbox, message.subject.ident):
-                if not os.path.lexists(path):
-                    write_atomically(path, content, 0o644)
-                    return
+            for message in messages:
+                path = next(filterfalse(os.path.lexists, reply_paths(self._outbox, message.subject.ident)))
+                put_in_place(path, join_text(message.subject, message.body).encode(), 0o644)
+            sync_folder(self._outbox)
         except OSError as error:
             raise TransportError(f"cannot write to {self._outbox}: {error.strerror}") from None
 
