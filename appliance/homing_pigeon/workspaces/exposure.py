@@ -163,10 +163,11 @@ def protect(
 
     `hidden` are the owner's choice and `private` the runner's own files. `what` names the folder in a refusal.
     """
-    secret = _routes((*hidden, *private))
-    concealed = [way.real for way in secret if is_within(way.real, [root])]
+    ways = _routes((*hidden, *private))
+    owners, runners = _entering(ways[: len(hidden)], root), _entering(ways[len(hidden) :], root)
+    concealed = [way.real for way in (*owners, *runners) if is_within(way.real, [root])]
     # Saving a file anew lifts the mask on it, so the runner's files go together with their folders.
-    holders = [way.real.parent for way in secret[len(hidden) :] if os.path.isfile(way.real)]  # noqa: PTH113
+    holders = [way.real.parent for way in runners if os.path.isfile(way.real)]  # noqa: PTH113
     concealed += [folder for folder in holders if _is_loose(folder, root, [])]
     if not (writable and settings.sandboxed):
         return Protection(hidden=(*hidden, *concealed), itemized=root in holders)
@@ -179,18 +180,18 @@ def protect(
     imported = [*_import_path(), *extensions]
     installed, *code = _routes((settings.extensions_folder, *imported, *_other_code()))
     loaded_from = [way.real for way in (installed, *code[: len(imported)])]
+    code = _entering(code, root)
     if is_within(root, loaded_from) or any(way.real == root for way in code):
         raise Rejection(
             f"the runner loads its own code from {what}, so jobs may not write there; the owner must make it"
             " read-only, or install the runner elsewhere"
         )
-    code = [way for way in code if _may_enter(way, root)]
-    entering = [*(way for way in secret if _may_enter(way, root)), *code]
+    entering = [*owners, *runners, *code]
     inside = [way.real for way in code if is_within(way.real, [root])]
     read_only = [path for path in inside if os.path.lexists(path)]
     concealed += [path for path in inside if not is_within(path, read_only)]  # or a job could make it
     fixed = [*concealed, *read_only]
-    if any(_is_loose(link, root, fixed) for way in secret[: len(hidden)] for link in way.links):
+    if any(_is_loose(link, root, fixed) for way in owners for link in way.links):
         raise Rejection(
             f"a hidden path in {what} goes through a link, which a job could replace; the owner must hide its target"
             " instead, or the folder that holds the link"
@@ -210,9 +211,14 @@ def protect(
     )
 
 
-def _may_enter(way: Route, root: Path) -> bool:
-    """False for a route that goes straight, with no link or `..`, to somewhere outside `root`."""
-    return bool(way.links) or len(way.steps) != len(way.real.parts) or is_within(way.real, [root])
+def _entering(ways: Iterable[Route], root: Path) -> list[Route]:
+    """All but the routes that go straight, with no link or `..`, to somewhere outside `root`."""
+    inside = _prefix(root)
+    return [
+        way
+        for way in ways
+        if way.links or len(way.steps) != len(way.real.parts) or _prefix(way.real).startswith(inside)
+    ]
 
 
 def _is_loose(path: Path, root: Path, fixed: Sequence[Path]) -> bool:
