@@ -6,8 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from homing_pigeon.errors import PigeonError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +55,13 @@ def start_thread(
     thread = Thread(target=run, name=name, daemon=True)
     thread.start()
     return thread
+
+
+def thread_pool(name: str, most: int) -> "Executor":
+    """Threads for short tasks whose results are waited for. One is started only when none is idle, and then stays."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(most, name)
 
 
 @contextmanager

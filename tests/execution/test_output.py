@@ -13,7 +13,7 @@ def test_head_and_tail_are_kept_under_the_cap(tmp_path_factory, chunks, cap):
     writer.close()
     stream = Output(folder).stream("stdout")
     assert stream.size == len(whole)
-    assert Output(folder).stored_bytes() <= cap
+    assert sum(path.stat().st_size for path in Output(folder).paths()) <= cap
     assert all(b"".join(stream.read(*span)) == whole[span.start : span.end] for span in stream.spans)
     kept = b"".join(stream.read())
     assert kept.startswith(whole[: cap // 2])

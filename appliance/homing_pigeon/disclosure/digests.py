@@ -14,10 +14,11 @@ from homing_pigeon.store.disclosures import DisclosureRecord, DisclosureRecords
 from homing_pigeon.store.jobs import JobRecord, Ledger
 
 _METHOD = "SHA-384 of the salt as written here, then the kept stdout, then the kept stderr"
+NO_STREAMS = Stream([]), Stream([])
 
 
 def kept_streams(db: Database, record: JobRecord, *, withheld: bool) -> BothStreams:
-    return (Stream([]), Stream([])) if withheld else Output(Ledger(db).folder(record)).streams()
+    return NO_STREAMS if withheld else Output(Ledger(db).folder(record)).streams()
 
 
 def plain_digest(shown: StreamsReport) -> str:

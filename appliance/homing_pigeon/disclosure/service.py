@@ -74,7 +74,7 @@ class Disclosure:
             run.refused_hosts,
             run.network,
         )
-        both = digests.kept_streams(self._db, record, withheld=withheld)
+        both = digests.NO_STREAMS if withheld else run.streams
         content = rendering.output(outcome, both, view_filter)
         digest, salt = (digests.plain_digest(content), None) if view == "full" else digests.salted(both)
         content["output_digest"] = digest

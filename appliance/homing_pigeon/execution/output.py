@@ -116,9 +116,6 @@ class Output:
     def paths(self) -> list[Path]:
         return [path for _, _, path in self._files()]
 
-    def stored_bytes(self) -> int:
-        return sum(span.end - span.start for _, span, _ in self._files())
-
     def _files(self) -> Iterator[tuple[str, Span, Path]]:
         try:
             entries = list(os.scandir(self.folder))

@@ -1,10 +1,11 @@
 """The result of running a job. None of it may leave the box except through disclosure."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from homing_pigeon.execution.environment import Network
-from homing_pigeon.execution.output import Output, Span
+from homing_pigeon.execution.output import Output, Span, Stream
 
 # Why the runner ended a job. `aborted` is for a fault of the box, such as a full disk or a quota.
 Halt = Literal["timed_out", "cancelled", "interrupted", "remediated", "aborted"]
@@ -46,3 +47,12 @@ class Run:
     files: tuple[OutputFile, ...] = ()
     refused_hosts: tuple[str, ...] = ()  # the job chose these names, so they are output too
     network: Network = "open"
+
+    @cached_property
+    def streams(self) -> tuple[Stream, Stream]:
+        """Stdout and stderr, which no longer grow."""
+        return self.output.streams()
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(span.end - span.start for stream in self.streams for span in stream.spans)

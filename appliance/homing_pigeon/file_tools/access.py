@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from homing_pigeon.disclosure.redaction import Redactor
 from homing_pigeon.text import one_line
-from homing_pigeon.workspaces.files import EntryFilter, FileEntry, FileError, WorkspaceFiles
+from homing_pigeon.workspaces.files import FileEntry, FileError, WorkspaceFiles
 from homing_pigeon.workspaces.plain_text import text_chunks
 
 CHUNK_BYTES = 256 * 1024
@@ -54,15 +54,20 @@ class FileAccess:
         name = one_line(name, len(name)) if not name.isprintable() else name
         return _redacted_name(self.redactor, name) if self.redactor else name
 
-    def children(self, path: str, wanted: EntryFilter | None = None) -> list[ShownEntry]:
+    def shown(self, entry: FileEntry) -> ShownEntry:
+        return ShownEntry(self.shown_name(entry.path), entry)
+
+    def children(self, path: str) -> list[ShownEntry]:
+        return list(map(self.shown, self.in_shown_order(path)))
+
+    def in_shown_order(self, path: str) -> list[FileEntry]:
         """A folder's entries by shown name. The order of the real names would tell a secret one letter by letter."""
         self.check_stop()
-        real = self.files.children(path, wanted)
-        paths = [entry.path for entry in real]
-        is_plain = not self.redactor and "".join(paths).isprintable()
-        shown = paths if is_plain else list(map(self.shown_name, paths))
-        entries = list(map(ShownEntry._make, zip(shown, real, strict=True)))
-        return entries if shown == paths else sorted(entries, key=lambda entry: (entry.path, hash(entry.real.path)))
+        entries = self.files.children(path)
+        paths = [entry.path for entry in entries]
+        if (not self.redactor and "".join(paths).isprintable()) or list(map(self.shown_name, paths)) == paths:
+            return entries
+        return sorted(entries, key=lambda entry: (self.shown_name(entry.path), hash(entry.path)))
 
     def shown_text(self, file: BinaryIO, path: str) -> Iterator[bytes]:
         """A whole text file as the view shows it, with its lines in place. Raises BinaryContent on the way."""
@@ -95,6 +100,15 @@ class TextBudget:
             self._chars, self._bytes = self._chars - len(line), self._bytes - size
             self.lines.append(line)
         return not self.full
+
+    def add_all(self, lines: list[str]) -> bool:
+        """Add lines until one does not fit, and say whether all did."""
+        size = len((text := "".join(lines)).encode())
+        if self.full or self._max_lines is not None or len(text) > self._chars or size > self._bytes:
+            return all(map(self.add, lines))
+        self._chars, self._bytes = self._chars - len(text), self._bytes - size
+        self.lines += lines
+        return True
 
     def start_of(self, line: str) -> str:
         """As much of a line as would fit."""

@@ -53,7 +53,7 @@ def _read_lines(access: FileAccess, request: ReadFile, file: BinaryIO) -> ToolAn
         raise FileError(request.path, f"it has {total} lines, so there is no line {first}")
     wanted = re.findall(r"[^\n]*\n|[^\n]+", rest.decode(errors="replace"))[: request.limit]
     budget, notes = TextBudget(request.max_chars, access.max_text_bytes), []
-    if not all(map(budget.add, wanted)) and not budget.lines:
+    if not budget.add_all(wanted) and not budget.lines:
         budget.lines.append(budget.start_of(wanted[0]))
         notes.append(f"Line {first} is too long to show whole. search_files shows a part, and a script any part.")
     if access.redactor and first > 1 and not budget.text.strip():

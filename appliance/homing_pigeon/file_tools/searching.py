@@ -1,15 +1,14 @@
 """`search_files`: the lines that match a pattern. It sees only redacted text, and takes linear time."""
 
 import codecs
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import chain, islice, repeat, takewhile
 from typing import Any
 
 from homing_pigeon.file_tools.access import MAX_ITEMS, FileAccess, ShownEntry, TextBudget, ToolAnswer
+from homing_pigeon.file_tools.prefilter import Group, prefiltered
 from homing_pigeon.file_tools.recent_texts import MOST_FILE_BYTES, recent_texts
 from homing_pigeon.file_tools.selection import Selection, left_out
 from homing_pigeon.protocol.file_jobs import SearchFiles
@@ -24,30 +23,28 @@ _LONGEST_LINE = 4 * 1024 * 1024  # a longer one is searched in parts
 
 def search_files(access: FileAccess, request: SearchFiles) -> ToolAnswer:
     regex = _compile(request.pattern)
+    selection = Selection(access, request)
     budget = TextBudget(request.max_chars, access.max_text_bytes, MAX_ITEMS)
     matches: list[dict[str, Any]] = []
     binary: list[str] = []
     unreadable: list[str] = []
-    searched, may_join = 0, not _SEES_FILE_ENDS.search(request.pattern)
+    searched = 0
     with access.files.reader() as read_listed:
         texts = _Texts(access, read_listed)
-        # The files of a folder can be ruled out by their status alone only if no rule depends on their names.
-        screen = _Screen(texts.stamp, regex)
-        selection = Selection(access, request, screen if may_join and not (request.glob or access.may_read) else None)
-        for group in _groups(selection):
+        groups = (Group(files, texts.wholes(files)) for files in _groups(selection))
+        sees_ends = _SEES_FILE_ENDS.search(request.pattern)
+        for group, may_match in zip(groups, repeat(True)) if sees_ends else prefiltered(groups, regex):
             access.check_stop()
-            whole = [texts.whole(entry.real) for entry in group]
-            # Most files have no match, and one call for several of them saves half the time.
-            none_matches = may_join and not regex.search(b"\n".join(filter(None, whole)))
-            if none_matches and None not in whole:
-                searched += len(group)
+            if not may_match and None not in group.texts:
+                searched += len(group.files)
                 continue
-            for entry, small in takewhile(lambda _file: not budget.full, zip(group, whole, strict=True)):
+            files = zip(map(access.shown, group.files), group.texts, strict=True)
+            for entry, small in takewhile(lambda _file: not budget.full, files):
                 access.check_stop()
                 if small is None:
                     blocks: Iterable[bytes] = texts.blocks(entry)
                 else:
-                    blocks = [small] if small and not none_matches else []
+                    blocks = [small] if small and may_match else []
                 try:
                     for number, text in _matching_lines(blocks, regex):
                         if not budget.add(f"{entry.path}:{number}:{text}\n"):
@@ -62,7 +59,7 @@ def search_files(access: FileAccess, request: SearchFiles) -> ToolAnswer:
     if budget.full:
         notes.append(f"There are more than these {len(matches)} matches. Narrow the `pattern`, `path` or `glob`.")
     elif not matches:
-        notes.insert(0, f"No line matches. Files searched: {searched + screen.ruled_out}.")
+        notes.insert(0, f"No line matches. Files searched: {searched}.")
     return ToolAnswer(budget.text, {"matches": matches, "truncated": budget.full}, notes)
 
 
@@ -79,30 +76,10 @@ def _compile(pattern: str) -> Any:
         raise FileError("pattern", f"{cause}; {advice}") from None
 
 
-def _groups(selection: Selection) -> Iterator[list[ShownEntry]]:
-    files = (entry for entry in selection if entry.real.type == "file")
+def _groups(selection: Selection) -> Iterator[list[FileEntry]]:
+    files = chain.from_iterable([each for each in entries if each.type == "file"] for entries in selection.by_folder())
     while group := list(islice(files, _GROUP_FILES)):
         yield group
-
-
-@dataclass
-class _Screen:
-    """Rules out, several at a time, the files whose text is kept and has no match. They then cost nothing more."""
-
-    stamp: str
-    regex: Any
-    ruled_out: int = 0
-
-    def __call__(self, entries: list[os.stat_result]) -> list[bool]:
-        wanted: list[bool] = []
-        for start in range(0, len(entries), _GROUP_FILES):
-            kept = recent_texts.get(self.stamp, entries[start : start + _GROUP_FILES])
-            if self.regex.search(b"\n".join(filter(None, kept))):
-                wanted += [True] * len(kept)
-            else:
-                wanted += [text is None for text in kept]
-        self.ruled_out += wanted.count(False)
-        return wanted
 
 
 class _Texts:
@@ -110,23 +87,29 @@ class _Texts:
 
     def __init__(self, access: FileAccess, read_listed: ReadListed) -> None:
         self._access, self._read = access, read_listed
-        self.stamp = access.redactor.stamp if access.redactor else ""
+        self._stamp = access.redactor.stamp if access.redactor else ""
         self._began_ns = time.time_ns()
 
-    def whole(self, file: FileEntry) -> bytes | None:
-        """The text of a small file. None for any other, for which `blocks` gives the text or the cause."""
+    def wholes(self, files: list[FileEntry]) -> list[bytes | None]:
+        """The text of each small file. None for any other, for which `blocks` gives the text or the cause."""
+        self._access.check_stop()
+        kept, may_read = recent_texts.get(self._stamp, [file.status for file in files]), self._access.may_read
+        if may_read is None and None not in kept:
+            return kept
+        return [
+            None if may_read and not may_read(file.path) else self._read_whole(file) if text is None else text
+            for file, text in zip(files, kept, strict=True)
+        ]
+
+    def _read_whole(self, file: FileEntry) -> bytes | None:
         access = self._access
-        if access.may_read and not access.may_read(file.path):
-            return None
-        if (text := recent_texts.get(self.stamp, [file.status])[0]) is not None:
-            return text
         if file.status.st_size > MOST_FILE_BYTES or (text := self._read(file)) is None or not is_text(text):
             return None
         if access.redactor:
             access.check_stop()
             text = b"".join(access.redacted(iter([text])))
         text = _with_lf(text.removeprefix(codecs.BOM_UTF8))
-        recent_texts.add(self.stamp, file.status, text, self._began_ns)
+        recent_texts.add(self._stamp, file.status, text, self._began_ns)
         return text
 
     def blocks(self, entry: ShownEntry) -> Iterator[bytes]:

@@ -70,7 +70,7 @@ class Results:
     ) -> None:
         run = completion.run
         outcome = self.disclosure.conclude(record, policy, run, findings, completion.extras, wait=wait)
-        self.replies.finish(record, _status(run, findings), outcome, run.output.stored_bytes())
+        self.replies.finish(record, _status(run, findings), outcome, run.stored_bytes)
 
 
 def until_stored(write: Callable[[], object]) -> None:

@@ -7,9 +7,9 @@ part at a time and follows none, so a job that swaps a folder for a link meanwhi
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import compress
+from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -64,11 +64,11 @@ class FileEntry(NamedTuple):
         return self.status.st_blocks * 512
 
 
+# A search makes one for each file, and the class's own constructor would double the time of listing them.
+_file_entry = partial(tuple.__new__, FileEntry)
+
 # Gives a file's whole content, or None if it cannot be read or is no longer as it was listed. `open` can then say why.
 ReadListed = Callable[[FileEntry], bytes | None]
-
-# Says, for the status of each of a folder's entries, whether the entry is wanted.
-EntryFilter = Callable[[list[os.stat_result]], Iterable[bool]]
 
 version_of = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
@@ -116,11 +116,11 @@ class WorkspaceFiles:
         """What has that name, or None. A link is described, not followed."""
         try:
             with self._parent(path) as (folder, leaf):
-                return _entry(folder, leaf, path, fs.stat(leaf, dir_fd=folder, follow_symlinks=False))
+                return _entry(folder, leaf, path)
         except MissingFile:
             return None
 
-    def children(self, path: str = "", wanted: EntryFilter | None = None) -> list[FileEntry]:
+    def children(self, path: str = "") -> list[FileEntry]:
         """What a folder holds, by name, less what is hidden."""
         with self._checked(path), self._folder(_parts(path)) as folder:
             _require_access(fs.fstat(folder), os.R_OK)
@@ -128,17 +128,16 @@ class WorkspaceFiles:
             place, names = folded(f"/{above}"), sorted(fs.listdir(folder))
             if any(hidden.startswith(place) or place.startswith(hidden) for hidden in self._hidden):
                 names = [name for name in names if not self.is_hidden(above + name)]
-            found, entries = {}, []
+            entries = []
             for name in names:
                 try:
-                    found[name] = fs.stat(name, dir_fd=folder, follow_symlinks=False)
+                    status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
+                    if stat.S_ISREG(status.st_mode):
+                        entries.append(_file_entry((above + name, "file", status, None)))
+                    else:
+                        entries.append(_entry(folder, name, above + name))
                 except OSError:
                     continue  # removed since the listing
-            for name in compress(found, wanted(list(found.values()))) if wanted else found:
-                try:
-                    entries.append(_entry(folder, name, above + name, found[name]))
-                except OSError:
-                    continue  # it was a link, and is one no longer
         return entries
 
     def open(self, path: str) -> BinaryIO:
@@ -258,7 +257,8 @@ def _parts(path: str) -> list[str]:
     return parts
 
 
-def _entry(folder: int, name: str, path: str, status: os.stat_result) -> FileEntry:
+def _entry(folder: int, name: str, path: str) -> FileEntry:
+    status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
     return FileEntry(path, kind, status, fs.readlink(name, dir_fd=folder) if kind == "link" else None)
 
