@@ -337,3 +337,13 @@ def test_file_jobs_follow_a_link_to_the_own_path_of_a_folder_under_review(tmp_pa
     workdir.path.mkdir(parents=True)
     (workdir.path / "link").symlink_to(app / "notes")
     assert WorkspaceFiles(workdir).resolve("link") == "notes"
+
+
+def test_a_link_that_appears_between_two_jobs_is_seen_by_the_second(app, tmp_path):
+    (tmp_path / "secrets").mkdir()
+    sandbox = Sandbox(tmp_path, private=[tmp_path / "secrets" / "inner"])
+    assert sandbox.run("ls a") == sandbox.run("ls a") == "inner\n"
+    (app / "a" / "inner" / "token").write_text("secret")
+    (tmp_path / "secrets").rmdir()
+    (tmp_path / "secrets").symlink_to(app / "a")
+    assert sandbox.run("ls a/inner; echo listed") == "listed\n"

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from homing_pigeon.sender import inline_file
+from homing_pigeon.workspaces.trees import remove_tree
 from tests.support.runners import SANDBOX, Runner
 
 DEEP = "import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)\nopen('f', 'wb').write(bytes(600_000))"
@@ -35,6 +36,17 @@ remove_tree(pathlib.Path("tree")); print(os.listdir())
     tmp_path.chmod(0o777)
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "1 0\n['kept']\n"
     assert (tmp_path / "kept" / "f").exists()
+
+
+def test_removing_a_flat_folder_follows_no_link(tmp_path):
+    for name in ("kept", "flat"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "f").touch()
+    (tmp_path / "flat" / "link").symlink_to("../kept")
+    (tmp_path / "swapped").symlink_to("kept")
+    remove_tree(tmp_path / "flat")
+    remove_tree(tmp_path / "swapped")
+    assert sorted(tmp_path.rglob("*")) == [tmp_path / "kept", tmp_path / "kept" / "f"]
 
 
 @pytest.mark.needs("bwrap")

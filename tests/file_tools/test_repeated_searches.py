@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from homing_pigeon.file_tools import recent_texts, searching
+from homing_pigeon.file_tools import prefilter, recent_texts, searching
 from tests.support.file_tools import TOKEN, plant
 
 
@@ -27,6 +27,16 @@ def test_second_search_agrees_with_the_first(root, full, texts):
         first = full.search(pattern)
         assert texts.get("", [(root / "d0/f3").stat()]) == [re.sub("\r", "", files["d0/f3"]).encode()]
         assert full.search(pattern) == first
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 300, 10**6])
+def test_matches_come_whole_and_in_order_however_the_files_are_batched(root, full, monkeypatch, batch_bytes):
+    monkeypatch.setattr(prefilter, "_BATCH_BYTES", batch_bytes)
+    wanted = sorted({0, 31, 32, 511, 512, 599, *random.Random(3).sample(range(600), 4)})
+    plant(root, {f"f{n:03}": "hay\nneedle" if n in wanted else "hay\n" for n in range(600)})
+    for _ in ("read", "kept"):
+        assert full.search("^needle$").text == "".join(f"f{n:03}:2:needle\n" for n in wanted)
+        assert full.search("absent").notes == ["No line matches. Files searched: 600."]
 
 
 def test_changed_file_is_read_again_even_with_its_old_size_and_time(root, full):

@@ -11,7 +11,7 @@ from homing_pigeon.config.secrets import new_secret
 from tests.soak.kills.control import Commands, Decisions
 from tests.soak.kills.files import Applies, Edits
 from tests.soak.kills.gateway import BehindGateway, GatewayItself
-from tests.soak.kills.jobs import Bursts, SandboxedBursts, Services
+from tests.soak.kills.jobs import Bursts, LongBursts, SandboxedBursts, Services
 from tests.soak.kills.leftovers import Leftovers
 from tests.soak.kills.scenario import SETTINGS
 from tests.soak.launcher import Launcher
@@ -69,7 +69,12 @@ def behind_gateway(launcher, make_runner, tmp_path):
 
 @pytest.mark.needs("bwrap")
 def test_sandboxes(endure, box):
-    endure(SandboxedBursts(*box), 8, 280)
+    endure(SandboxedBursts(*box), 8, 220)
+
+
+@pytest.mark.needs("bwrap")
+def test_long_bursts(endure, box):
+    endure(LongBursts(*box), 2, 60)
 
 
 @pytest.mark.needs("bwrap")

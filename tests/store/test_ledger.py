@@ -39,6 +39,22 @@ def test_failed_transaction_leaves_nothing_and_announces_nothing(box):
     assert box.db.value("PRAGMA synchronous") == 2
 
 
+def test_an_unsynced_write_leaves_every_later_one_synced(box):
+    def is_synced():
+        return box.db._connection.execute("PRAGMA synchronous").fetchone()[0] == 2
+
+    write = "REPLACE INTO marks VALUES ('level', '1')"
+    for synced_write in (lambda: box.db.execute(write), lambda: box.db.rows(f"{write} RETURNING name")):
+        box.db.execute(write, synced=False)
+        assert not is_synced()
+        synced_write()
+        assert is_synced()
+    box.db.execute(write, synced=False)
+    with box.db.transaction():
+        box.db.execute(write, synced=False)
+        assert is_synced()
+
+
 def test_one_failing_action_does_not_stop_those_after_it(box):
     done = []
     with pytest.raises(ZeroDivisionError), box.db.transaction():

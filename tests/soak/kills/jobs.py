@@ -83,6 +83,24 @@ class SandboxedBursts(Bursts):
         self.counts.update(f"sandboxes older than their job in {place}" for place in places)
 
 
+class LongBursts(SandboxedBursts):
+    """So many jobs at once that their results are synced, and sent, in batches."""
+
+    FIRST_STEPS = (("transports.folder.transport:put_in_place", "after", 12),)
+    STEPS = both_sides("jobs.replies:Replies.finish", "store.jobs:Ledger.start", calls=12) + both_sides(
+        "jobs.replies:Replies.sync",
+        "store.outbox:Outbox.small_due",
+        "transports.folder.transport:FolderTransport.send_all",
+        "store.outbox:Outbox.remove",
+    )
+    PLACES = (None,)
+
+    def work(self):
+        for _ in range(30):
+            self.send_script()
+        self.settle()
+
+
 _LISTEN = "import socket, time; s = socket.create_server(('', 8123)); time.sleep(600)"
 
 

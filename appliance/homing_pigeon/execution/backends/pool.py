@@ -25,7 +25,7 @@ _LULL_SEC = 0.02
 _HURRY_WITHIN_SEC = 0.06  # jobs this close together leave no time for a lull
 _MOST_SETUPS = 3  # besides the plain one
 _MOST_OF_ONE = 4
-_MOST_IN_A_HURRY = 16
+_MOST_PLAIN_IN_A_HURRY = 16  # any other may hold a waiting Python, of several megabytes
 _SURPLUS_KEPT_SEC = 1
 _SETUP_KEPT_SEC = 120  # not for ever, since the owner cannot unmount a disk that a sandbox is using
 
@@ -39,11 +39,6 @@ class _Stock:
     wanted: int = 1
     asked_at: float = 0
 
-    @property
-    def is_low(self) -> bool:
-        """A large stock is filled only when it is half gone, since making several in a row takes less work."""
-        return self.wanted <= _MOST_OF_ONE or 2 * len(self.ready) <= self.wanted
-
 
 class SandboxPool:
     def __init__(self, builder: SandboxBuilder, cgroups: CgroupTree | None) -> None:
@@ -53,7 +48,7 @@ class SandboxPool:
         self._plain = _Stock(plain)
         self._plain.wanted = int(builder.shows_only_the_system)
         self._lock = threading.Lock()
-        self._stocks, self._latest = [self._plain], self._plain
+        self._stocks = [self._plain]
         self._used: deque[ReadySandbox] = deque()
         self._numbers = itertools.count()
         self._jobs_waiting: Callable[[], int] = int
@@ -84,31 +79,31 @@ class SandboxPool:
     ) -> Iterator[PipedProcess[SandboxedProcess] | None]:
         """Give a ready sandbox, if one equals what this job would get. Its folder becomes the script's folder."""
         setup = SandboxSetup.of(argv, environment, SCRIPT_DIR if workdir.lasting else WORKDIR)
-        taken = self._take(setup, workdir)
+        stock, taken = self._take(setup, workdir)
+        self._ask_if_low(stock)
         try:
             yield taken.process if taken else None
         finally:
             if taken:
                 self._used.append(taken)
-                self._ask_if_low()
+                self._ask_if_low(stock)
 
-    def _take(self, setup: SandboxSetup, workdir: Workdir) -> ReadySandbox | None:
+    def _take(self, setup: SandboxSetup, workdir: Workdir) -> tuple[_Stock | None, ReadySandbox | None]:
         with self._lock:
             if (stock := next((each for each in self._stocks if each.setup == setup), None)) is None:
                 if not _can_be_shared(setup, workdir):
-                    return None
+                    return None, None
                 self._stocks.append(stock := _Stock(setup))
             self._in_a_hurry = time.monotonic() < stock.asked_at + _HURRY_WITHIN_SEC
-            most = _MOST_IN_A_HURRY if self._in_a_hurry else _MOST_OF_ONE
+            most = _MOST_PLAIN_IN_A_HURRY if self._in_a_hurry and stock is self._plain else _MOST_OF_ONE
             # Jobs in one workspace never overlap, so one sandbox is enough for them.
             stock.wanted = 1 if workdir.lasting else min(most, 1 + self._jobs_waiting())
-            stock.asked_at, self._latest = time.monotonic(), stock
-            taken = self._take_oldest(stock, workdir.script_folder)
-        self._ask_if_low()
-        return taken
+            stock.asked_at = time.monotonic()
+            return stock, self._take_oldest(stock, workdir.script_folder)
 
-    def _ask_if_low(self) -> None:
-        if self._latest.is_low:
+    def _ask_if_low(self, stock: _Stock | None) -> None:
+        """A large stock is filled only when it is half gone, since making several in a row takes less work."""
+        if stock and (stock.wanted <= _MOST_OF_ONE or 2 * len(stock.ready) <= stock.wanted):
             self._asked.set()
 
     def _take_oldest(self, stock: _Stock, script_folder: Path) -> ReadySandbox | None:
