@@ -17,7 +17,7 @@ LONGEST_BACKOFF_SEC = 3600
 # A clock that jumps a day ahead must not end the tries by itself.
 _LEAST_ATTEMPTS = 3
 _BATCH_REPLIES = 16
-_BATCH_PAUSE_SEC = 0.06  # in a burst, for the next batch to gather
+_BATCH_PAUSE_SEC = 0.04  # in a burst, for the next batch to gather
 
 
 class Delivery:
@@ -30,15 +30,17 @@ class Delivery:
     def work(self, stop: threading.Event) -> None:
         """Send replies as they fall due. Once `stop` is set and `wake` is called, send what is due one last time."""
         self._remove_sent()
-        offset = math.inf
+        offset, batching = math.inf, False
         while True:
             self._waiting.clear()
             last_round = stop.is_set()
             offset, offset_before = time.time() - time.monotonic(), offset
             if offset < offset_before - 1:  # at the start, and when the clock is set back: due times mean nothing then
                 self._outbox.hasten(self._name)
-            if self._context.in_burst.is_set() and not last_round and self._deliver_batch():
-                stop.wait(_BATCH_PAUSE_SEC)
+            batching = (batching or self._context.in_burst.is_set()) and not last_round and self._deliver_batch()
+            if batching:
+                if batching := self._context.in_burst.is_set():
+                    stop.wait(_BATCH_PAUSE_SEC)
                 continue
             while reply := self._outbox.next_due(self._name, time.time()):
                 self._replies.sync()
