@@ -11,7 +11,7 @@ from homing_pigeon.store import searchable
 if TYPE_CHECKING:
     from homing_pigeon.owner.memory import IndexWriter
 
-BACKLOG = 200  # jobs; a search adds fewer than this too quickly to notice
+BACKLOG = 500  # jobs; a search adds this many in a tenth of a second, and a box with fewer saves 4 MB
 _QUIET_SEC = 0.05
 _BATCH = 25  # jobs in one step; a job that arrives meanwhile competes with no more than this
 
