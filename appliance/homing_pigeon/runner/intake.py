@@ -100,7 +100,7 @@ class TransportIntake:
 
     def _announce_unverified(self, message: Incoming, detail: str) -> None:
         """Publish the failure if the message names a key whose `notify` address wants to know."""
-        settings = self.context.settings
+        settings = self.context.config.last_read  # opening the message has just looked at the file
         if not any(policy.notify for policy in settings.key_policies.values()):
             return
         name = next(filter(None, map(named_key, message.bodies)), None)

@@ -28,7 +28,7 @@ from homing_pigeon.transports.interface import (
 
 MAX_DONE_FILES = 5000
 MAX_DONE_BYTES = 256 * 1024 * 1024
-_PRUNE_EVERY_FILES = 500
+_PRUNE_EVERY_FILES = 2000  # each time, it looks at all that are kept
 _PRUNE_EVERY_SEC = 3600
 _BATCH_FILES = 32
 _BATCH_BYTES = 256 * 1024
