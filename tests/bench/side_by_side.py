@@ -61,6 +61,11 @@ def first_burst(command):
         return jobs_per_second(runner)
 
 
+def bursts_in_turns():
+    """Pairs of our rate and the reference's. They take turns, since the machine's speed drifts."""
+    return [(first_burst(OURS), first_burst(reference_command())) for _ in range(9)]
+
+
 def megabytes_added_by_a_gigabyte(runner):
     before, (subject, body) = runner.megabytes(), runner.sealed("yes | head -c 1000000000")
     samples = [before]
@@ -80,7 +85,6 @@ def measure(command):
         yield "Folder round trip, ms", round_trip_ms(runner, "date", 9)
         yield "900 kB job, ms", round_trip_ms(runner, LARGE_SCRIPT, 3)
         yield "Memory added by 1 GB of output, MB", megabytes_added_by_a_gigabyte(runner)
-    yield "Burst, jobs/s", median(first_burst(command) for _ in range(3))
 
 
 def start_ms(*command, env=None):
@@ -152,6 +156,9 @@ def our_other_figures():
 
 if __name__ == "__main__":
     columns = {"Ours": dict(measure(OURS)), "Reference": dict(measure(reference_command())), "Floor": floor()}
+    bursts = bursts_in_turns()
+    for name, rates in zip(("Ours", "Reference"), zip(*bursts, strict=True), strict=True):
+        columns[name]["Burst, jobs/s"] = median(rates)
     columns["Ours"] |= our_other_figures()
     columns["Ours"] |= gateway_figures()
     print("| Figure |", " | ".join(columns), "|\n| --- |" + " ---: |" * len(columns))
@@ -161,3 +168,4 @@ if __name__ == "__main__":
             for column in columns.values()
         )
         print(f"| {figure} |", " | ".join(cells), "|")
+    print("\nEach burst, against the reference's next:", *sorted(f"{ours / theirs:.1f}" for ours, theirs in bursts))
