@@ -96,10 +96,13 @@ class _Texts:
         kept, may_read = recent_texts.get(self._stamp, [file.status for file in files]), self._access.may_read
         if may_read is None and None not in kept:
             return kept
-        return [
-            None if may_read and not may_read(file.path) else self._read_whole(file) if text is None else text
-            for file, text in zip(files, kept, strict=True)
-        ]
+        texts: list[bytes | None] = []
+        for file, text in zip(files, kept, strict=True):
+            if may_read and not may_read(file.path):
+                texts.append(None)
+            else:
+                texts.append(self._read_whole(file) if text is None else text)
+        return texts
 
     def _read_whole(self, file: FileEntry) -> bytes | None:
         access = self._access

@@ -134,7 +134,7 @@ class JobQueue:
             self._note_backlog()
 
     def _note_backlog(self) -> None:
-        """A burst ends a little before the queue does, so that the last replies do not wait for a batch."""
+        """A burst ends a little before the queue does, so that the last replies are not held back."""
         in_burst = self._context.in_burst
         if self.queued >= _BURST_BEGINS_AT and not in_burst.is_set():
             in_burst.set()

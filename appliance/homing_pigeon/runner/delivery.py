@@ -37,6 +37,7 @@ class Delivery:
             offset, offset_before = time.time() - time.monotonic(), offset
             if offset < offset_before - 1:  # at the start, and when the clock is set back: due times mean nothing then
                 self._outbox.hasten(self._name)
+            # One more batch follows the end of a burst, for what gathered during the last pause.
             batching = (batching or self._context.in_burst.is_set()) and not last_round and self._deliver_batch()
             if batching:
                 if batching := self._context.in_burst.is_set():
