@@ -130,7 +130,7 @@ def mkdir(name: str, _mode: int = 0o777, *, dir_fd: int) -> None:
     os.mkdir(_path(name, dir_fd, is_new=True))
 
 
-def rmdir(name: str, *, dir_fd: int) -> None:
+def rmdir(name: AnyPath, *, dir_fd: int | None = None) -> None:
     _despite_readers(os.rmdir, _path(name, dir_fd))
 
 
