@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections import deque
 from functools import cached_property
 from pathlib import Path
 
@@ -16,10 +17,18 @@ READY = " ready on "
 _FAULTY = Path(__file__).with_name("faulty.py")
 
 
+_latest_ports = deque(maxlen=100)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """The kernel may offer a port again until something binds it, so the latest ones are passed over."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        if port not in _latest_ports:
+            _latest_ports.append(port)
+            return port
 
 
 def pigeon(*words, env=None, stdin=""):
