@@ -32,7 +32,7 @@ def prefiltered(groups: Iterable[Group], regex: Any) -> Iterator[tuple[Group, bo
     last: tuple[list[Group], Callable[[], bool]] = ([], bool)
     for (batch, any_matches), _next in pairwise(chain(tried, [last])):
         for group in batch:
-            yield group, any_matches() and may_match([group])
+            yield group, any_matches() and (len(batch) == 1 or may_match([group]))
 
 
 def _batches(groups: Iterable[Group]) -> Iterator[list[Group]]:

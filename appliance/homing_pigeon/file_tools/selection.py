@@ -37,9 +37,10 @@ class Selection:
         if top.type != "folder":
             yield [top]
             return
+        start = self._access.shown_name(top.path)
         entries, pending = self._access.in_shown_order(top.path), deque[FileEntry]()
         while True:
-            yield self._matching(entries, self._access.shown_name(top.path))
+            yield self._matching(entries, start)
             pending += [entry for entry in entries if entry.type == "folder"]
             if not pending:
                 return

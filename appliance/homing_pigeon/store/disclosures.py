@@ -26,7 +26,7 @@ class DisclosureRecords:
         self._db = db
 
     def open(self, disclosed: DisclosureRecord) -> None:
-        # The commit that finishes the job syncs this too.
+        # It is synced together with the job's outcome.
         self._db.execute("REPLACE INTO disclosures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", disclosed, synced=False)
 
     def find(self, seq: int) -> DisclosureRecord | None:

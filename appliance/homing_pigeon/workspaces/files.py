@@ -64,7 +64,7 @@ class FileEntry(NamedTuple):
         return self.status.st_blocks * 512
 
 
-# A search makes one for each file, and the class's own constructor would double the time of listing them.
+# A search makes one for each file, and the class's own constructor is a slower call into Python.
 _file_entry = partial(tuple.__new__, FileEntry)
 
 # Gives a file's whole content, or None if it cannot be read or is no longer as it was listed. `open` can then say why.
@@ -116,7 +116,7 @@ class WorkspaceFiles:
         """What has that name, or None. A link is described, not followed."""
         try:
             with self._parent(path) as (folder, leaf):
-                return _entry(folder, leaf, path)
+                return _entry(folder, leaf, path, fs.stat(leaf, dir_fd=folder, follow_symlinks=False))
         except MissingFile:
             return None
 
@@ -135,7 +135,7 @@ class WorkspaceFiles:
                     if stat.S_ISREG(status.st_mode):
                         entries.append(_file_entry((above + name, "file", status, None)))
                     else:
-                        entries.append(_entry(folder, name, above + name))
+                        entries.append(_entry(folder, name, above + name, status))
                 except OSError:
                     continue  # removed since the listing
         return entries
@@ -257,8 +257,7 @@ def _parts(path: str) -> list[str]:
     return parts
 
 
-def _entry(folder: int, name: str, path: str) -> FileEntry:
-    status = fs.stat(name, dir_fd=folder, follow_symlinks=False)
+def _entry(folder: int, name: str, path: str, status: os.stat_result) -> FileEntry:
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
     return FileEntry(path, kind, status, fs.readlink(name, dir_fd=folder) if kind == "link" else None)
 
