@@ -1,9 +1,10 @@
 """A job that gets a sandbox made ahead of time sees exactly what it would see in a new one."""
 
+import os
 import shutil
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -160,6 +161,36 @@ def test_waiting_sandbox_runs_nothing_if_the_runner_dies(offering, project):
     runner.process.wait()
     assert psutil.wait_procs(list(ready.values()), 30)[1] == []
     assert not (project / "ran").exists()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_sandbox_that_bwrap_would_leave_waiting_ends_with_the_runner(offering, ending):
+    runner = offering()
+    (sandbox,) = primed(runner, "desk").values()
+    with ExitStack() as held:
+        # With another writer to its pipes it cannot notice the runner's end, like a sandbox that is still being made.
+        for link in Path(f"/proc/{sandbox.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if link.is_fifo():
+                    held.callback(os.close, os.open(link, os.O_WRONLY | os.O_NONBLOCK))
+        family = psutil.Process(runner.process.pid).children(recursive=True)
+        runner.process.send_signal(ending)
+        runner.process.wait()
+        assert psutil.wait_procs(family, 10)[1] == []
+
+
+def test_job_that_kills_its_process_group_ends_no_other_sandbox(offering):
+    runner = offering()
+    ready = primed(runner, "desk")
+    assert runner.run("kill -s KILL 0")["exit_code"] == 128 + signal.SIGKILL
+    assert runner.run(NAMESPACE, workspace="desk")["stdout"].strip() in ready
+
+
+def test_jobs_run_after_the_leader_of_the_sandboxes_process_group_is_killed(offering):
+    runner = offering()
+    (sandbox,) = primed(runner, "desk").values()
+    os.killpg(os.getpgid(sandbox.pid), signal.SIGKILL)
+    assert [runner.run("echo $A", env={"A": word})["stdout"] for word in "ab"] == ["a\n", "b\n"]
 
 
 def test_only_a_few_setups_are_kept(offering):

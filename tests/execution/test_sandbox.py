@@ -68,8 +68,8 @@ def test_sandbox_made_ahead_is_used_once_and_replaced_if_it_dies(make_runner):
     runner = make_runner(security=SANDBOX)
 
     def pooled():
-        waiting = psutil.Process(runner.process.pid).children(recursive=True)
-        return waiting[-1] if waiting and Path(f"/proc/{waiting[-1].pid}/root/home/job").exists() else None
+        family = psutil.Process(runner.process.pid).children(recursive=True)
+        return next((each for each in family if os.path.lexists(f"/proc/{each.pid}/root/home/job")), None)
 
     for _ in range(2):
         namespace = Path(f"/proc/{wait_for(pooled).pid}/ns/pid").readlink()

@@ -99,7 +99,7 @@ def test_a_kill_within_a_shared_commit_loses_and_repeats_nothing(make_runner, tm
 
 
 def sandboxes(runner):
-    return psutil.Process(runner.process.pid).children()
+    return [child for child in psutil.Process(runner.process.pid).children() if child.name() == "bwrap"]
 
 
 @pytest.mark.needs("bwrap")

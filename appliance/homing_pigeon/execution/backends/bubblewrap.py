@@ -19,6 +19,7 @@ from homing_pigeon.config.sections import Confinement
 from homing_pigeon.execution.backends.cgroups import CgroupTree, JobCgroup
 from homing_pigeon.execution.backends.landlock import landlock_guards_sockets, landlock_rules
 from homing_pigeon.execution.backends.mount_points import open_real
+from homing_pigeon.execution.backends.process_group import sandbox_process_group
 from homing_pigeon.execution.backends.seccomp import seccomp_program
 from homing_pigeon.execution.builder import PYTHON, SandboxBuilder
 from homing_pigeon.execution.environment import JobEnvironment, Mount, ServiceWiring
@@ -122,7 +123,7 @@ class SandboxedProcess(ProcessTree):
                     stdout=stdout,
                     stderr=stderr,
                     pass_fds=passed,
-                    start_new_session=True,
+                    process_group=sandbox_process_group(),
                 )
             except OSError as error:
                 raise LaunchError(f"bwrap: {error.strerror}") from None
@@ -226,7 +227,7 @@ class SandboxedProcess(ProcessTree):
 
 
 def kill_strays(label: Path) -> None:
-    """End the sandboxes that an earlier runner left, by crashing before bwrap had arranged to die with it."""
+    """End the sandboxes that an earlier runner left, by dying just as they left its process group."""
     name = os.fsencode(f"bwrap:{label}\0")
     for process in Path("/proc").glob("[0-9]*"):  # not with psutil, which an idle runner does not load
         with suppress(OSError):
