@@ -3,7 +3,7 @@
 import os
 import posixpath
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -95,11 +95,7 @@ class JobEnvironment:
 
     def status(self, path: str) -> os.stat_result | None:
         """The status of the host's file that the job would find there."""
-        folder, _, name = path.rpartition("/")
-        known = self.known_folders.get(folder) if name not in ("", ".", "..") and len(path) <= _MOST_PATH else None
-        # Most paths that are asked about are names on PATH, which are absent or no link.
-        if not known or ((found := self._find(f"{known}/{name}")) and found.link):
-            found = self._find(self.resolve(path))
+        found = self._find(self.resolve(path))
         return found.status if found else None
 
     def exists(self, path: str) -> bool:
@@ -126,12 +122,18 @@ class JobEnvironment:
         """The job's path for a command, as a shell would find it on `search`, by default the job's PATH."""
         if search is None:
             search = self.env.get("PATH", "")
-        for folder in [self.cwd] if "/" in name else search.split(":"):
+        for folder in [self.cwd] if "/" in name else self.folders_to_search(search, name):
             candidate = posixpath.join(self.cwd, folder, name)
             found = self.status(candidate)
             if found and stat.S_ISREG(found.st_mode) and found.st_mode & 0o111:
                 return candidate
         return None
+
+    def folders_to_search(self, search: str, name: str) -> Iterator[str]:
+        """The folders of a PATH, without the system's that lack this name. Most do, and are quick to rule out."""
+        for folder in search.split(":"):
+            if folder not in self.known_folders or self._find(f"{self.known_folders[folder]}/{name}"):
+                yield folder
 
     def resolve(self, path: str) -> str:
         """Follow links as the job would, so that a link in a workspace never shows us more than the job can see."""
@@ -208,6 +210,6 @@ class JobEnvironment:
 def _look(source: str) -> _Found | None:
     try:
         status = os.lstat(source)
-        return _Found(source, status, str(Path(source).readlink()) if stat.S_ISLNK(status.st_mode) else None)
+        return _Found(source, status, os.readlink(source) if stat.S_ISLNK(status.st_mode) else None)  # noqa: PTH115
     except (OSError, ValueError):
         return None

@@ -71,10 +71,14 @@ def open_message(body: str, ident: str, keys: Keyring, verb: str | None = None, 
 
 def _candidates(body: str) -> Iterator[Signed]:
     """The signed objects in `body` as it came, and then its envelopes with what mail did to them undone."""
-    yield from signed_objects(body)
+    tried = []
+    for signed in signed_objects(body):
+        tried.append(signed)
+        yield signed
     for signed in signed_objects(body.translate(ENVELOPE_REPAIRS)):
         if b'"hp_enc":' in signed.text:
-            yield signed
+            if signed not in tried:
+                yield signed
             # Most JSON libraries put a space after each separator unless told otherwise.
             yield Signed(signed.text.replace(b'":', b'": ').replace(b',"', b', "'), signed.signature)
 

@@ -72,4 +72,4 @@ def _opening_brace(backwards: str, position: int) -> int | None:
 
 def mac(text: bytes, secret: str) -> str:
     """The HMAC-SHA-384 of a text, in hex."""
-    return hmac.new(secret.encode(), text, hashlib.sha384).hexdigest()
+    return hmac.digest(secret.encode(), text, "sha384").hex()

@@ -114,9 +114,10 @@ class Process:
 
     def which(self, name: str) -> str | None:
         """A certain find comes before a file that an earlier command may have made."""
-        folders = [""] if "/" in name else self.env.get("PATH", "/usr/local/bin:/usr/bin:/bin").split(":")
+        search = "" if "/" in name else self.env.get("PATH", "/usr/local/bin:/usr/bin:/bin")
+        self.world.budget.spend(search.count(":"))
         possible = None
-        for folder in folders:
+        for folder in search.split(":") if UNKNOWN in name else self.world.environment.folders_to_search(search, name):
             entry = self.files.at(path := self.path(posixpath.join(folder, name)))
             if entry.kind == "file" and entry.executable:
                 return path
