@@ -1,15 +1,14 @@
 """`pigeon alerts` and `pigeon briefs`."""
 
 import time
-from typing import Annotated, cast
+from typing import Annotated
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import alerts as operations
 from homing_pigeon.errors import UsageError
-from homing_pigeon.protocol.alerts import SCORES
-from homing_pigeon.protocol.fields import Severity
+from homing_pigeon.protocol.severities import SCORES
 from homing_pigeon.text import printable
 
 
@@ -24,7 +23,7 @@ def alerts(
     if severity.strip().lower() not in SCORES:
         raise UsageError(f"--severity is one of: {', '.join(SCORES)}.")
     with open_box(config, quiet=as_json) as client:
-        rows = client.call(operations.alerts, limit, sensor, cast(Severity, severity))
+        rows = client.call(operations.alerts, limit, sensor, severity)
     if not as_json:
         rows = [row | {"fused": f"{row['fused_score']:g}", "jobs": " ".join(row["jobs"]) or None} for row in rows]
     columns = ("received_at", "sensor", "severity", "signal", "fused", "jobs", "title")

@@ -3,9 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
-
-from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption
+from homing_pigeon.cli.options import Argument, ConfigOption, JobArgument, JsonOption, Option
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import approvals, box, grants
@@ -15,12 +13,12 @@ _LISTED = ("job_id", "key_name", "expires_at", "title")
 
 
 def approve(
-    job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Without one, list the jobs that wait.")] = None,
-    show: Annotated[bool, typer.Option("--show", help="Print all that the job would run, and decide nothing.")] = False,
-    digest: Annotated[str, typer.Option(metavar="HEX", help="Approve only if its card still has this digest.")] = "",
+    job_id: Annotated[str | None, Argument(metavar="[ID]", help="Without one, list the jobs that wait.")] = None,
+    show: Annotated[bool, Option("--show", help="Print all that the job would run, and decide nothing.")] = False,
+    digest: Annotated[str, Option(metavar="HEX", help="Approve only if its card still has this digest.")] = "",
     for_good: Annotated[
         bool,
-        typer.Option("--for-good", help="Grant the hosts that it asks for until you revoke them, not for an hour."),
+        Option("--for-good", help="Grant the hosts that it asks for until you revoke them, not for an hour."),
     ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,

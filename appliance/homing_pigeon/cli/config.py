@@ -17,11 +17,12 @@ from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.cli.state import describe_effect
 from homing_pigeon.config.file import config_lock, config_path, read_config, write_private_file
-from homing_pigeon.config.live import is_within
 from homing_pigeon.config.loading import InvalidSettings, load
 from homing_pigeon.config.logins import plain_text_warnings
 from homing_pigeon.config.paging import missing_half, paging_faults
+from homing_pigeon.config.status import is_within
 from homing_pigeon.control import editing
+from homing_pigeon.control.edit_effect import EditEffect, effect_of_edit
 from homing_pigeon.errors import ConfigError, PigeonError
 from homing_pigeon.system import WINDOWS
 from homing_pigeon.system.disk import keep_private
@@ -101,7 +102,7 @@ def check(config: ConfigOption = None, as_data: JsonOption = False) -> None:
     dri = loaded.settings.dri
     if faults := [*paging_faults(dri), *missing_half(dri)] if dri.enabled else []:
         raise InvalidSettings(f"The settings in {loaded.path}", faults)
-    effect = editing.effect_of_edit(loaded.path) if loaded.path.exists() else editing.EditEffect("none")
+    effect = effect_of_edit(loaded.path) if loaded.path.exists() else EditEffect("none")
     if as_data:
         print_json({"config": loaded.path, "warnings": loaded.warnings} | asdict(effect))
         return
@@ -136,7 +137,7 @@ def _edit_until_valid(draft: Path, path: Path) -> None:
 
 
 def _report(done: str, path: Path, key: str | None = None) -> None:
-    effect = editing.effect_of_edit(path)
+    effect = effect_of_edit(path)
     if key and (source := editing.overriding_variable(path, key)):
         print(one_line(f"{done} Not in force: the {source} overrides the file."))
         return

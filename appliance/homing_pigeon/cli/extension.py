@@ -12,7 +12,7 @@ from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.context import AppContext
 from homing_pigeon.control.locate import refuse_deployed
 from homing_pigeon.errors import UsageError
-from homing_pigeon.extensions.loading import Extension, find_folder, open_extension, verdicts
+from homing_pigeon.extensions.loading import Extension, find_folder, open_extension
 from homing_pigeon.extensions.sources import Sources
 from homing_pigeon.senses.installing import add_extension, create_sense
 from homing_pigeon.store.database import Database
@@ -67,17 +67,6 @@ def release(name: Name, source: AnySource = None, config: ConfigOption = None) -
     """Undo `withhold`."""
     _sources_of(name, config).withhold(source, withheld=False)
     sources(name, config)
-
-
-def review(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Review each installed extension against its manifest."""
-    loaded = load(config)
-    rows = verdicts(loaded)
-    empty = f"No extensions in {loaded.settings.extensions_folder}."
-    print_rows(rows, ("name", "kind", "enabled", "verdict"), as_json=as_json, empty=empty)
-    for row in rows if not as_json else ():
-        for finding in row["findings"]:
-            print(one_line(f"{row['name']}: {finding}"))
 
 
 def _sources_of(name: str, config: Path | None) -> Sources:

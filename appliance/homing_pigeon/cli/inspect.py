@@ -2,23 +2,35 @@
 
 from typing import Annotated
 
-import typer
-
-from homing_pigeon.cli.extension import review
-from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption
+from homing_pigeon.cli.options import ConfigOption, Group, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import records
+from homing_pigeon.text import one_line
 
-app = typer.Typer(help="Look at the outbox, refusals and extension reviews.")
-app.command("review")(review)
+app = Group("Look at the outbox, refusals and extension reviews.")
+
+
+@app.command()
+def review(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Review each installed extension against its manifest."""
+    from homing_pigeon.config.loading import load
+    from homing_pigeon.extensions.loading import verdicts
+
+    loaded = load(config)
+    rows = verdicts(loaded)
+    empty = f"No extensions in {loaded.settings.extensions_folder}."
+    print_rows(rows, ("name", "kind", "enabled", "verdict"), as_json=as_json, empty=empty)
+    for row in rows if not as_json else ():
+        for finding in row["findings"]:
+            print(one_line(f"{row['name']}: {finding}"))
 
 
 @app.command()
 def outbox(
     config: ConfigOption = None,
-    retry: Annotated[str | None, typer.Option(metavar="ID", help="Send this job's replies again now.")] = None,
-    retry_all: Annotated[bool, typer.Option("--retry-all", help="Send them all again now.")] = False,
+    retry: Annotated[str | None, Option(metavar="ID", help="Send this job's replies again now.")] = None,
+    retry_all: Annotated[bool, Option("--retry-all", help="Send them all again now.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """List the replies that are waiting to be sent, and those that were given up."""

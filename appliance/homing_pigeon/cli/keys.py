@@ -20,7 +20,8 @@ from homing_pigeon.config.loading import Loaded, load, readable_keys
 from homing_pigeon.config.logins import mailbox_warning, readable_warning
 from homing_pigeon.control import keys
 from homing_pigeon.control.client import ControlClient
-from homing_pigeon.control.editing import checked_edit, effect_of_edit
+from homing_pigeon.control.edit_effect import effect_of_edit
+from homing_pigeon.control.editing import checked_edit
 from homing_pigeon.control.locate import NoBox, refuse_deployed
 from homing_pigeon.control.operations import keys as operations
 from homing_pigeon.errors import UsageError

@@ -3,8 +3,11 @@
 `main.load_command` turns these declarations into typer's own, and `quick` reads them as they are.
 """
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 class Option:
@@ -19,6 +22,20 @@ class Argument:
 
     def __init__(self, **details: Any) -> None:
         self.details = details
+
+
+class Group:
+    """Stands for a `typer.Typer` of subcommands."""
+
+    def __init__(self, help_text: str) -> None:
+        self.help_text, self.commands = help_text, dict[str, Callable[..., None]]()
+
+    def command(self, name: str = "") -> Callable[[Command], Command]:
+        def add(function: Command) -> Command:
+            self.commands[name or function.__name__] = function
+            return function
+
+        return add
 
 
 ConfigOption = Annotated[

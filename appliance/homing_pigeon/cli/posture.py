@@ -7,16 +7,13 @@ from pathlib import Path
 from homing_pigeon.cli.options import ConfigOption, JsonOption
 from homing_pigeon.cli.printing import print_json
 from homing_pigeon.config.file import config_path
-from homing_pigeon.config.live import is_within
-from homing_pigeon.config.loading import load
-from homing_pigeon.config.posture_report import Posture, explain
-from homing_pigeon.config.status import ConfigStatus
+from homing_pigeon.config.posture_types import Posture
+from homing_pigeon.config.status import ConfigStatus, is_within
 from homing_pigeon.control.client import ControlClient
 from homing_pigeon.control.locate import NoBox, refuse_deployed
 from homing_pigeon.control.operations import box
 from homing_pigeon.control.operations import posture as operations
 from homing_pigeon.text import one_line
-from homing_pigeon.transports.email.holders import login_holders
 
 _BASIS = {
     "running": "running, and this is what is in force",
@@ -61,7 +58,15 @@ def _ask(config: Path | None) -> tuple[str, bool, Posture]:
     try:
         client = ControlClient(config)
     except NoBox:
-        loaded = load(config)
-        return "none", False, explain(loaded.settings, loaded, ConfigStatus(), (), login_holders(loaded.settings, None))
+        return "none", False, _from_file(config)
     told = client.call(operations.posture)
     return client.runner, client.call(box.status).paused, told
+
+
+def _from_file(config: Path | None) -> Posture:
+    from homing_pigeon.config.loading import load
+    from homing_pigeon.config.posture_report import explain
+    from homing_pigeon.transports.email.holders import login_holders
+
+    loaded = load(config)
+    return explain(loaded.settings, loaded, ConfigStatus(), (), login_holders(loaded.settings, None))

@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption, LimitOption
+from homing_pigeon.cli.options import ConfigOption, Group, JobArgument, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import records
 from homing_pigeon.text import one_line
 
-app = typer.Typer(help="List, show and release the outputs of jobs that crossed a tripwire.")
+app = Group("List, show and release the outputs of jobs that crossed a tripwire.")
 
 
 @app.command("list")
@@ -35,7 +33,7 @@ def show(job_id: JobArgument, config: ConfigOption = None, as_json: JsonOption =
 @app.command()
 def release(
     job_id: JobArgument,
-    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to put it.")] = Path(),
+    to: Annotated[Path, Option(metavar="FOLDER", help="Where to put it.")] = Path(),
     config: ConfigOption = None,
 ) -> None:
     """Move a job's outputs out of quarantine into a folder of yours. The sender still gets nothing."""

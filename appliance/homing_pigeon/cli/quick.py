@@ -1,4 +1,4 @@
-"""Run a command that only reads without importing typer, which takes longer than the command itself.
+"""Run a command that lists or shows something without importing typer, which takes longer than the command itself.
 
 Only a plain, correct command line is read here. Any other is left to typer, which prints the help or the fault.
 """
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import NoneType
 from typing import Any, get_args
 
 from homing_pigeon.cli.options import Argument, Option
@@ -22,7 +23,18 @@ QUICK_COMMANDS = {
     ("briefs",): "alerts:briefs",
     ("search",): "ask:search",
     ("key", "list"): "key_list:list_keys",
-    ("grant", "list"): "grant_list:list_grants",
+    ("note",): "ask:note",
+    ("approve",): "approval:approve",
+    ("page",): "page:page",
+    ("posture",): "posture:posture",
+    ("grant", "list"): "grants:list_",
+    ("services", "list"): "services:list_",
+    ("workspace", "list"): "workspace:list_",
+    ("workspace", "diff"): "workspace:diff",
+    ("quarantine", "list"): "quarantine:list_",
+    ("quarantine", "show"): "quarantine:show",
+    ("inspect", "outbox"): "inspect:outbox",
+    ("inspect", "refusals"): "inspect:refusals",
     ("config", "get"): "config_get:get",
 }
 
@@ -55,24 +67,21 @@ def _read_arguments(function: Callable[..., object], words: list[str]) -> dict[s
     while words:
         if (word := words.pop(0)).startswith("-"):
             name, kind, option = options[word]
-            values[name] = True if kind is bool else _convert(words.pop(0), kind, option)
+            values[name] = True if kind is bool else _convert(words.pop(0), kind, **option.details)
         else:
             positional.append(word)
     if positional and [kind for _, kind in arguments] == [list[str]]:
         return values | {arguments[0][0]: positional}
-    return values | {name: word for (name, _), word in zip(arguments, positional, strict=True)}
+    if not positional and all(NoneType in get_args(kind) for _, kind in arguments):
+        return values
+    return values | {name: _convert(word, kind) for (name, kind), word in zip(arguments, positional, strict=True)}
 
 
-def _convert(word: str, kind: Any, option: Option) -> object:
+def _convert(word: str, kind: Any, **details: Any) -> object:
     if kind in (str, str | None):
         return word
     if kind == Path | None:
         return Path(word)
-    if (
-        kind is int
-        and word.isascii()
-        and word.isdigit()
-        and option.details["min"] <= int(word) <= option.details["max"]
-    ):
+    if kind is int and word.isascii() and word.isdigit() and details["min"] <= int(word) <= details["max"]:
         return int(word)
     raise ValueError(word)

@@ -8,10 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from homing_pigeon.cli import jobs
-from homing_pigeon.cli.options import ConfigOption, JsonOption
+from homing_pigeon.cli.options import Argument, ConfigOption, Group, JsonOption, Option
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control import wire
@@ -21,9 +19,9 @@ from homing_pigeon.errors import Unavailable, UsageError
 from homing_pigeon.execution.network.relay import relay
 from homing_pigeon.threads import start_thread
 
-app = typer.Typer(help="See, stop and open the servers that assistants keep running.")
+app = Group("See, stop and open the servers that assistants keep running.")
 
-_Service = Annotated[str, typer.Argument(metavar="SERVICE", help="Its name, or its job's id.")]
+_Service = Annotated[str, Argument(metavar="SERVICE", help="Its name, or its job's id.")]
 _COLUMNS = ("name", "key_name", "workspace", "ports", "started_at", "expires_at", "job_id")
 _CHECK_EVERY_SEC = 1
 
@@ -45,9 +43,9 @@ def stop(service: _Service, config: ConfigOption = None) -> None:
 @app.command()
 def forward(
     service: _Service,
-    port: Annotated[int | None, typer.Option(metavar="N", help="The service's port. Default: its first.")] = None,
+    port: Annotated[int | None, Option(metavar="N", help="The service's port. Default: its first.")] = None,
     local_port: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: the same number. 0 picks a free one.")
+        int | None, Option(metavar="N", min=0, max=65535, help="Default: the same number. 0 picks a free one.")
     ] = None,
     config: ConfigOption = None,
 ) -> None:

@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from homing_pigeon.cli.asking import tell
 from homing_pigeon.control.client import ControlClient
+from homing_pigeon.control.edit_effect import EditEffect
 from homing_pigeon.text import one_line
-
-if TYPE_CHECKING:
-    from homing_pigeon.control.editing import EditEffect
 
 _NOT_RUNNING = {
     "stopped": "The runner is stopped, so this used its state in {}.",
@@ -33,7 +30,7 @@ def open_box(config: Path | None, *, quiet: bool = False) -> Iterator[ControlCli
         tell(_NOT_RUNNING[client.runner].format(client.location.base_dir))
 
 
-def describe_effect(effect: "EditEffect") -> str:
+def describe_effect(effect: EditEffect) -> str:
     """Whether a change to the config is in force, in a sentence or a few."""
     lines = [f"Not in force: {one_line(' '.join(reason.split()))}" for reason in effect.refused]
     if effect.waiting:

@@ -4,10 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
-
 from homing_pigeon.cli.asking import at_a_terminal, confirm
-from homing_pigeon.cli.options import ConfigOption, JsonOption
+from homing_pigeon.cli.options import Argument, ConfigOption, Group, JsonOption, Option
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.client import ControlClient
@@ -15,10 +13,10 @@ from homing_pigeon.control.operations import changes, workspaces
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.text import printable
 
-app = typer.Typer(help="List and remove workspaces, and review or undo what jobs changed in them.")
+app = Group("List and remove workspaces, and review or undo what jobs changed in them.")
 
-FolderArgument = Annotated[str, typer.Argument(metavar="NAME", help="A folder that has `review` set.")]
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")]
+FolderArgument = Annotated[str, Argument(metavar="NAME", help="A folder that has `review` set.")]
+YesOption = Annotated[bool, Option("--yes", "-y", help="Ask nothing.")]
 
 
 @app.command("list")
@@ -34,7 +32,7 @@ def list_(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 @app.command()
 def remove(
     name: str,
-    key: Annotated[str | None, typer.Option("--key", metavar="NAME", help="Whose, if several keys have one.")] = None,
+    key: Annotated[str | None, Option("--key", metavar="NAME", help="Whose, if several keys have one.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Delete a workspace and all that is in it. A folder that you offered is never touched."""
@@ -45,8 +43,8 @@ def remove(
 
 @app.command()
 def diff(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A folder that has `review` set.")] = None,
-    job: Annotated[str | None, typer.Option("--job", metavar="ID", help="Show this job's changes instead.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A folder that has `review` set.")] = None,
+    job: Annotated[str | None, Option("--job", metavar="ID", help="Show this job's changes instead.")] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -86,7 +84,7 @@ def apply(name: FolderArgument, yes: YesOption = False, config: ConfigOption = N
 @app.command()
 def discard(
     name: FolderArgument,
-    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files or folders.")] = None,
+    paths: Annotated[list[str] | None, Argument(metavar="[PATH]...", help="Only these files or folders.")] = None,
     yes: YesOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -102,7 +100,7 @@ def discard(
 
 
 @app.command()
-def undo(job_id: Annotated[str, typer.Argument(metavar="ID")], config: ConfigOption = None) -> None:
+def undo(job_id: Annotated[str, Argument(metavar="ID")], config: ConfigOption = None) -> None:
     """Take back what a job changed in its workspace, unless one of those files has changed since."""
     undone = ControlClient(config).call(changes.undo, job_id)
     count = sum(undone.counts.values())

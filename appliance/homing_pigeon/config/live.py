@@ -13,7 +13,7 @@ from homing_pigeon.config.loading import Loaded, load
 from homing_pigeon.config.paging import missing_half, paging_faults
 from homing_pigeon.config.sections import Section
 from homing_pigeon.config.settings import MailSettings, Settings
-from homing_pigeon.config.status import ConfigStatus
+from homing_pigeon.config.status import ConfigStatus, is_within
 from homing_pigeon.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -27,11 +27,6 @@ _NEED_RESTART = (
 )
 _HOLDERS = "mailbox_login_holders"
 _EXCEPTIONS = ("security.confinement.allowed_hosts", _HOLDERS)
-
-
-def is_within(key: str, section: str) -> bool:
-    """Whether a dotted key is `section` itself, or one of its members at any depth."""
-    return f"{key}.".startswith(f"{section}.")
 
 
 def needs_restart(key: str) -> bool:

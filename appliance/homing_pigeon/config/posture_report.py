@@ -1,33 +1,13 @@
 """The posture's statements together with where each setting came from, as `pigeon posture` shows them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-from homing_pigeon.config.live import is_within
 from homing_pigeon.config.loading import Loaded
 from homing_pigeon.config.posture import REACH, Statement, describe
+from homing_pigeon.config.posture_types import Posture, SourcedStatement
 from homing_pigeon.config.settings import Settings
-from homing_pigeon.config.status import ConfigStatus
+from homing_pigeon.config.status import ConfigStatus, is_within
 from homing_pigeon.protocol.keys import Key
-
-
-@dataclass(frozen=True)
-class SourcedStatement:
-    topic: str
-    text: str
-    sources: dict[str, str]  # for each dotted key that makes it so: the profile, the file, the environment or default
-
-
-@dataclass(frozen=True)
-class Posture:
-    config_file: Path | None
-    profile: str | None
-    statements: list[SourcedStatement]
-    sources: dict[str, str]  # for every setting that is not at its default
-    warnings: list[str]
-    waiting: list[str]  # as in ConfigStatus
-    refused: list[str]
 
 
 def explain(

@@ -26,6 +26,7 @@ RunnerState = Literal["running", "stopped", "silent"]
 GREETING_TIMEOUT_SEC = 15  # for a runner that has its socket, and is starting or stopping
 _NO_SOCKET_SEC = 2  # a runner makes it at once, so the lock's holder is an older runner or another command
 _RETRY_SEC = 0.05
+_READY_WITHIN_SEC = 0.5
 
 
 class ControlClient:
@@ -47,6 +48,18 @@ class ControlClient:
         with self._connection() as connection:
             reply = self._ask_runner(connection, operation, arguments) if connection else None
         result: R = operation.decode_result(reply["result"]) if reply else self._run_on_state(operation, arguments)
+        return result
+
+    def call_if_ready(
+        self, function: Callable[Concatenate[Control, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R | None:
+        """Run an operation only if a runner greets us at once."""
+        operation = describe_operation(function)
+        with ExitStack() as stack:
+            if (connection := _greeted(stack, self.location.base_dir, _READY_WITHIN_SEC)) is None:
+                return None
+            reply = self._ask_runner(connection, operation, operation.encode_arguments(*args, **kwargs))
+        result: R = operation.decode_result(reply["result"])
         return result
 
     def _ask_runner(

@@ -2,7 +2,9 @@
 
 from homing_pigeon.config.posture import Statement
 from homing_pigeon.config.sections import Confinement
+from homing_pigeon.control.registry import Control
 from homing_pigeon.execution.backends.cgroups import JobLimits
+from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
 
 _PREFIX = "security.confinement."
 _MIB = 1024**2
@@ -31,3 +33,11 @@ def _whole_job(limits: JobLimits | None) -> str:
     cpu = "an equal share of the CPU" if limits.shares_cpu else "any amount of CPU"
     cpu += f", up to {limits.cpus:g} cores" if limits.cpus else ""
     return f"A cgroup holds each job as a whole to {memory}, {processes}, and {cpu}."
+
+
+def job_limits(control: Control) -> JobLimits | None:
+    """The limits that the running runner sets on each whole job."""
+    if control.jobs is None:
+        return None
+    backend = control.jobs.backend
+    return backend.cgroups.limits if isinstance(backend, SandboxedBackend) and backend.cgroups else JobLimits()

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from homing_pigeon.context import AppContext
@@ -14,8 +14,9 @@ from homing_pigeon.errors import UsageError
 from homing_pigeon.events import BudgetSpent
 from homing_pigeon.llm.client import LocalModel, ModelError
 from homing_pigeon.owner import memory
-from homing_pigeon.owner.memory import Memory, MemoryEntry, Search
+from homing_pigeon.owner.memory import Memory, Search
 from homing_pigeon.owner.questions import read_question, refers_back, search_words, words_in
+from homing_pigeon.owner.results import Answer, MemoryEntry
 from homing_pigeon.owner.tails import output_tail
 from homing_pigeon.owner.wording import shareable, shorten
 from homing_pigeon.store.kv import KeyValueStore
@@ -41,13 +42,6 @@ _INSTRUCTIONS = (
     "You answer the owner of a machine that runs jobs. Answer briefly, in plain words, from the records alone, and"
     " name the id of each job that you rely on. If the records do not tell, say so. You cannot run or change anything."
 )
-
-
-@dataclass(frozen=True)
-class Answer:
-    text: str
-    cited: tuple[str, ...] = ()  # the names of the records that it rests on
-    has_output: bool = False
 
 
 class Exchange(NamedTuple):

@@ -12,8 +12,9 @@ from homing_pigeon.control.operations.box import pause
 from homing_pigeon.control.registry import Control
 from homing_pigeon.llm.client import LocalModel
 from homing_pigeon.owner import notifications
-from homing_pigeon.owner.answers import Answer, Exchange, Oracle, command_in
+from homing_pigeon.owner.answers import Exchange, Oracle, command_in
 from homing_pigeon.owner.notifications import DAY_SEC, Notification, NotificationDelivery
+from homing_pigeon.owner.results import Answer
 from homing_pigeon.periodic import PeriodicTask
 
 log = logging.getLogger(__name__)

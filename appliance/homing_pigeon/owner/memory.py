@@ -16,6 +16,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.context import AppContext
 from homing_pigeon.errors import UsageError
 from homing_pigeon.owner.records import SOURCES
+from homing_pigeon.owner.results import MemoryEntry
 from homing_pigeon.owner.wording import shareable, shorten
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.kv import KeyValueStore
@@ -24,19 +25,6 @@ MOST_NOTE_CHARS = 4000
 _ENTRY_CHARS = 8000
 _BATCH = 200  # entries in one transaction, which jobs must wait for
 _ENTRIES = "SELECT id, kind, ref, at, text FROM memory_entries JOIN memory ON memory.rowid = id"
-
-
-@dataclass(frozen=True)
-class MemoryEntry:
-    id: int
-    kind: str
-    ref: str
-    at: float
-    text: str  # redacted before it was indexed, so that a search cannot confirm a secret
-
-    @property
-    def name(self) -> str:
-        return f"{self.kind} {self.ref}"
 
 
 @dataclass(frozen=True)

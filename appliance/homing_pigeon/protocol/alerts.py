@@ -1,4 +1,4 @@
-"""What an alert is, what it scores, and what the `senses` query may ask."""
+"""What an alert is, and what the `senses` query may ask."""
 
 import math
 import textwrap
@@ -12,8 +12,6 @@ from homing_pigeon.protocol.messages import Message
 MAX_ALERT_BYTES = 256 * 1024
 MAX_TITLE_CHARS = 2000
 MAX_DETAIL_DEPTH = 16
-SCORES = {"info": 0.5, "low": 1.0, "medium": 2.0, "high": 3.0, "critical": 4.0}
-WAKING_SEVERITIES = ("high", "critical")
 
 _YEAR_9999 = 253_370_764_800
 

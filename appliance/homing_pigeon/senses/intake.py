@@ -8,11 +8,12 @@ from homing_pigeon.config.sections import Sensor, SensorProfile
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import AlertFiled, MessageRefused
 from homing_pigeon.protocol.admission import Rules, check_header, read_shape
-from homing_pigeon.protocol.alerts import MAX_ALERT_BYTES, SCORES, WAKING_SEVERITIES, Alert, SignedAlert
+from homing_pigeon.protocol.alerts import MAX_ALERT_BYTES, Alert, SignedAlert
 from homing_pigeon.protocol.errors import Rejection, Unverified
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.protocol.sealing import Opened, open_message
+from homing_pigeon.protocol.severities import SCORES, WAKING_SEVERITIES
 from homing_pigeon.store import alerts, audit
 from homing_pigeon.store.revocations import is_revoked
 from homing_pigeon.text import one_line

@@ -4,7 +4,8 @@ import json
 import sqlite3
 from typing import Any
 
-from homing_pigeon.protocol.alerts import SCORES, Alert, AlertFilter
+from homing_pigeon.protocol.alerts import Alert, AlertFilter
+from homing_pigeon.protocol.severities import SCORES
 from homing_pigeon.store.database import Database
 
 MAX_TIED_JOBS = 20

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from homing_pigeon.control.ids import whole_id
 from homing_pigeon.control.registry import Control, operation_without_settings
-from homing_pigeon.jobs.approval import Approvals, Decision, PendingApproval
+from homing_pigeon.store.approvals import ApprovalRecords, Decision, PendingApproval
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,13 @@ class ApprovalCard:
 @operation_without_settings
 def waiting(control: Control) -> list[PendingApproval]:
     """Oldest first."""
-    return Approvals(control.context).waiting()
+    return ApprovalRecords(control.db).pending()
 
 
 @operation_without_settings
 def card(control: Control, job_id: str) -> ApprovalCard:
+    from homing_pigeon.jobs.approval import Approvals
+
     approvals = Approvals(control.context)
     request = approvals.for_job(whole_id(control.db, job_id))
     return ApprovalCard(request, approvals.card(request).whole)
@@ -34,6 +36,8 @@ def decide(control: Control, token: str, decision: Decision, for_good: bool = Fa
 
     Approving a request for hosts grants them for an hour, or `for_good`.
     """
+    from homing_pigeon.jobs.approval import Approvals
+
     request = Approvals(control.context).decide(token, decision, control.by, for_good=for_good)
     control.apply()
     return request

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from homing_pigeon.control.ids import find_job
 from homing_pigeon.control.registry import Control, operation
-from homing_pigeon.disclosure.changes import file_redaction
-from homing_pigeon.disclosure.redaction import redactor_for
 from homing_pigeon.errors import PigeonError, UsageError
-from homing_pigeon.jobs.tracking import workdir_for_owner
 from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.text import one_line
-from homing_pigeon.workspaces.changes.registry import trackers
 from homing_pigeon.workspaces.changes.report import ChangeReport, build_report
-from homing_pigeon.workspaces.changes.tracker import Tracker
 from homing_pigeon.workspaces.changes.versions import shown_name
+
+if TYPE_CHECKING:
+    from homing_pigeon.workspaces.changes.tracker import Tracker
 
 _MAX_DIFF_CHARS = 8_000_000
 _UNDO = "+undo"  # no sender's id can hold a plus sign
@@ -57,6 +56,9 @@ def folders_under_review(control: Control) -> list[str]:
 @operation
 def diff(control: Control, folder: str, redacted: bool = False) -> FolderReview:
     """Describe all that waits, file by file. Ask for it `redacted` if it is to leave the box."""
+    from homing_pigeon.disclosure.changes import file_redaction
+    from homing_pigeon.disclosure.redaction import redactor_for
+
     redact = file_redaction(redactor_for(control.settings)) if redacted else None
     with _review_tracker(control, folder) as tracker:
         proposal = tracker.proposal()
@@ -106,7 +108,7 @@ def undo(control: Control, job_id: str) -> UndoneJob:
 
 
 @contextmanager
-def _review_tracker(control: Control, folder: str) -> Iterator[Tracker]:
+def _review_tracker(control: Control, folder: str) -> Iterator["Tracker"]:
     if folder not in (names := folders_under_review(control)):
         known = f"These are: {', '.join(names)}." if names else "Set `review` and `writable` on one in `folders`."
         raise UsageError(f"No folder named {one_line(folder, 200)} is under review. {known}")
@@ -115,7 +117,7 @@ def _review_tracker(control: Control, folder: str) -> Iterator[Tracker]:
 
 
 @contextmanager
-def _job_tracker(control: Control, typed: str) -> Iterator[tuple[Tracker, str, str]]:
+def _job_tracker(control: Control, typed: str) -> Iterator[tuple["Tracker", str, str]]:
     start, plus, undos = typed.strip().partition("+")
     record = find_job(control.db, start)
     if not record.workspace:
@@ -125,7 +127,10 @@ def _job_tracker(control: Control, typed: str) -> Iterator[tuple[Tracker, str, s
 
 
 @contextmanager
-def _tracker(control: Control, workspace: str, key: str = "") -> Iterator[Tracker]:
+def _tracker(control: Control, workspace: str, key: str = "") -> Iterator["Tracker"]:
+    from homing_pigeon.jobs.tracking import workdir_for_owner
+    from homing_pigeon.workspaces.changes.registry import trackers
+
     try:
         workdir = workdir_for_owner(control.context, workspace, key)
     except Rejection as rejection:

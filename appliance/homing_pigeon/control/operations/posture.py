@@ -2,24 +2,24 @@
 
 from dataclasses import replace
 
-from homing_pigeon.config.posture import REACH
-from homing_pigeon.config.posture_report import Posture, SourcedStatement, explain
-from homing_pigeon.control.limits import limit_statements
+from homing_pigeon.config.posture_types import Posture, SourcedStatement
 from homing_pigeon.control.operations.grants import list_grants
 from homing_pigeon.control.operations.services import list_services
 from homing_pigeon.control.registry import Control, operation
-from homing_pigeon.execution.backends.cgroups import JobLimits
-from homing_pigeon.execution.backends.sandboxed import SandboxedBackend
 from homing_pigeon.store.revocations import is_revoked
-from homing_pigeon.transports.email.holders import login_holders
 
 
 @operation
 def posture(control: Control) -> Posture:
     """What the settings in force allow, in plain words."""
+    from homing_pigeon.config.posture import REACH
+    from homing_pigeon.config.posture_report import explain
+    from homing_pigeon.control.limits import job_limits, limit_statements
+    from homing_pigeon.transports.email.holders import login_holders
+
     settings, config = control.settings, control.context.config
     revoked = [key for key in settings.keyring if is_revoked(control.db, key)]
-    limits = limit_statements(settings.security.confinement, _job_limits(control)) if settings.sandboxed else []
+    limits = limit_statements(settings.security.confinement, job_limits(control)) if settings.sandboxed else []
     told = explain(settings, config.loaded, config.status(), revoked, login_holders(settings, control.db), limits)
     services = [
         SourcedStatement(
@@ -37,11 +37,3 @@ def posture(control: Control) -> Posture:
     ]
     end = 1 + max(index for index, statement in enumerate(told.statements) if statement.topic == REACH)
     return replace(told, statements=[*told.statements[:end], *granted, *services, *told.statements[end:]])
-
-
-def _job_limits(control: Control) -> JobLimits | None:
-    """The limits that the running runner sets on each whole job."""
-    if control.jobs is None:
-        return None
-    backend = control.jobs.backend
-    return backend.cgroups.limits if isinstance(backend, SandboxedBackend) and backend.cgroups else JobLimits()

@@ -1,0 +1,4 @@
+"""The severities of alerts, from the least, and what each scores."""
+
+SCORES = {"info": 0.5, "low": 1.0, "medium": 2.0, "high": 3.0, "critical": 4.0}
+WAKING_SEVERITIES = ("high", "critical")
