@@ -152,6 +152,26 @@ def test_sh_that_a_job_planted_in_a_bind_does_not_run_if_the_runner_dies(make_ru
     assert not (bound / "ran").exists()
 
 
+def test_ready_sandbox_gives_the_same_variables_input_and_signals_as_a_new_one(offering):
+    runner = offering()
+    script = f"{NAMESPACE}; env | sort; echo $0 $#; readlink /proc/self/fd/0; wc -c; grep '^Sig[BI]' /proc/self/status"
+    _, *anew = runner.run(script, workspace="app")["stdout"].splitlines()
+    ready = wait_for(lambda: waiting(runner))
+    namespace, *ahead = runner.run(script, workspace="app")["stdout"].splitlines()
+    assert (namespace in ready, ahead) == (True, anew)
+
+
+def test_job_starts_in_the_folder_that_has_the_name_now(offering, project):
+    (project / "src").mkdir()
+    runner = offering()
+    ready = primed(runner, cwd="src")
+    (project / "src").rename(project / "old")
+    (project / "src").mkdir()
+    (project / "src" / "new").touch()
+    namespace, *listed = runner.run(f"{NAMESPACE}; ls", workspace="app", cwd="src")["stdout"].split()
+    assert (namespace in ready, listed) == (True, ["new"])
+
+
 def test_waiting_sandbox_runs_nothing_if_the_runner_dies(offering, project):
     runner = offering()
     (project / "sitecustomize.py").write_text("open('ran', 'w')")
@@ -166,7 +186,7 @@ def test_waiting_sandbox_runs_nothing_if_the_runner_dies(offering, project):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_sandbox_that_bwrap_would_leave_waiting_ends_with_the_runner(offering, ending):
     runner = offering()
-    (sandbox,) = primed(runner, "desk").values()
+    sandbox = wait_for(runner.plain_sandbox)
     with ExitStack() as held:
         # With another writer to its pipes it cannot notice the runner's end, like a sandbox that is still being made.
         for link in Path(f"/proc/{sandbox.pid}/fd").iterdir():
@@ -188,7 +208,7 @@ def test_job_that_kills_its_process_group_ends_no_other_sandbox(offering):
 
 def test_jobs_run_after_the_leader_of_the_sandboxes_process_group_is_killed(offering):
     runner = offering()
-    (sandbox,) = primed(runner, "desk").values()
+    sandbox = wait_for(runner.plain_sandbox)
     os.killpg(os.getpgid(sandbox.pid), signal.SIGKILL)
     assert [runner.run("echo $A", env={"A": word})["stdout"] for word in "ab"] == ["a\n", "b\n"]
 

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
 from homing_pigeon.config.secrets import new_secret
@@ -66,11 +65,7 @@ def test_kernels_settings_are_not_writable_even_under_root(boxed):
 
 def test_sandbox_made_ahead_is_used_once_and_replaced_if_it_dies(make_runner):
     runner = make_runner(security=SANDBOX)
-
-    def pooled():
-        family = psutil.Process(runner.process.pid).children(recursive=True)
-        return next((each for each in family if os.path.lexists(f"/proc/{each.pid}/root/home/job")), None)
-
+    pooled = runner.plain_sandbox
     for _ in range(2):
         namespace = Path(f"/proc/{wait_for(pooled).pid}/ns/pid").readlink()
         assert runner.run("readlink /proc/self/ns/pid; ls /tmp .; touch /tmp/a a")["stdout"].split() == [

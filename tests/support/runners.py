@@ -5,8 +5,11 @@ import socket
 import subprocess
 import sys
 from collections import deque
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+import psutil
 
 from homing_pigeon.config.file import write_config
 from tests.support.boxes import base_config, wait_for
@@ -97,6 +100,15 @@ class Runner:
     def run(self, script, **members):
         """The verified result, as it is on the wire."""
         return self.client.wait(self.client.submit(script, **members), timeout=60).members
+
+    def plain_sandbox(self):
+        """The first process of the sandbox that waits for a job with no workspace, once it is set up."""
+        folders = list((self.state / "sandbox").glob("pool-*"))
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(OSError):
+                if any(Path(f"/proc/{process.pid}/root/work").samefile(folder) for folder in folders):
+                    return process
+        return None
 
     def owner(self, *words, stdin=""):
         """Run a `pigeon` command on this box."""

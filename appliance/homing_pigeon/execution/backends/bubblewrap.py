@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Literal
 
 from homing_pigeon.config.sections import Confinement
 from homing_pigeon.execution.backends.cgroups import CgroupTree, JobCgroup
@@ -45,6 +46,10 @@ _KERNEL_ENFORCED_BELOW_BYTES = 2 * 1024**3
 _PRIVATE_KIB = re.compile(r"^(?:RssAnon|VmSwap):\s*(\d+)", re.MULTILINE)
 _CHILD_PID = re.compile(rb'\{ *"child-pid": *(\d+)\D')  # the start of bwrap's report, which comes in many pieces
 _LAUNCHER = (str(PYTHON), "-I", "-S", "-c", Path(__file__).with_name("launcher.py").read_text())
+_WAITING_SHELL = ("sh", "-c", 'read -r line && exec "$@" <>/dev/null', "sh")
+
+# Where a sandbox waits for its job. The shell and the launcher have less left to do then, and end if the runner dies.
+WaitingPlace = Literal["bwrap", "shell", "launcher"]
 
 
 def start_sandbox(
@@ -53,10 +58,10 @@ def start_sandbox(
     builder: SandboxBuilder,
     cgroups: CgroupTree | None,
     *,
-    gated: bool = False,
+    waits_in: WaitingPlace = "bwrap",
 ) -> "PipedProcess[SandboxedProcess]":
-    """Make a sandbox, its pipes and its channel to the proxy. A `gated` one waits for `begin` in the launcher."""
-    start = partial(SandboxedProcess, argv, environment, builder, cgroups=cgroups, gated=gated)
+    """Make a sandbox, its pipes and its channel to the proxy. It then waits for `begin`."""
+    start = partial(SandboxedProcess, argv, environment, builder, cgroups=cgroups, waits_in=waits_in)
     if environment.network != "allow-list":
         return with_pipes(start)
     ours, theirs = socket.socketpair()
@@ -79,7 +84,7 @@ class SandboxedProcess(ProcessTree):
         stderr: int,
         proxy_channel: int | None = None,
         cgroups: CgroupTree | None = None,
-        gated: bool = False,
+        waits_in: WaitingPlace = "bwrap",
     ) -> None:
         self._cgroups = cgroups
         self._cgroup: JobCgroup | None = None
@@ -97,11 +102,15 @@ class SandboxedProcess(ProcessTree):
                 passed.append(descriptor)
                 return str(descriptor)
 
-            gate = None
-            if gated:
+            gate, stdin = None, subprocess.DEVNULL
+            if waits_in != "bwrap":
                 gate, self._gate = os.pipe()
                 ours_if_it_fails.callback(os.close, self._gate)
-                pass_in(gate)
+                if waits_in == "shell":
+                    theirs.callback(os.close, stdin := gate)
+                    argv, gate = [*_WAITING_SHELL, *argv], None
+                else:
+                    pass_in(gate)
             if orders := _launcher_orders(environment, proxy_channel, gate):
                 argv = [*_LAUNCHER, pass_in(_memory_file(marshal.dumps(orders))), *argv]
                 environment = replace(environment, env={})
@@ -119,7 +128,7 @@ class SandboxedProcess(ProcessTree):
                     [f"bwrap:{builder.folder}", *wiring, "--", *argv],  # `kill_strays` finds it by this name
                     executable=builder.bwrap,
                     env={},
-                    stdin=subprocess.DEVNULL,
+                    stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
                     pass_fds=passed,
@@ -130,7 +139,7 @@ class SandboxedProcess(ProcessTree):
             ours_if_it_fails.pop_all()
         self._ended = pidfd_open(self._bwrap.pid)
         self._init = self._limit_first_process()
-        if gated:
+        if self._gate is not None:
             _signal(self._release)
 
     def has_ended(self) -> bool:
@@ -317,7 +326,7 @@ _read_system_link = cache(read_link)
 
 def _signal(pipe: int) -> None:
     with suppress(BrokenPipeError):  # the sandbox could not be set up, as `wait` will say
-        os.write(pipe, b".")
+        os.write(pipe, b"\n")
 
 
 def _memory_file(content: bytes) -> int:

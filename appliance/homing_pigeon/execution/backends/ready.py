@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from homing_pigeon.execution.backends.bubblewrap import start_sandbox
+from homing_pigeon.execution.backends.bubblewrap import WaitingPlace, start_sandbox
 from homing_pigeon.execution.backends.cgroups import CgroupTree
 from homing_pigeon.execution.backends.mount_points import mount_points
 from homing_pigeon.execution.builder import SandboxBuilder
@@ -70,7 +70,7 @@ class ReadySandbox:
             folder.mkdir(exist_ok=True)
             with mount_points(environment.mounts, builder.folder, make=False):
                 self.process = start_sandbox(
-                    setup.argv, environment, builder, cgroups, gated=not _is_inert(setup, plain)
+                    setup.argv, environment, builder, cgroups, waits_in=_waiting_place(setup, plain)
                 )
             held.callback(self.process.close)
             self._held = held.pop_all()
@@ -120,20 +120,22 @@ class ReadySandbox:
             return False
 
 
-def _is_inert(setup: SandboxSetup, plain: SandboxSetup) -> bool:
-    """Whether the command does nothing without its script, since it is the system's `sh` with our own variables.
+def _waiting_place(setup: SandboxSetup, plain: SandboxSetup) -> WaitingPlace:
+    """The cheapest place in which nothing that a job could have written runs before the next job begins.
 
-    bubblewrap runs its command if the runner dies while it waits. Any other command, such as a Python that imports
-    from the workspace, must therefore wait in the launcher, which ends in that case.
+    bubblewrap runs its command if the runner dies while it waits, which only the plain `sh` without its script makes
+    harmless. Waiting there takes the least work, so it suits a burst. The launcher is a Python, of several megabytes.
     """
     if setup is plain:
-        return True
+        return "bwrap"
     ours, its = plain.environment, setup.environment
     system = [mount for mount in ours.mounts if mount.source]
     if overlaps([mount for mount in its.mounts if mount not in ours.mounts], system):
-        return False  # a bind of the owner's could hold another `sh`, or a library that it loads
+        return "launcher"  # a bind of the owner's could hold another `sh`, or a library that it loads
+    if not any(mount.target == its.cwd for mount in its.mounts):
+        return "launcher"  # it enters the folder again, which may have been replaced
     is_plain_sh = setup.argv[:-1] == ("sh",) and f"{its.env['PATH']}:".startswith(f"{ours.env['PATH']}:")
-    return is_plain_sh and {**its.env, "PATH": ""} == {**ours.env, "PATH": ""}
+    return "shell" if is_plain_sh and {**its.env, "PATH": ""} == {**ours.env, "PATH": ""} else "launcher"
 
 
 def _unescaped(field: bytes) -> str:
