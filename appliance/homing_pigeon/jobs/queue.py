@@ -59,6 +59,11 @@ class JobQueue:
         queue = self._queues.get(principal_id)
         return len(queue.waiting) if queue else 0
 
+    def holds(self, record: JobRecord) -> bool:
+        """Whether the job waits for a worker, or has one."""
+        with self._changed:
+            return record.seq in self._active or record.seq in self._queues.get(record.key, KeyQueue()).waiting
+
     def add(self, record: JobRecord, spec: JobSpec | None = None) -> None:
         principals = [spec.principal] if spec else self._context.principals.all()
         key = next((each.key for each in principals if each.id == record.key), None)

@@ -3,7 +3,6 @@
 import json
 import logging
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +23,7 @@ from homing_pigeon.protocol.replies import Reply
 from homing_pigeon.protocol.sealing import open_message, seal
 from homing_pigeon.protocol.signing import compact, sign
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
-from homing_pigeon.store.kv import KeyValueStore
+from homing_pigeon.store.kv import sync_earlier_writes
 from homing_pigeon.store.outbox import Outbox, QueuedReply
 from homing_pigeon.store.principals import Principal
 
@@ -64,7 +63,7 @@ class Replies:
         with self._context.db.transaction(synced=synced):
             if not self._ledger.finish(record, status, reason, ending.exit_code, text, output_bytes):
                 return False
-            self._unsynced_finishes += not synced
+            self._unsynced_finishes += not self._context.db.is_synced
             self._context.db.after_commit(announce)
             self._queue(Subject("result", record.job_id), text, record.origin, "", record.received_at)
         return True
@@ -72,7 +71,7 @@ class Replies:
     def sync(self) -> None:
         """Make every outcome so far outlast a power cut. Call it between reading the outbox and sending from it."""
         if (unsynced := self._unsynced_finishes) != self._synced_up_to:
-            KeyValueStore(self._context.db).set("synced_at", time.time())  # a synced write syncs all before it too
+            sync_earlier_writes(self._context.db)
             self._synced_up_to = unsynced
 
     def reject(

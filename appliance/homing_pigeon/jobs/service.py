@@ -27,6 +27,7 @@ from homing_pigeon.protocol.errors import Rejection
 from homing_pigeon.store.answered import Answered
 from homing_pigeon.store.host_grants import HostGrants
 from homing_pigeon.store.jobs import JobRecord, Ledger, Origin
+from homing_pigeon.store.kv import sync_earlier_writes
 from homing_pigeon.store.pause import PAUSED, is_paused
 from homing_pigeon.store.principals import Principal
 from homing_pigeon.store.rollback import RollbackGuard
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 RESEND_EVERY_SEC = 60
 _TITLE_CHARS = 120
+_START_WAIT_SEC = 0.01
 _MAY_BE_UNTIDY = 200  # a job's working files go after its result is stored, so a kill can leave the last jobs' there
 
 
@@ -68,6 +70,8 @@ class Jobs:
     def submit(self, request: JobRequest, principal: Principal, origin: Origin) -> None:
         """Record a job, and then queue, answer or reject it. A repeat of a known job runs nothing.
 
+        The record is on disk when this returns, or when the caller's own transaction ends.
+
         Raises Rejection only if another job has the same id, since that answer cannot be kept under the id.
         """
         settings, spec, fault = self._context.settings, None, request.fault
@@ -76,16 +80,21 @@ class Jobs:
             spec = None if fault else resolve(request.payload, principal, settings, origin, granted)
         except Rejection as rejection:
             fault = rejection
+        may_start_now = spec is not None and self.queue.wait_for_worker(0)
+        self._worker.a_job_started.clear()
         # One transaction from the look-up to the insert, so that the same job over two transports is recorded once.
-        with self._db.transaction():
+        with self._db.transaction(synced=not may_start_now):
             if known := self._ledger.find(request.job_id):
                 self._repeat(request, known, origin)
-                return
-            record = self._record(request, principal, origin, spec)
-            if fault := self._accept(record, spec) if spec else fault:
-                refused = MessageRefused(fault.reason, origin.transport, signed=True)
-                self._db.after_commit(lambda: self._context.events.publish(refused))
-                self.results.replies.reject(record, str(fault))
+            else:
+                record = self._record(request, principal, origin, spec)
+                if fault := self._accept(record, spec) if spec else fault:
+                    refused = MessageRefused(fault.reason, origin.transport, signed=True)
+                    self._db.after_commit(lambda: self._context.events.publish(refused))
+                    self.results.replies.reject(record, str(fault))
+            is_synced = self._db.is_synced
+        if not (is_synced or (not known and self._starts_soon(record))):
+            sync_earlier_writes(self._db)
 
     def report_abandoned(self, request: JobRequest, principal: Principal, origin: Origin) -> None:
         """Answer for a job that a runner of the fleet took before it died. It may have run, so it is not run here."""
@@ -168,6 +177,12 @@ class Jobs:
             else:
                 self._db.after_commit(lambda: self._enqueue(record, spec))
         return None
+
+    def _starts_soon(self, record: JobRecord) -> bool:
+        """Wait a moment for a job's start. That is synced, so the job then needs no sync for its arrival."""
+        if self.queue.holds(record):
+            self._worker.a_job_started.wait(_START_WAIT_SEC)
+        return self._ledger.has_started(record)
 
     def _enqueue(self, record: JobRecord, spec: JobSpec) -> None:
         log.info("job %s received by %s from the key %s", record.job_id, record.origin.transport, record.key_name)

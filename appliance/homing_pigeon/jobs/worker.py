@@ -1,6 +1,7 @@
 """Take one queued job to its result: resolve, review, approve, download, start, run, and store the outcome."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -42,6 +43,7 @@ class Worker:
     ) -> None:
         self._context, self._reviewer, self._programs, self._results = context, reviewer, programs, results
         self._ledger, self._approvals, self._rollback_guard = Ledger(context.db), Approvals(context), guard
+        self.a_job_started = threading.Event()
 
     def work(self, record: JobRecord, cancel_token: CancelToken, on_arrival: JobSpec | None) -> None:
         """Whatever happens, the job ends up finished, held, or still `received` for the runner's next start."""
@@ -154,6 +156,7 @@ class Worker:
                 return False
             self._reviewer.record_prediction(review)
             self._rollback_guard.note_start(record.issued_at)
+        self.a_job_started.set()
         log.info("job %s started%s", record.job_id, "" if job.environment.sandboxed else ", unsandboxed")
         return True
 

@@ -110,6 +110,11 @@ class Database:
             for action in reversed(committed):
                 actions.callback(action)
 
+    @property
+    def is_synced(self) -> bool:
+        """Whether the current transaction will be synced. One that is inside another has no say in that."""
+        return self._synced
+
     def after_commit(self, action: Callable[[], object]) -> None:
         """Run an action once the current transaction has committed, outside the lock.
 

@@ -153,6 +153,9 @@ class Ledger:
         sql = "UPDATE jobs SET state = 'started', started_at = ? WHERE seq = ? AND state = 'received'"
         return self._db.execute(sql, (time.time(), record.seq)) == 1
 
+    def has_started(self, record: JobRecord) -> bool:
+        return self._db.value("SELECT started_at FROM jobs WHERE seq = ?", (record.seq,)) is not None
+
     def finish(
         self, record: JobRecord, outcome: Outcome, reason: str | None, exit_code: int, text: str, output_bytes: int = 0
     ) -> bool:

@@ -1,6 +1,7 @@
 """Single values that outlast a restart: cursors and switches."""
 
 import json
+import time
 from typing import Any
 
 from homing_pigeon.store.database import Database
@@ -20,3 +21,8 @@ class KeyValueStore:
 
     def clear(self, name: str) -> None:
         self._db.execute("DELETE FROM marks WHERE name = ?", (self._prefix + name,))
+
+
+def sync_earlier_writes(db: Database) -> None:
+    """Make all that was committed unsynced outlast a power cut. Any synced write does that."""
+    KeyValueStore(db).set("synced_at", time.time())
