@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from homing_pigeon.cli.options import Argument, ConfigOption, Group, JsonOption
+from homing_pigeon.cli.options import Argument, ConfigOption, JsonOption, Subcommands
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import grants
 
-app = Group("List and revoke the hosts that you allowed on request.")
+app = Subcommands("List and revoke the hosts that you allowed on request.")
 
 
 @app.command("list")

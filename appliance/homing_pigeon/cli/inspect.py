@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from homing_pigeon.cli.options import ConfigOption, Group, JsonOption, LimitOption, Option
+from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption, Option, Subcommands
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import records
 from homing_pigeon.text import one_line
 
-app = Group("Look at the outbox, refusals and extension reviews.")
+app = Subcommands("Look at the outbox, refusals and extension reviews.")
 
 
 @app.command()

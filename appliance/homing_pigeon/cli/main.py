@@ -7,11 +7,11 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from homing_pigeon import __version__
-from homing_pigeon.cli.options import Argument, Group, Option
+from homing_pigeon.cli.options import Argument, Option, Subcommands
 from homing_pigeon.cli.process import run_as_process
 
 # Under each heading of the help, name: (module and attribute, summary).
-# The attribute is a function, or a Typer or Group of subcommands.
+# The attribute is a function, a Typer of subcommands, or a `Subcommands`.
 # A command's module is imported only when it is chosen, which keeps the start quick and the runner small.
 GROUPS = {
     "Every day": {
@@ -79,7 +79,7 @@ def load_command(name: str) -> Any:
     module, _, attribute = COMMANDS[name][0].partition(":")
     target = getattr(import_module(f"homing_pigeon.cli.{module}"), attribute)
     holder = typer.Typer(**PLAIN)
-    if isinstance(target, Group):
+    if isinstance(target, Subcommands):
         commands, target = target.commands, typer.Typer(help=target.help_text)
         for word, function in commands.items():
             target.command(word)(function)

@@ -24,7 +24,7 @@ class Argument:
         self.details = details
 
 
-class Group:
+class Subcommands:
     """Stands for a `typer.Typer` of subcommands."""
 
     def __init__(self, help_text: str) -> None:

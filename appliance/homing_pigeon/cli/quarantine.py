@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from homing_pigeon.cli.options import ConfigOption, Group, JobArgument, JsonOption, LimitOption, Option
+from homing_pigeon.cli.options import ConfigOption, JobArgument, JsonOption, LimitOption, Option, Subcommands
 from homing_pigeon.cli.printing import print_fields, print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import records
 from homing_pigeon.text import one_line
 
-app = Group("List, show and release the outputs of jobs that crossed a tripwire.")
+app = Subcommands("List, show and release the outputs of jobs that crossed a tripwire.")
 
 
 @app.command("list")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 from homing_pigeon.cli import jobs
-from homing_pigeon.cli.options import Argument, ConfigOption, Group, JsonOption, Option
+from homing_pigeon.cli.options import Argument, ConfigOption, JsonOption, Option, Subcommands
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control import wire
@@ -19,7 +19,7 @@ from homing_pigeon.errors import Unavailable, UsageError
 from homing_pigeon.execution.network.relay import relay
 from homing_pigeon.threads import start_thread
 
-app = Group("See, stop and open the servers that assistants keep running.")
+app = Subcommands("See, stop and open the servers that assistants keep running.")
 
 _Service = Annotated[str, Argument(metavar="SERVICE", help="Its name, or its job's id.")]
 _COLUMNS = ("name", "key_name", "workspace", "ports", "started_at", "expires_at", "job_id")

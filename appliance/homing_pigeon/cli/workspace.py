@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Annotated
 
 from homing_pigeon.cli.asking import at_a_terminal, confirm
-from homing_pigeon.cli.options import Argument, ConfigOption, Group, JsonOption, Option
+from homing_pigeon.cli.options import Argument, ConfigOption, JsonOption, Option, Subcommands
 from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.client import ControlClient
@@ -13,7 +13,7 @@ from homing_pigeon.control.operations import changes, workspaces
 from homing_pigeon.errors import PigeonError, UsageError
 from homing_pigeon.text import printable
 
-app = Group("List and remove workspaces, and review or undo what jobs changed in them.")
+app = Subcommands("List and remove workspaces, and review or undo what jobs changed in them.")
 
 FolderArgument = Annotated[str, Argument(metavar="NAME", help="A folder that has `review` set.")]
 YesOption = Annotated[bool, Option("--yes", "-y", help="Ask nothing.")]
