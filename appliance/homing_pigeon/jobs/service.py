@@ -80,7 +80,7 @@ class Jobs:
             spec = None if fault else resolve(request.payload, principal, settings, origin, granted)
         except Rejection as rejection:
             fault = rejection
-        may_start_now = spec is not None and self.queue.wait_for_worker(0)
+        may_start_now = spec is not None and not self.queue.queued and self.queue.wait_for_worker(0)
         self._worker.a_job_started.clear()
         # One transaction from the look-up to the insert, so that the same job over two transports is recorded once.
         with self._db.transaction(synced=not may_start_now):

@@ -19,7 +19,7 @@ class Leftovers(Scenario):
         self.traffic.job()
         self.die_at("jobs.worker:remove_working_files", "before", leaving="/jobs/3/work")
 
-        # As bwrap is left if the runner dies just as a sandbox leaves the group that is killed with it.
+        # As bwrap is left if the runner and the leader of its sandboxes' process group are killed together.
         name = f"bwrap:{self.runner.state}/sandbox"
         with subprocess.Popen([name, "600"], executable="sleep") as stray:
             try:

@@ -236,7 +236,7 @@ class SandboxedProcess(ProcessTree):
 
 
 def kill_strays(label: Path) -> None:
-    """End the sandboxes that an earlier runner left, by dying just as they left its process group."""
+    """End the sandboxes that outlived an earlier runner, as one can if its process group's leader was killed too."""
     name = os.fsencode(f"bwrap:{label}\0")
     for process in Path("/proc").glob("[0-9]*"):  # not with psutil, which an idle runner does not load
         with suppress(OSError):

@@ -1,8 +1,8 @@
 """A process group that is killed when the runner ends, however it ends.
 
 bwrap's `--die-with-parent` covers a sandbox only once its command starts. If the runner ended before that, the sandbox
-would wait for ever, or run its job unwatched. So each sandbox is in this group until its command starts,
-in a session of its own.
+would wait for ever, or run its job unwatched. So each sandbox is in this group until then. Its command starts in a
+session of its own, and cannot signal the group.
 """
 
 import os
