@@ -1,9 +1,13 @@
+import asyncio
+
 import pytest
 import trustme
 
+from homing_pigeon.config.sections import NatsSettings
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.protocol.framing import Subject
 from homing_pigeon.transports.interface import Outgoing, TransportError, Undeliverable
+from homing_pigeon.transports.nats.broker import Broker
 from tests.support.boxes import wait_for
 from tests.support.broker import TOKEN, NatsServer
 from tests.support.transports import JOB, Ends
@@ -140,3 +144,18 @@ def test_every_id_gets_its_reply(broker, tmp_path):
         channel = ends.start().channel()
         for ident in ("a.b", "a..b", ".a", "a."):
             assert exchange(ends, channel, Subject("job", ident)) == "result"
+
+
+@needs_nats
+def test_closing_works_just_after_a_reconnection_was_cancelled(broker):
+    connection = Broker(NatsSettings(**broker.settings()["transport_nats"]))
+    client = connection.client()
+
+    async def cancel_a_wait_for_the_socket():  # as nats-py does if it is closed while it starts to reconnect
+        waiting = asyncio.ensure_future(client._transport.wait_closed())
+        await asyncio.sleep(0)
+        waiting.cancel()
+
+    connection.call(cancel_a_wait_for_the_socket())
+    connection.close()
+    assert client.is_closed

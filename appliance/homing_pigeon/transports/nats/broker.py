@@ -131,7 +131,8 @@ class Broker:
 
     async def _shut_down(self) -> None:
         if self._client:
-            with suppress(errors.Error, OSError):
+            # nats-py cancels a reconnection that is under way, and with it a future that its `close` then waits for.
+            with suppress(errors.Error, OSError, asyncio.CancelledError):
                 await asyncio.wait_for(self._client.close(), 2)
         if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:  # such as a reconnection under way
             for task in leftovers:
