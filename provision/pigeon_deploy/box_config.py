@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from homing_pigeon.config.file import read_config
-from homing_pigeon.config.layers import ENV_PREFIX, Layers
+from homing_pigeon.config.file import ENV_PREFIX, read_config
+from homing_pigeon.config.layers import Layers
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.config.settings import MailSettings

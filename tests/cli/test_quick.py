@@ -71,6 +71,10 @@ def test_on_a_stopped_box_typer_is_not_imported_nor_pydantic_unless_the_settings
     assert slow_imports(line, stopped) <= ({"pydantic", "cryptography", "re2"} if line == "show first" else set())
 
 
+def test_reading_a_setting_from_the_file_imports_pydantic_alone(running):
+    assert slow_imports("config get workers --reveal", running) == {"pydantic"}
+
+
 @pytest.mark.parametrize(
     "key",
     ["Workers", "security", "shared_secret", "shared_secret --reveal", "shared_secret_file", "wrokers", "folders.a"],

@@ -1,14 +1,14 @@
 """`pigeon alerts` and `pigeon briefs`."""
 
 import time
-from typing import Annotated
+from typing import Annotated, cast
 
 from homing_pigeon.cli.options import ConfigOption, JsonOption, LimitOption, Option
 from homing_pigeon.cli.printing import print_json, print_rows
 from homing_pigeon.cli.state import open_box
 from homing_pigeon.control.operations import alerts as operations
 from homing_pigeon.errors import UsageError
-from homing_pigeon.protocol.severities import SCORES
+from homing_pigeon.protocol.severities import SCORES, SeverityName
 from homing_pigeon.text import printable
 
 
@@ -20,10 +20,10 @@ def alerts(
     as_json: JsonOption = False,
 ) -> None:
     """List sensors' alerts, newest first, with the jobs that ran at the time."""
-    if severity.strip().lower() not in SCORES:
+    if (floor := severity.strip().lower()) not in SCORES:
         raise UsageError(f"--severity is one of: {', '.join(SCORES)}.")
     with open_box(config, quiet=as_json) as client:
-        rows = client.call(operations.alerts, limit, sensor, severity)
+        rows = client.call(operations.alerts, limit, sensor, cast(SeverityName, floor))
     if not as_json:
         rows = [row | {"fused": f"{row['fused_score']:g}", "jobs": " ".join(row["jobs"]) or None} for row in rows]
     columns = ("received_at", "sensor", "severity", "signal", "fused", "jobs", "title")

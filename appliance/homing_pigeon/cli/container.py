@@ -14,8 +14,8 @@ from typing import NoReturn
 
 from homing_pigeon.atomic import write_atomically
 from homing_pigeon.cli.entry import main as run_command
-from homing_pigeon.config.file import default_config_path, read_config, write_config
-from homing_pigeon.config.layers import ENV_PREFIX, Layers
+from homing_pigeon.config.file import ENV_PREFIX, default_config_path, read_config, write_config
+from homing_pigeon.config.layers import Layers
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.seed import BOX_CONFIG, REVISION, Config, apply_seed
 from homing_pigeon.config.settings import Settings

@@ -22,8 +22,7 @@ from typing import Annotated, Any
 import typer
 
 from homing_pigeon.cli.console import CONSOLE_MODULES, OpenOption, PortOption
-from homing_pigeon.config.file import write_config
-from homing_pigeon.config.layers import ENV_PREFIX
+from homing_pigeon.config.file import ENV_PREFIX, write_config
 from homing_pigeon.config.loading import parse_settings
 from homing_pigeon.config.secrets import new_secret
 from homing_pigeon.errors import Unavailable, UsageError

@@ -14,6 +14,7 @@ from homing_pigeon.system import fs
 from homing_pigeon.system.locks import lock_folder
 
 APP_NAME = "homing-pigeon"
+ENV_PREFIX = "PIGEON_"
 MAX_CONFIG_BYTES = 1024 * 1024
 DEPLOYMENT_MARK = "_deployment"  # in the copy of a seed on the owner's computer; holds the deployment's name
 

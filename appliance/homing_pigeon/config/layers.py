@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from homing_pigeon.config.file import ENV_PREFIX
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.text import nearest
 
-ENV_PREFIX = "PIGEON_"
 MAX_DEPTH = 8
 SECRET_KEYS = (
     *("shared_secret", "mailbox_password", "oauth_client_secret", "oauth_refresh_token"),

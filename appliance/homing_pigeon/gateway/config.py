@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from homing_pigeon.config.file import default_config_path
-from homing_pigeon.config.layers import ENV_PREFIX
+from homing_pigeon.config.file import ENV_PREFIX, default_config_path
 from homing_pigeon.config.loading import load
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError

@@ -84,16 +84,10 @@ class Jobs:
         self._worker.a_job_started.clear()
         # One transaction from the look-up to the insert, so that the same job over two transports is recorded once.
         with self._db.transaction(synced=not may_start_now):
-            if known := self._ledger.find(request.job_id):
-                self._repeat(request, known, origin)
-            else:
-                record = self._record(request, principal, origin, spec)
-                if fault := self._accept(record, spec) if spec else fault:
-                    refused = MessageRefused(fault.reason, origin.transport, signed=True)
-                    self._db.after_commit(lambda: self._context.events.publish(refused))
-                    self.results.replies.reject(record, str(fault))
-            is_synced = self._db.is_synced
-        if not (is_synced or (not known and self._starts_soon(record))):
+            record = self._admit(request, principal, origin, spec, fault)
+            if self._db.is_synced:
+                return
+        if record is None or not self._starts_soon(record):
             sync_earlier_writes(self._db)
 
     def report_abandoned(self, request: JobRequest, principal: Principal, origin: Origin) -> None:
@@ -149,6 +143,20 @@ class Jobs:
         for record in self._ledger.in_state("received"):
             remove_working_files(self._ledger.folder(record))
             self.queue.add(record)
+
+    def _admit(
+        self, request: JobRequest, principal: Principal, origin: Origin, spec: JobSpec | None, fault: Rejection | None
+    ) -> JobRecord | None:
+        """Record a new job, and accept or reject it. Returns None for a repeat of a known one."""
+        if known := self._ledger.find(request.job_id):
+            self._repeat(request, known, origin)
+            return None
+        record = self._record(request, principal, origin, spec)
+        if fault := self._accept(record, spec) if spec else fault:
+            refused = MessageRefused(fault.reason, origin.transport, signed=True)
+            self._db.after_commit(lambda: self._context.events.publish(refused))
+            self.results.replies.reject(record, str(fault))
+        return record
 
     def _accept(self, record: JobRecord, spec: JobSpec) -> Rejection | None:
         """Answer or queue a job that its policy allows. Returns the reason if the box cannot take it now."""

@@ -1,6 +1,6 @@
 """The owner's operations on the Oracle's memory and on pages. They are served like those in `control.operations`."""
 
-import os
+import secrets
 from typing import Any
 
 from homing_pigeon.control.registry import Control, Limit, operation, operation_without_settings
@@ -18,7 +18,7 @@ def ask(control: Control, question: str, conversation: str = _CHANNEL) -> Answer
     from homing_pigeon.owner.conversation import Conversations, Question
 
     conversations = Conversations(control.context, LocalModel(control.context, redactor_for), {})
-    return conversations.ask(Question(_CHANNEL, conversation, os.urandom(16).hex(), question))
+    return conversations.ask(Question(_CHANNEL, conversation, secrets.token_hex(16), question))
 
 
 @operation

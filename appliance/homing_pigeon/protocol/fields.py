@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from homing_pigeon.protocol.framing import is_id
+from homing_pigeon.protocol.severities import SeverityName
 
 View = Literal["full", "redacted", "summary", "attested"]
 Latitude = Literal["off", "diagnose", "advise", "repair"]
@@ -108,7 +109,7 @@ HttpsUrl = Annotated[
 Sha384 = Annotated[str, Word, _must(re.compile(r"[0-9a-f]{96}").fullmatch, "a SHA-384 digest is 96 hex digits")]
 Label = Annotated[str, Field(min_length=1, max_length=128)]
 Seconds = Annotated[float, Field(gt=0, le=10**9, allow_inf_nan=False)]
-Severity = Annotated[Literal["info", "low", "medium", "high", "critical"], Word]
+Severity = Annotated[SeverityName, Word]
 
 
 def _encodes(text: str) -> str:

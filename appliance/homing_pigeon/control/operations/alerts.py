@@ -3,12 +3,15 @@
 from typing import Any
 
 from homing_pigeon.control.registry import Control, Limit, operation_without_settings
+from homing_pigeon.protocol.severities import SeverityName
 
 Row = dict[str, Any]
 
 
 @operation_without_settings
-def alerts(control: Control, limit: Limit = 20, sensor: str | None = None, severity: str = "info") -> list[Row]:
+def alerts(
+    control: Control, limit: Limit = 20, sensor: str | None = None, severity: SeverityName = "info"
+) -> list[Row]:
     """Sensors' alerts of at least this severity, newest first."""
     from homing_pigeon.protocol.alerts import AlertFilter
     from homing_pigeon.store import alerts as alert_store

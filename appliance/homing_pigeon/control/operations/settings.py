@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from homing_pigeon.config.file import ENV_PREFIX
 from homing_pigeon.control.registry import Control, operation
 from homing_pigeon.errors import UsageError
 
@@ -39,6 +40,6 @@ def setting_in(settings: "Settings", key: str, *, reveal: bool) -> SettingValue:
 
 def environment_digest() -> str:
     """Equal in two processes whose variables give the same settings."""
-    names = sorted(name for name in os.environ if name.startswith("PIGEON_") and name != "PIGEON_CONFIG")
+    names = sorted(name for name in os.environ if name.startswith(ENV_PREFIX) and name != "PIGEON_CONFIG")
     values = {name: os.getenv(name) for name in (*names, "HOME", "XDG_STATE_HOME")}
     return hashlib.sha256(ascii(values).encode()).hexdigest()

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from pathlib import Path
 
-from homing_pigeon.config.layers import ENV_PREFIX
+from homing_pigeon.config.file import ENV_PREFIX
 from homing_pigeon.config.secrets import secret_values
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.execution.backends.interface import Backend
