@@ -11,6 +11,7 @@ from homing_pigeon.atomic import write_atomically
 from homing_pigeon.protocol.admission import MAX_CLOCK_LEAD_SEC
 from homing_pigeon.store import rollback
 from homing_pigeon.store.database import FILE_NAME, Database, StoreError
+from homing_pigeon.store.kv import KeyValueStore
 
 _TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite%'"
 _JSON_COLUMNS = {
@@ -54,6 +55,7 @@ def salvage(base_dir: Path) -> Salvage:
         for table in _JSON_COLUMNS:
             db.execute(f"DELETE FROM {table} WHERE {_garbled(table)}")
         db.execute("DELETE FROM jobs WHERE state != 'finished' AND seq NOT IN (SELECT seq FROM requests)")
+        KeyValueStore(db, "memory.").clear("redaction")  # the index's texts are not copied, so have it built again
         rollback.RollbackGuard(db).distrust_ledger(tally)
         return Salvage(aside, db.value("SELECT count(*) FROM jobs"), tally.newest)
 
