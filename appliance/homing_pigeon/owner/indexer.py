@@ -1,31 +1,30 @@
-"""Add jobs to the Oracle's memory while the box is quiet, so that a search has few left to add."""
+"""Add jobs to the Oracle's memory in the background, so that a search has few left to add."""
 
 import time
-from typing import TYPE_CHECKING
 
 from homing_pigeon.context import AppContext
 from homing_pigeon.events import JobFinished
 from homing_pigeon.periodic import PeriodicTask
 from homing_pigeon.store import searchable
-
-if TYPE_CHECKING:
-    from homing_pigeon.owner.memory import IndexWriter
+from homing_pigeon.store.jobs import Ledger
 
 BACKLOG = 500  # jobs; a search adds this many in a tenth of a second, and a box with fewer saves 4 MB
+_WAKE_EVERY = 50  # jobs
 _QUIET_SEC = 0.05
 _BATCH = 25  # jobs in one step; a job that arrives meanwhile competes with no more than this
 
 
 class MemoryIndexer:
-    """It costs no thread and no import until the ledger has `BACKLOG` jobs. A search adds whatever it has not."""
+    """It costs no thread and no import until the ledger has `BACKLOG` jobs. A search adds whatever it has not.
+
+    While jobs come and go it stays `BACKLOG` jobs behind, so that only a long burst pays for it.
+    """
 
     def __init__(self, context: AppContext) -> None:
         self._context = context
         self._task = PeriodicTask("memory index", self._step)
-        self._reached = 0  # the number of the last job that was looked at
         self._newest = 0  # the number of the newest job, at the last step
-        self._writer: IndexWriter | None = None
-        self._finished = 0  # jobs since the last wake
+        self._finished = 0  # jobs since the start
         self._quiet_at = 0.0
         context.events.subscribe(JobFinished, self._note_job)
         context.config.on_reload(lambda _settings, _loaded: self._task.wake())  # a new secret empties the index
@@ -47,22 +46,24 @@ class MemoryIndexer:
     def _note_job(self, _event: JobFinished) -> None:
         self._quiet_at = time.monotonic() + _QUIET_SEC
         self._finished += 1
-        if self._finished >= BACKLOG:
-            self._finished = 0
+        if self._finished == BACKLOG:
             self._task.start()
+        if self._finished % _WAKE_EVERY == 0:
             self._task.wake()
 
     def _step(self, now: float) -> float | None:
-        db = self._context.db
-        previous, self._newest = self._newest, searchable.newest_job_number(db)
-        if self._newest != previous or time.monotonic() < self._quiet_at:  # a job has just arrived or ended
-            return now + _QUIET_SEC
         from homing_pigeon.owner.memory import IndexWriter
 
-        if self._writer is None or self._writer.settings is not self._context.settings:
-            # New settings may have emptied the index, so every job is looked at again.
-            self._writer, self._reached = IndexWriter(self._context), searchable.oldest_job_number(db) - 1
-        up_to = min(self._reached + _BATCH, self._newest)
-        self._writer.add_missing("job", searchable.job_listing(self._reached, up_to))
-        self._reached = up_to
-        return now if up_to < self._newest else None
+        db = self._context.db
+        previous, self._newest = self._newest, searchable.newest_job_number(db)
+        is_busy = self._newest != previous or time.monotonic() < self._quiet_at  # a job has just arrived or ended
+        goal = self._newest - (Ledger(db).count("received") + BACKLOG if is_busy else 0)
+        writer = IndexWriter(self._context)
+        reached = max(writer.last_job, searchable.oldest_job_number(db) - 1)
+        if reached < goal:
+            writer.add_jobs(min(reached + _BATCH, goal))
+            return now
+        if is_busy:
+            return now + _QUIET_SEC
+        writer.update_unfinished_jobs()
+        return None

@@ -1,13 +1,13 @@
 """A full-text index of the box's records.
 
-A search first adds what is missing. `indexer` adds jobs ahead of that while the box is quiet, so no job waits.
+A search first adds what is missing. `indexer` adds jobs ahead of that, so that few are.
 """
 
 import hashlib
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +18,14 @@ from homing_pigeon.errors import UsageError
 from homing_pigeon.owner.records import SOURCES
 from homing_pigeon.owner.results import MemoryEntry
 from homing_pigeon.owner.wording import shareable, shorten
+from homing_pigeon.store import searchable
 from homing_pigeon.store.database import Database
 from homing_pigeon.store.kv import KeyValueStore
 
 MOST_NOTE_CHARS = 4000
 _ENTRY_CHARS = 8000
 _BATCH = 200  # entries in one transaction, which jobs must wait for
-_ENTRIES = "SELECT id, kind, ref, at, text FROM memory_entries JOIN memory ON memory.rowid = id"
+_ENTRIES = "memory_entries JOIN memory ON memory.rowid = id"
 
 
 @dataclass(frozen=True)
@@ -47,18 +48,18 @@ def add_note(db: Database, text: str) -> int:
 def forget_note(db: Database, number: int) -> None:
     if not db.execute("DELETE FROM notes WHERE id = ?", (number,)):
         raise UsageError(f"There is no note {number}. `pigeon note` lists them.")
-    forget_expired(db)
+    forget_expired(db, ["note"])
 
 
 def notes(db: Database) -> list[dict[str, Any]]:
     return [dict(row) for row in db.rows("SELECT * FROM notes ORDER BY id")]
 
 
-def forget_expired(db: Database) -> None:
-    """Drop the entries whose records have gone or changed."""
-    for kind, source in SOURCES.items():
-        live = f"SELECT ref || ' ' || state FROM ({source.listing})"
-        db.execute(f"DELETE FROM memory_entries WHERE kind = ? AND ref || ' ' || state NOT IN ({live})", (kind,))
+def forget_expired(db: Database, kinds: Iterable[str] = SOURCES) -> None:
+    """Drop the entries whose records have gone."""
+    for kind in kinds:
+        live = f"SELECT CAST(ref AS TEXT) FROM ({SOURCES[kind].listing})"
+        db.execute(f"DELETE FROM memory_entries WHERE kind = ? AND ref NOT IN ({live})", (kind,))
 
 
 class IndexWriter:
@@ -74,11 +75,32 @@ class IndexWriter:
         if self._kv.get("redaction") != self.redaction:
             with self._db.transaction():
                 self._db.execute("DELETE FROM memory_entries")
+                self._kv.clear("jobs")
                 self._kv.set("redaction", self.redaction)
 
+    @property
+    def last_job(self) -> int:
+        """Every kept job up to this number has an entry. So a search need not compare the whole ledger."""
+        return int(self._kv.get("jobs", {}).get(self.redaction, 0))  # 1.1.0 empties the index and leaves this mark
+
+    def add_jobs(self, up_to: int) -> None:
+        """Add the jobs after `last_job`, as far as this number."""
+        if (after := self.last_job) < up_to:
+            self.add_missing("job", searchable.job_listing(after, up_to))
+            with self._db.transaction(synced=False):
+                if self._is_current() and self.last_job >= after:  # or else the index was emptied meanwhile
+                    self._kv.set("jobs", {self.redaction: up_to})
+
+    def update_unfinished_jobs(self) -> None:
+        """Write anew the entries of jobs that have moved on. That of a finished job never changes."""
+        unfinished = "SELECT ref FROM memory_entries WHERE state IN ('received', 'held', 'started')"
+        self.add_missing("job", f"SELECT * FROM ({SOURCES['job'].listing}) WHERE ref IN ({unfinished})")
+
     def add_missing(self, kind: str, listing: str) -> None:
-        """Add those records of a listing that have no entry."""
-        entry = "SELECT 1 FROM memory_entries WHERE kind = ? AND ref = CAST(record.ref AS TEXT)"
+        """Add those records of a listing that have no entry for their present state."""
+        entry = (
+            "SELECT 1 FROM memory_entries WHERE kind = ? AND ref = CAST(record.ref AS TEXT) AND state = record.state"
+        )
         missing = self._db.rows(f"SELECT * FROM ({listing}) AS record WHERE NOT EXISTS ({entry})", (kind,))
         for start in range(0, len(missing), _BATCH):
             described = [
@@ -87,12 +109,16 @@ class IndexWriter:
                 if (text := SOURCES[kind].describe(self._db, row["ref"]))
             ]
             with self._db.transaction(synced=False):
-                if self._kv.get("redaction") != self.redaction:
-                    return  # the settings have changed meanwhile, and these texts may hold a new secret
+                if not self._is_current():
+                    return  # these texts may hold a new secret
                 for row, text in described:
-                    sql = "INSERT OR IGNORE INTO memory_entries (kind, ref, state, at) VALUES (?, ?, ?, ?) RETURNING id"
-                    if number := self._db.value(sql, (kind, *row)):  # unless another writer got there first
-                        self._db.execute("INSERT INTO memory (rowid, text) VALUES (?, ?)", (number, text))
+                    self._db.execute("DELETE FROM memory_entries WHERE kind = ? AND ref = ?", (kind, str(row["ref"])))
+                    sql = "INSERT INTO memory_entries (kind, ref, state, at) VALUES (?, ?, ?, ?) RETURNING id"
+                    number = self._db.value(sql, (kind, *row))
+                    self._db.execute("INSERT INTO memory (rowid, text) VALUES (?, ?)", (number, text))
+
+    def _is_current(self) -> bool:
+        return bool(self._kv.get("redaction") == self.redaction)
 
 
 class Memory:
@@ -100,19 +126,24 @@ class Memory:
 
     def __init__(self, context: AppContext) -> None:
         self._db = context.db
-        writer = IndexWriter(context)
-        forget_expired(context.db)
-        for kind, source in SOURCES.items():
-            writer.add_missing(kind, source.listing)
+        writer, others = IndexWriter(context), [kind for kind in SOURCES if kind != "job"]
+        writer.update_unfinished_jobs()
+        writer.add_jobs(searchable.newest_job_number(self._db))
+        forget_expired(self._db, others)  # only a sweep removes jobs, and it drops their entries itself
+        for kind in others:
+            writer.add_missing(kind, SOURCES[kind].listing)
 
     def find(self, search: Search, limit: int) -> list[MemoryEntry]:
         where, values = _conditions(search)
         order = "rank, at DESC" if search.phrases else "at DESC, id DESC"
-        return self._select(f"{where} ORDER BY {order} LIMIT ?", *values, limit)
+        best = f"SELECT id FROM {_ENTRIES} WHERE {where} ORDER BY {order} LIMIT ?"  # so that only their texts are read
+        return [
+            entry for (number,) in self._db.rows(best, (*values, limit)) for entry in self._select("id = ?", number)
+        ]
 
     def count(self, search: Search) -> int:
         where, values = _conditions(search)
-        return int(self._db.value(f"SELECT count(*) FROM ({_ENTRIES} WHERE {where})", values))
+        return int(self._db.value(f"SELECT count(*) FROM {_ENTRIES} WHERE {where}", values))
 
     def jobs_named(self, job_ids: Sequence[str]) -> list[MemoryEntry]:
         return self._select("kind = 'job' AND ref IN (SELECT value FROM json_each(?))", json.dumps(job_ids))
@@ -123,7 +154,8 @@ class Memory:
         )
 
     def _select(self, clause: str, *values: object) -> list[MemoryEntry]:
-        return [MemoryEntry(*row) for row in self._db.rows(f"{_ENTRIES} WHERE {clause}", values)]
+        rows = self._db.rows(f"SELECT id, kind, ref, at, text FROM {_ENTRIES} WHERE {clause}", values)
+        return [MemoryEntry(*row) for row in rows]
 
 
 def _redaction_stamp(settings: Settings) -> str:
