@@ -116,3 +116,19 @@ def test_a_conversation_by_mail(make_runner):
         wait_for(lambda: len(server.submitted) == 3, "two more answers")
         assert ["What ran?" in prompt for prompt in model.prompts[1:]] == [True, False]
         assert "quoted words" not in model.prompts[1]
+
+
+@needs_dovecot
+def test_with_chat_addresses_a_mail_that_the_owner_wrote_to_someone_else_is_not_heard(make_runner):
+    with MailServer() as server, FakeModel("Nothing ran.") as model:
+        chat = {"email": True, "addresses": [" Box@Example.org", "alias@example.org"]}
+        trust = {"trusted_senders": [OWNER], "mail_authserv_id": AUTHSERV_ID}
+        runner = make_runner(env=server.env, inference=model.settings, chat=chat, **server.settings, **trust)
+        passed_on = ([("To", "friend@example.com")], [("To", "friend@example.com"), ("Cc", "box@example.org")], [])
+        for headers in passed_on:
+            server.deliver(make_mail("Hello", "/stop", headers=[dmarc(), *headers]))
+        for address in ("The box <BOX+lab@example.org>", "friend@example.com, alias@example.org"):
+            server.deliver(make_mail("Hello", "What ran?", headers=[dmarc(), ("To", address)]))
+        wait_for(lambda: len(server.submitted) == 2, "two answers")
+        wait_for(lambda: runner.log.count("its To names none of chat.addresses") == len(passed_on), "the refusals")
+        assert ["is not paused" in prompt for prompt in model.prompts] == [True, True]

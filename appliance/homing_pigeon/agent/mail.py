@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -48,8 +47,7 @@ class MailTalk:
 
     def listen(self, hear: Callable[[PendingMessage], None], stop: threading.Event) -> None:
         def take(mail: OwnerMail) -> None:
-            # A mail that the owner wrote to someone else still passes DMARC when that person sends it on unchanged.
-            if _untagged(self._address) not in map(_untagged, mail.to):
+            if not mail.is_to(self._address):
                 log.warning("passed over a mail from %s, since its To does not name %s", mail.sender, self._address)
                 return
             # The reader drops automatic replies that say what they are. This count ends a loop with one that does not.
@@ -67,11 +65,6 @@ class MailTalk:
     def reply(self, pending: PendingMessage) -> None:
         """Reply to the address that passed DMARC, whatever Reply-To and Cc say."""
         self._transport.answer_owner(pending.sender, pending.route["subject"], pending.reply, pending.route["thread"])
-
-
-def _untagged(address: str) -> str:
-    """The address without a tag, as in name+tag@example.org."""
-    return re.sub(r"\+[^@]*", "", address)
 
 
 def _read(mail: OwnerMail) -> PendingMessage:

@@ -23,7 +23,7 @@ _NEED_RESTART = (
     *("base_dir", "runner_id", "transports", "transport_file", "transport_nats", "transport_dtls", "transport_queues"),
     *("dtls_greeting", "poll_interval_sec", *MailSettings.model_fields, "security.modes", "security.confinement"),
     *("sensors", "local_signals", "local_signal_port", "extensions_dir", "extension_review", "metrics"),
-    *("backend", "allow_no_sandbox", "chat.email", "chat.proposals"),
+    *("backend", "allow_no_sandbox", "chat.email", "chat.proposals", "chat.addresses"),
 )
 _HOLDERS = "mailbox_login_holders"
 _EXCEPTIONS = ("security.confinement.allowed_hosts", _HOLDERS)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
-from homing_pigeon.protocol.fields import Argument, EnvName, FileName, Id, Seconds, Severity, Word
+from homing_pigeon.protocol.fields import Address, Argument, EnvName, FileName, Id, Seconds, Severity, Word
 from homing_pigeon.protocol.policy import Pattern
 
 MIB = 1024 * 1024
@@ -236,6 +236,9 @@ class Chat(Section):
     email: bool = Field(False, description="Answer questions that `trusted_senders` mail to the box.")
     proposals: Annotated[Id | None, Unset] = Field(
         None, description="A key's name. Mail from `trusted_senders` may propose jobs under its policy, for approval."
+    )
+    addresses: list[Annotated[Address, Word]] = Field(
+        [], description="The box's addresses. If any is listed, unsigned mail is heard only if its `To` names one."
     )
     include_output: bool = Field(False, description="Let answers carry redacted job output.")
 

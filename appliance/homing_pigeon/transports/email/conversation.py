@@ -21,6 +21,7 @@ _NOT_NEW_IN_HTML = (
     " #Signature, #divRplyFwdMsg, #divRplyFwdMsg ~ *, .protonmail_quote,"
     " [hidden], [style*='display:none'], [style*='display: none']"
 )
+_TAG = re.compile(r"\+[^@]*")
 _QUOTE_START = re.compile(r"(?=<blockquote\b)", re.I)
 _BLOCK_EDGE = re.compile(
     r"(?=<(?:/?(?:p|tr|h[1-6]|pre|blockquote)|div|li|br|hr)\b)|(?<=</div>)(?=[^<\s]|<(?:span|font|b|i)\b)", re.I
@@ -38,6 +39,13 @@ class OwnerMail:
     thread: Mapping[str, str]  # for `answer_owner`
     proposal: ProposedScript | None = None
     to: tuple[str, ...] = ()  # the addresses in its To header, in lower case
+
+    def is_to(self, address: str) -> bool:
+        """Whether the owner wrote it to this address, with or without a tag as in name+tag@example.org.
+
+        A mail that the owner wrote to someone else still passes DMARC when that person sends it on unchanged.
+        """
+        return _TAG.sub("", address) in (_TAG.sub("", each) for each in self.to)
 
 
 @may_be_broken()

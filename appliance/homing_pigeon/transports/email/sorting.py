@@ -70,6 +70,8 @@ class Sorter:
         owner_mail, chat = read_owner_mail(mail, raw, self._owners.verify(mail)), self._settings.chat
         if chat.proposals and not (chat.email or owner_mail.proposal):
             return False  # only scripts are taken
+        if chat.addresses and not any(map(owner_mail.is_to, chat.addresses)):
+            raise Untrusted("its To names none of chat.addresses")
         self._hear(owner_mail)
         return True
 
