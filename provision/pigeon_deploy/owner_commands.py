@@ -8,6 +8,7 @@ from pathlib import Path
 
 from homing_pigeon.cli.container import RESTORE_REPORT, RESTORE_REQUEST
 from homing_pigeon.errors import Unavailable, UsageError
+from homing_pigeon.system.home import expand_home
 from pigeon_deploy import console
 from pigeon_deploy.providers.target import RemoteCommand, Target, poll
 
@@ -88,7 +89,7 @@ def _save_output(
     target: Target, words: list[str], file: Path, *, replace: bool = False, needs_stream: bool = False
 ) -> int:
     """Write a command's output to a private file, which gets its name only if the command succeeds."""
-    file = file.expanduser()
+    file = expand_home(file)
     if (file.exists() or file.is_symlink()) and not (replace and file.is_file()):
         raise UsageError(f"{file} exists. Choose another path.")
     if not file.parent.is_dir():
@@ -108,7 +109,7 @@ def _restore(target: Target, args: list[str]) -> int:
     file = _only_file(args)
     if "--force" not in args:
         raise UsageError("This replaces the box's config and state, and restarts it. Pass --force to do that.")
-    with target.record.locked(), Path("/dev/stdin" if file == "-" else file).expanduser().open("rb") as backup:
+    with target.record.locked(), expand_home("/dev/stdin" if file == "-" else file).open("rb") as backup:
         if not target.capture(["pigeon", "restore", "--help"])[0]:
             raise Unavailable("The box is down, or too old to restore a backup. See `pigeon-deploy status`.")
         if code := target.attach(RemoteCommand(["sh", "-c", _IN_STATE + _UPLOAD], input=backup, needs_stream=True)):

@@ -13,6 +13,7 @@ import requests
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from homing_pigeon.errors import Unavailable, UsageError
+from homing_pigeon.system.home import expand_home
 from pigeon_deploy import signatures
 from pigeon_deploy.images import VERSION, Architecture, Image, Sha256
 from pigeon_deploy.signatures import BadSignature
@@ -41,7 +42,7 @@ class ReleaseSource(BaseModel):
         if not found:
             raise UsageError(f"--releases takes a GitHub repository as OWNER/NAME, not {repository!r}.")
         if mirror and not _is_url(mirror):
-            mirror = str(Path(mirror).expanduser().resolve())
+            mirror = str(expand_home(mirror).resolve())
         return cls(repository=found[1], mirror=mirror, trusted_root=trusted_root and trusted_root.resolve())
 
     def identity(self, version: str) -> str:

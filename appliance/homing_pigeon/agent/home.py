@@ -18,6 +18,7 @@ from homing_pigeon.config.loading import InvalidSettings, parse_settings
 from homing_pigeon.config.secrets import secret_values, secrets_in
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import ConfigError, Unavailable
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.system.locks import lock
 
 HOME_ENV = "HOMING_PIGEON_AGENT_HOME"
@@ -30,7 +31,7 @@ Parsed = TypeVar("Parsed", bound=BaseModel)
 class AgentHome:
     def __init__(self, path: Path | None = None) -> None:
         chosen = path or Path(os.environ.get(HOME_ENV) or user_state_path("homing-pigeon-agent"))
-        self.path = chosen.expanduser().resolve()
+        self.path = expand_home(chosen).resolve()
         self.settings_file = self.path / "agent.json"
         self.sender_file = self.path / "sender.json"
         self.soul_file = self.path / "SOUL.md"

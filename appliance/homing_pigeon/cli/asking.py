@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from homing_pigeon.errors import UsageError
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.text import printable
 
 MAX_SECRET_BYTES = 16_384
@@ -42,7 +43,7 @@ def confirm(question: str, *, default: bool) -> bool:
 
 def read_secret(file: Path) -> str:
     """Read a one-line secret from a file. `-` is standard input."""
-    with open(0 if str(file) == "-" else file.expanduser(), "rb", closefd=str(file) != "-") as stream:
+    with open(0 if str(file) == "-" else expand_home(file), "rb", closefd=str(file) != "-") as stream:
         content = stream.read(MAX_SECRET_BYTES + 1)
     secret = content.decode("utf-8-sig", "replace").strip()
     if len(content) > MAX_SECRET_BYTES or not secret or not secret.isprintable() or "\ufffd" in secret:

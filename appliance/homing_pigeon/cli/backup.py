@@ -20,6 +20,7 @@ from homing_pigeon.control.locate import locate_box
 from homing_pigeon.errors import ConfigError, UsageError
 from homing_pigeon.protocol.fields import format_time
 from homing_pigeon.system.disk import keep_private, sync
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.text import one_line
 from homing_pigeon.workspaces.exposure import shown_to_jobs
 
@@ -38,9 +39,9 @@ def backup(
     piped = str(file) == "-"
     if piped and sys.stdout.isatty():
         raise UsageError("A backup is not text. Name a file, or redirect the output to one.")
-    if not piped and (shown := _folder_that_jobs_read(file.expanduser(), loaded.settings)):
+    if not piped and (shown := _folder_that_jobs_read(expand_home(file), loaded.settings)):
         raise UsageError(f"Jobs can read {shown}, and a backup holds the box's secrets. Write it somewhere else.")
-    with nullcontext(sys.stdout.buffer) if piped else _new_file(file.expanduser(), force=force) as destination:
+    with nullcontext(sys.stdout.buffer) if piped else _new_file(expand_home(file), force=force) as destination:
         report = write_backup(location.base_dir, loaded, destination)
     say = tell if piped else print
     say(one_line(f"Saved {report.files} files, {report.size / 1e6:.1f} MB, to {'standard output' if piped else file}."))
@@ -68,8 +69,8 @@ def restore(
     config: ConfigOption = None,
 ) -> None:
     """Bring back a box from a backup. No job runs twice, and a key that was revoked here stays revoked."""
-    with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.expanduser().open("rb") as source:
-        folder = base_dir and base_dir.expanduser().absolute()
+    with nullcontext(sys.stdin.buffer) if str(file) == "-" else expand_home(file).open("rb") as source:
+        folder = base_dir and expand_home(base_dir).absolute()
         report = restore_backup(BackupReader(source), config, folder, force=force)
     print(one_line(f"Restored the box of {format_time(report.made_at)} to {report.base_dir}."))
     print(f"Jobs issued up to {format_time(report.refused_until)} will not run; send those that you miss again.")

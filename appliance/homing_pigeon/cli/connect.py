@@ -36,6 +36,7 @@ from homing_pigeon.gateway.pairing import LIFETIME_SEC, new_pairing_code
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.protocol.keys import Key
 from homing_pigeon.sender.sender_config import client_config
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.text import printable
 
 GATEWAY_PORT = 8787
@@ -210,7 +211,7 @@ def try_key(box: ControlClient, loaded: Loaded, key: Key, offer: Offer | None, c
 
 
 def _print_web_steps(file: Path, origin: str, state_dir: Path | None) -> None:
-    state = ["--state-dir", str(state_dir.expanduser().absolute())] if state_dir else []
+    state = ["--state-dir", str(expand_home(state_dir).absolute())] if state_dir else []
     exposing = f"Have your tunnel or proxy pass {origin} to http://127.0.0.1:{GATEWAY_PORT}."
     if not origin.startswith("https:"):
         exposing = (

@@ -16,6 +16,7 @@ from homing_pigeon.control.keys import add_key, change_policy, new_key
 from homing_pigeon.errors import UsageError
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.protocol.keys import Key
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.workspaces.catalog import list_workspaces
 
 # Downloads are off because the runner would make them from any public host, whatever the key's jobs may reach.
@@ -57,7 +58,7 @@ def choose_key(settings: Settings, name: str, *, readable: bool) -> Key:
 def plan_offer(
     settings: Settings, folder: Path, name: str | None, access: FolderAccess | None, hidden: Sequence[str]
 ) -> Offer:
-    path = folder.expanduser().resolve()
+    path = expand_home(folder).resolve()
     if not path.is_dir():
         raise UsageError(f"{folder} is not a folder.")
     for known, offered in settings.folders.items():

@@ -32,6 +32,7 @@ from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import Unavailable, UsageError
 from homing_pigeon.protocol.fields import is_address
 from homing_pigeon.system import LINUX, SYSTEM_NAME, WINDOWS
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.text import printable
 from homing_pigeon.transports.email.providers import PROVIDERS, Provider, provider_for
 
@@ -110,7 +111,7 @@ def init(
     values: dict[str, Any] = _choose_profile(profile, no_profile=no_profile) | {"transports": [str(transport)]}
     no_sandbox = no_sandbox or _consents_to_no_sandbox()
     if base_dir:
-        values["base_dir"] = str(base_dir.expanduser().absolute())
+        values["base_dir"] = str(expand_home(base_dir).absolute())
     if transport is FirstTransport.email:
         flags = {"imap_host": imap_host, "imap_port": imap_port, "smtp_host": smtp_host, "smtp_port": smtp_port}
         values |= {name: value for name, value in (flags | {"mail_send": mail_send}).items() if value}

@@ -22,6 +22,7 @@ from homing_pigeon.cli.options import ConfigOption
 from homing_pigeon.config.file import default_config_path, editing_config, read_config
 from homing_pigeon.config.layers import Layers
 from homing_pigeon.errors import ConfigError, Unavailable, UsageError
+from homing_pigeon.system.home import expand_home
 
 TOKEN = "oauth_refresh_token"
 
@@ -46,7 +47,7 @@ def login(
     no_check: NoCheckOption = False,
 ) -> None:
     """Sign in to Google or Microsoft mail, and store a token in place of the password."""
-    path = (config or default_config_path()).expanduser()
+    path = expand_home(config or default_config_path())
     written = read_config(path) if config or path.exists() else {}
     values = _current_values(written, path)
     destination = _destination(written, path, token_file)
@@ -86,7 +87,7 @@ def _destination(written: dict[str, Any], path: Path, token_file: Path | None) -
     if not token_file and (overridden or not path.exists()):
         raise UsageError("The settings come from the environment, which cannot be changed here. Pass --token-file.")
     named = written.get(f"{TOKEN}_file")
-    destination = token_file or (path.parent / Path(str(named)).expanduser() if named else None)
+    destination = token_file or (path.parent / expand_home(str(named)) if named else None)
     for file in filter(None, (destination, None if token_file else path)):
         if not os.access(file.resolve().parent, os.W_OK):
             raise UsageError(f"Cannot write {file}. Pass --token-file with a place that can be written.")

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from pydantic import BaseModel, SecretStr
 from homing_pigeon.config.sections import Recipe
 from homing_pigeon.config.settings import Settings
 from homing_pigeon.errors import UsageError
+from homing_pigeon.system.home import expand_home
 
 _FILES = "additional_secrets_files"
 
@@ -36,7 +36,7 @@ class SettingKey:
         """The value for config.json. Text needs no quotes, a list may be `a,b`, and a path is made absolute."""
         kinds = _alternatives(self.annotation)
         if kinds == [Path] and text.strip():
-            return str(Path(os.path.expanduser(text.strip())).absolute())  # noqa: PTH111 - never raises
+            return str(expand_home(text.strip()).absolute())
         if all(kind in (str, SecretStr) for kind in kinds):
             return text
         if text.strip().lower() in ("true", "false", "null"):

@@ -11,6 +11,7 @@ from typing import Any
 from homing_pigeon.atomic import remove_unfinished, write_atomically
 from homing_pigeon.errors import ConfigError
 from homing_pigeon.system import fs
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.system.locks import lock_folder
 
 APP_NAME = "homing-pigeon"
@@ -35,7 +36,7 @@ def default_state_folder() -> Path:
 
 def config_path(given: Path | None) -> Path:
     """The absolute path of the config that `--config` names, or of the default one."""
-    return (given or default_config_path()).expanduser().absolute()
+    return expand_home(given or default_config_path()).absolute()
 
 
 def state_pointer(config: Path) -> Path:

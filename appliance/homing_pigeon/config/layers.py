@@ -1,13 +1,13 @@
 """Merge the profile, the file and the environment into one tree of values, and note where each value came from."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from homing_pigeon.config.file import ENV_PREFIX
 from homing_pigeon.config.settings import Settings
+from homing_pigeon.system.home import expand_home
 from homing_pigeon.text import nearest
 
 MAX_DEPTH = 8
@@ -47,7 +47,7 @@ class Layers:
                 if value and leaves.get(secret):
                     self.faults.append(f"{key}: {'.'.join(secret)} is set too; keep one of them")
                 elif value:
-                    file = folder / os.path.expanduser(str(value))  # noqa: PTH111 - never raises
+                    file = folder / expand_home(str(value))
                     self._read_secret(secret, file, key, source)
             elif retired := next((old for old in NOT_OFFERED + NO_EFFECT if f"{key}.".startswith(f"{old}.")), None):
                 self._retire(retired, value)

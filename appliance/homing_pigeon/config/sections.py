@@ -1,6 +1,5 @@
 """The nested parts of config.json. Each description is a row of docs/settings.md."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from homing_pigeon.protocol.fields import Address, Argument, EnvName, FileName, Id, Seconds, Severity, Word
 from homing_pigeon.protocol.policy import Pattern
+from homing_pigeon.system.home import expand_home
 
 MIB = 1024 * 1024
 GIB = 1024 * MIB
@@ -35,7 +35,7 @@ def _from_and_to(bind: object) -> object:
 
 Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 Unset = BeforeValidator(_blank_is_unset)
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111 - never raises
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: expand_home(path).absolute())]
 OptionalPath = Annotated[AbsolutePath | None, Unset]
 OptionalText = Annotated[str | None, Unset]
 Secret = Annotated[SecretStr | None, Unset]

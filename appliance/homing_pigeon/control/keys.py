@@ -14,6 +14,7 @@ from homing_pigeon.control.editing import checked_edit
 from homing_pigeon.errors import ConfigError, UsageError
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.protocol.keys import DEFAULT_KEY, Key
+from homing_pigeon.system.home import expand_home
 
 _FILES = "additional_secrets_files"
 
@@ -77,7 +78,7 @@ def rotating(loaded: Loaded, key: Key) -> Iterator[tuple[dict[str, Any], Key]]:
     with checked_edit(loaded.path) as config:
         _refer_by_name(config, key)
         named = config.get("shared_secret_file") if key.name == DEFAULT_KEY else config.get(_FILES, {}).get(key.name)
-        file = (loaded.path.parent / Path(named).expanduser()).resolve() if named else None
+        file = (loaded.path.parent / expand_home(named)).resolve() if named else None
         if file is None:
             put_secret(config, key.name, rotated.secret)
         elif not os.access(file.parent, os.W_OK):

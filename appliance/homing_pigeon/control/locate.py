@@ -22,6 +22,7 @@ from homing_pigeon.config.file import (
 from homing_pigeon.errors import ConfigError, Unavailable
 from homing_pigeon.store.database import FILE_NAME
 from homing_pigeon.store.lock import runner_is_running
+from homing_pigeon.system.home import expand_home
 
 if TYPE_CHECKING:
     from homing_pigeon.config.loading import Loaded
@@ -160,7 +161,7 @@ def _written_folder(config: Path) -> Path | None:
     except ConfigError:
         return None
     named = next((value for name, value in os.environ.items() if name.upper() == "PIGEON_BASE_DIR"), named)
-    return Path(os.path.expanduser(str(named))).absolute() if named else default_state_folder()  # noqa: PTH111 - never raises
+    return expand_home(str(named)).absolute() if named else default_state_folder()
 
 
 def _base_dir_of_broken(config: Path, noted: Path | None) -> Path:
@@ -172,7 +173,7 @@ def _base_dir_of_broken(config: Path, noted: Path | None) -> Path:
         if not named and (found := _BASE_DIR.search(content.decode(json.detect_encoding(content), "replace"))):
             named = json.loads(found[1])
     if named:
-        return Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 - never raises
+        return expand_home(named).absolute()
     return noted or default_state_folder()
 
 

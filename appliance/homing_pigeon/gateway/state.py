@@ -10,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from homing_pigeon.errors import Unavailable
+from homing_pigeon.system.home import expand_home
 
 STATE_ENV = "HOMING_PIGEON_GATEWAY_STATE"
 
@@ -76,4 +77,4 @@ def open_database(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
 
 def open_sign_ins(state_dir: Path | None) -> AbstractContextManager[sqlite3.Connection]:
     """Open the database of the pairing code, the clients and their tokens."""
-    return open_database((state_dir or default_state_dir()).expanduser() / "gateway.db", _SIGN_IN_SCHEMA)
+    return open_database(expand_home(state_dir or default_state_dir()) / "gateway.db", _SIGN_IN_SCHEMA)

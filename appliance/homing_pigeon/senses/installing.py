@@ -14,6 +14,7 @@ from homing_pigeon.extensions.loading import Extension, files_behind, find_folde
 from homing_pigeon.extensions.manifest import MANIFEST, ExtensionRefused
 from homing_pigeon.protocol.framing import is_id
 from homing_pigeon.senses import resources
+from homing_pigeon.system.home import expand_home
 
 EXAMPLES = Path(__file__).with_name("examples")
 
@@ -51,7 +52,7 @@ def create_sense(name: str, loaded: Loaded) -> Extension:
 def add_extension(origin: str, loaded: Loaded) -> Extension:
     """Copy in a shipped example or a folder that passes review. A sense is enabled, with a new key if it has none."""
     examples = {path.name: path for path in EXAMPLES.iterdir()}
-    source = examples.get(origin) or Path(origin).expanduser().resolve()
+    source = examples.get(origin) or expand_home(origin).resolve()
     if not (source / MANIFEST).exists():
         raise UsageError(f"{origin} is not a folder with an {MANIFEST}, nor an example: {', '.join(examples)}.")
     extension = open_extension(source, loaded.settings, files_behind(loaded))

@@ -12,6 +12,7 @@ from pyinfra.api.exceptions import DeployError
 from pyinfra.context import host
 
 from homing_pigeon.errors import PigeonError, UsageError
+from homing_pigeon.system.home import expand_home
 from pigeon_deploy import box_config, images, releases
 from pigeon_deploy.certificates import trust_ssl_cert_file
 from pigeon_deploy.recipes import hardening, layout, service
@@ -35,7 +36,7 @@ def install() -> None:
         data = host.data
         if missing := [key for key in ("pigeon_config", "pigeon_releases") if not data.get(key)]:
             raise UsageError(f"The inventory gives {host.name} no {' and no '.join(missing)}.")
-        config = box_config.fit(box_config.read(Path(data.pigeon_config).expanduser()))
+        config = box_config.fit(box_config.read(expand_home(data.pigeon_config)))
         root = data.get("pigeon_trusted_root")
         source = releases.ReleaseSource.parse(data.pigeon_releases, data.get("pigeon_mirror"), root and Path(root))
         trust_ssl_cert_file()

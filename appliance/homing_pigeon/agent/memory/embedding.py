@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from homing_pigeon.errors import Unavailable
+from homing_pigeon.system.home import expand_home
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # the first that exists is used
 _POOLING = "1_Pooling/config.json"
@@ -20,7 +21,7 @@ class EmbeddingModel:
         from fastembed import TextEmbedding
         from fastembed.common.model_description import ModelSource, PoolingType
 
-        folder = home / Path(name).expanduser() if name.startswith(("/", "~", ".")) else _download(name)
+        folder = home / expand_home(name) if name.startswith(("/", "~", ".")) else _download(name)
         if not (weights := _weights_in(folder)):
             raise Unavailable(f"{folder} holds none of {', '.join(_WEIGHTS)}")
         pooling = json.loads((folder / _POOLING).read_bytes()) if (folder / _POOLING).exists() else {}
