@@ -68,7 +68,7 @@ def test_only_a_readable_key_may_go_unsealed_and_the_client_reads_its_replies(ma
 
     def run(key, **options):
         with Client.from_config(runner.config_file, key_id=key, **options) as client:
-            return client.wait(client.submit("echo $((40 + 2))x"), 60).members
+            return client.wait(client.submit("echo $((40 + 2))%"), 60).members
 
     assert "not sealed" in run("other", cleartext=True)["stderr"]
     assert run("chat", cleartext=True)["stdout_bytes"] == 4
@@ -76,7 +76,7 @@ def test_only_a_readable_key_may_go_unsealed_and_the_client_reads_its_replies(ma
     assert run("chat")["exit_code"] == 0
     wait_for(lambda: len(mail.submitted) == 6, "the relay's record")
     assert "hp_enc" in mail.submitted[-1].get_content()
-    assert not any("42x" in sent.get_content() for sent in mail.submitted)
+    assert not any("42%" in sent.get_content() for sent in mail.submitted)  # base64 has no %
 
 
 def test_only_the_registered_address_hears_of_a_bad_signature_and_only_a_few_times(mail, make_runner):
