@@ -93,13 +93,20 @@ def test_an_entry_is_swept_with_its_job(box):
     assert len(indexed(box)) == BACKLOG - 1
 
 
-def test_on_a_box_that_is_never_quiet_all_but_the_backlog_is_indexed(box):
-    with indexing(box) as running:
-        running._quiet_at = float("inf")
-        add_finished(box, range(3 * BACKLOG))
-        running.start()
-        wait_for(lambda: len(indexed(box)) == 2 * BACKLOG)
-    assert len(indexed(box)) == 2 * BACKLOG
+@pytest.mark.parametrize(("older", "newer", "expected"), [(0, 3 * BACKLOG, 2 * BACKLOG), (10 * BACKLOG, 7, 7)])
+def test_a_busy_box_indexes_one_job_for_each_that_ends_and_stays_a_backlog_behind(
+    box, monkeypatch, older, newer, expected
+):
+    monkeypatch.setattr(indexer, "_QUIET_SEC", 3600)
+    monkeypatch.setattr(indexer.PeriodicTask, "start", lambda _task: None)  # the test takes the steps itself
+    add_finished(box, range(older))
+    running = indexer.MemoryIndexer(box)
+    add_finished(box, range(older, older + newer))
+    for number in range(newer):
+        box.events.publish(JobFinished(str(number), "exec", "ok", 0))
+    while running._step(0) == 0:
+        pass
+    assert len(indexed(box)) == expected
 
 
 def test_the_work_of_a_search_for_a_rare_word_is_a_few_steps_for_each_job(box):

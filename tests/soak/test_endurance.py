@@ -16,6 +16,7 @@ from homing_pigeon.store.database import FILE_NAME
 from homing_pigeon.workspaces.trees import tree_bytes
 from tests.soak.sizes import BOUNDED, FULL, sized
 from tests.soak.traffic import Traffic, cpu_seconds, outside_folders, sandboxed
+from tests.support.boxes import wait_for
 from tests.support.mail import needs_dovecot
 
 pytestmark = BOUNDED
@@ -108,12 +109,16 @@ class Cost(NamedTuple):
     round_trip_ms: float
 
 
-def measure(traffic, jobs):
-    """Starts the runner, and stops it."""
+def measure(traffic, jobs, indexed=0):
+    """Starts the runner, and stops it. It first lets the runner index so many jobs, which it would do in any pause."""
     began, trips = time.monotonic(), []
     traffic.runner.start()
     assert traffic.works()
-    start, cpu = time.monotonic() - began, cpu_seconds(traffic.runner)
+    start = time.monotonic() - began
+    with closing(sqlite3.connect(traffic.runner.state / FILE_NAME)) as db:
+        count = "SELECT count(*) FROM memory_entries"
+        wait_for(lambda: db.execute(count).fetchone()[0] >= indexed, "the index", sized(60, 600))
+    cpu = cpu_seconds(traffic.runner)
     for _ in range(jobs):
         began = time.monotonic()
         assert traffic.works()
@@ -141,7 +146,7 @@ def test_a_large_ledger_slows_no_job(make_runner, tmp_path, report):
     traffic, size = Traffic(make_runner(start=False), tmp_path), sized(5000, 100_000)
     empty = measure(traffic, sized(15, 200))
     grow_ledger(traffic.runner, size)
-    large = measure(traffic, sized(15, 200))
+    large = measure(traffic, sized(15, 200), indexed=size)
     report(f"an empty ledger: {empty}; {size} jobs: {large}")
     assert traffic.runner.owner("show", f"old-{size}").returncode == 0
     assert large.cpu_ms_per_job <= empty.cpu_ms_per_job * 1.5 + sized(10, 1)

@@ -17,7 +17,8 @@ _BATCH = 25  # jobs in one step; a job that arrives meanwhile competes with no m
 class MemoryIndexer:
     """It costs no thread and no import until the ledger has `BACKLOG` jobs. A search adds whatever it has not.
 
-    While jobs come and go it stays `BACKLOG` jobs behind, so that only a long burst pays for it.
+    While jobs come and go it stays `BACKLOG` jobs behind, so that only a long burst pays for it. It then adds no more
+    than one for each job that ends, and leaves any older ones, as after a new secret, until the box is quiet.
     """
 
     def __init__(self, context: AppContext) -> None:
@@ -25,6 +26,7 @@ class MemoryIndexer:
         self._task = PeriodicTask("memory index", self._step)
         self._newest = 0  # the number of the newest job, at the last step
         self._finished = 0  # jobs since the start
+        self._matched = 0  # of those, how many have had one job added for them
         self._quiet_at = 0.0
         context.events.subscribe(JobFinished, self._note_job)
         context.config.on_reload(lambda _settings, _loaded: self._task.wake())  # a new secret empties the index
@@ -57,11 +59,14 @@ class MemoryIndexer:
         db = self._context.db
         previous, self._newest = self._newest, searchable.newest_job_number(db)
         is_busy = self._newest != previous or time.monotonic() < self._quiet_at  # a job has just arrived or ended
-        goal = self._newest - (Ledger(db).count("received") + BACKLOG if is_busy else 0)
         writer = IndexWriter(self._context)
         reached = max(writer.last_job, searchable.oldest_job_number(db) - 1)
-        if reached < goal:
-            writer.add_jobs(min(reached + _BATCH, goal))
+        due = self._newest - reached
+        if is_busy:
+            due = min(due - Ledger(db).count("received") - BACKLOG, self._finished - self._matched)
+        if (count := min(due, _BATCH)) > 0:
+            writer.add_jobs(reached + count)
+            self._matched = min(self._matched + count, self._finished)
             return now
         if is_busy:
             return now + _QUIET_SEC
