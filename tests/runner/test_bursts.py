@@ -99,7 +99,8 @@ def test_a_kill_within_a_shared_commit_loses_and_repeats_nothing(make_runner, tm
 
 
 def sandboxes(runner):
-    return [child for child in psutil.Process(runner.process.pid).children() if child.name() == "bwrap"]
+    wanted = {"ppid": runner.process.pid, "name": "bwrap"}
+    return [each for each in psutil.process_iter(list(wanted)) if each.info == wanted]  # it skips one that has ended
 
 
 @pytest.mark.needs("bwrap")
