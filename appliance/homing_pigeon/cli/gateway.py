@@ -12,8 +12,7 @@ from homing_pigeon.cli.printing import print_rows
 from homing_pigeon.errors import Unavailable, UsageError
 from homing_pigeon.gateway.grants import GrantStore
 from homing_pigeon.gateway.pairing import LIFETIME_SEC, TRIES, new_pairing_code
-from homing_pigeon.gateway.state import STATE_ENV, default_state_dir, open_sign_ins
-from homing_pigeon.system.home import expand_home
+from homing_pigeon.gateway.state import STATE_ENV, chosen_state_dir, open_sign_ins
 
 app = typer.Typer(help="Serve one key's MCP tools over HTTP, to assistants on the web or a phone.")
 
@@ -52,7 +51,7 @@ def run(
         origin=public_origin(url, bind, port),
         bind=bind,
         port=port,
-        state_dir=expand_home(state_dir or default_state_dir()),
+        state_dir=chosen_state_dir(state_dir),
         redirects=RedirectPolicy(allow_redirect or ()),
         transport=transport,
         serve_queue=queue,

@@ -47,9 +47,12 @@ CREATE TABLE IF NOT EXISTS access_tokens (
 """
 
 
-def default_state_dir() -> Path:
-    """Apart from the box's state folder, so that the gateway needs no access to that."""
-    return Path(os.environ.get(STATE_ENV) or user_state_path("homing-pigeon-gateway"))
+def chosen_state_dir(given: Path | None) -> Path:
+    """The folder that `--state-dir` names, or the default one.
+
+    That is apart from the box's state folder, so that the gateway needs no access to the box's.
+    """
+    return expand_home(given or Path(os.environ.get(STATE_ENV) or user_state_path("homing-pigeon-gateway")))
 
 
 def hash_secret(secret: str) -> str:
@@ -77,4 +80,4 @@ def open_database(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
 
 def open_sign_ins(state_dir: Path | None) -> AbstractContextManager[sqlite3.Connection]:
     """Open the database of the pairing code, the clients and their tokens."""
-    return open_database(expand_home(state_dir or default_state_dir()) / "gateway.db", _SIGN_IN_SCHEMA)
+    return open_database(chosen_state_dir(state_dir) / "gateway.db", _SIGN_IN_SCHEMA)
